@@ -1,0 +1,97 @@
+"""Limits on spend, and the ledger that holds a dispatch to them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Input, Positive
+
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+
+
+class Cap(Input):
+    """Upper bounds on spend. `total` bounds the sum of `input` and `output`."""
+
+    input: Positive | None = None
+    output: Positive | None = None
+    total: Positive | None = None
+    usd: Dollars | None = None
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        return {name: bound for name in Cap.model_fields if (bound := getattr(self, name)) is not None}
+
+    def reached(self, usage: Usage) -> str | None:
+        """Describe the first bound that `usage` has reached."""
+        return self._first(usage, or_equal=True)
+
+    def exceeded(self, usage: Usage) -> str | None:
+        """Describe the first bound that `usage` has gone past."""
+        return self._first(usage, or_equal=False)
+
+    def _first(self, usage: Usage, *, or_equal: bool) -> str | None:
+        for name, bound in self.bounds.items():
+            spent = getattr(usage, name) or 0
+            if spent > bound or (or_equal and spent == bound):
+                return f"{name} is {spent:,} of {bound:,}"
+        return None
+
+
+class Budget(Cap):
+    """What a dispatch may spend, failed attempts included, and what happens when it has."""
+
+    turns: Positive | None = None
+    on_exhausted: Literal["fail", "pause"] = "fail"
+    on_incomplete: Literal["warn", "stop"] = "warn"
+
+    def within(self, ceiling: "Budget") -> "Budget":
+        """Fill what is unset from the agent's `ceiling`, and refuse to widen it."""
+        for name in (*Cap.model_fields, "turns"):
+            asked, allowed = getattr(self, name), getattr(ceiling, name)
+            if asked is not None and allowed is not None and asked > allowed:
+                raise OutpostError(
+                    "configuration",
+                    f"budget.{name} is {asked:,}, above the agent's ceiling of {allowed:,}. "
+                    "Ask for less, or raise the agent's budget on the worker.",
+                )
+        chosen = {name: value for name, value in self if name in self.model_fields_set and value is not None}
+        if ceiling.on_incomplete == "stop":
+            chosen.pop("on_incomplete", None)
+        return ceiling.model_copy(update=chosen)
+
+
+class Ledger(BaseModel):
+    """The spend of one dispatch. Keys grow, and each is settled once."""
+
+    budget: Budget = Budget()
+    settled: Usage = Usage()
+    settled_key: int = 0
+    running: Usage = Usage()
+    """What the effect in progress has reported so far."""
+
+    @property
+    def usage(self) -> Usage:
+        return self.settled + self.running
+
+    def settle(self, key: int, usage: Usage) -> None:
+        if key > self.settled_key:
+            self.settled, self.settled_key, self.running = self.settled + usage, key, Usage()
+
+    def refusal(self, turn: int) -> str | None:
+        """Why nothing more may be spent in the given turn, counted from 1."""
+        budget, usage = self.budget, self.usage
+        if reached := budget.reached(usage):
+            return f"The budget is spent: {reached}"
+        if budget.turns is not None and turn > budget.turns:
+            return f"The budget is spent: turns is {turn - 1} of {budget.turns}"
+        if budget.on_incomplete == "stop" and not self.settled.complete:
+            return 'Some usage went unreported, and the budget says on_incomplete = "stop"'
+        return None
+
+    def left(self) -> Cap:
+        """What remains of each bound. Only meaningful while there is no refusal."""
+        usage = self.usage
+        left = {name: bound - (getattr(usage, name) or 0) for name, bound in self.budget.bounds.items()}
+        return Cap.model_validate(left)

@@ -1,0 +1,78 @@
+"""What a client asks for. It names things on the worker, and never holds a path or a secret."""
+
+import json
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StrictBool
+
+from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.text import digest
+from outpost_temporal.domain.values import Input, Name, Seconds
+
+DEFAULT_TASK_QUEUE = "outpost"
+MAX_BRIEF_BYTES = 2**20
+
+_NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[./]$|^(@|HEAD)$")
+
+
+def _check_brief(brief: str) -> str:
+    if not brief.strip():
+        raise ValueError("it is empty; describe the task")
+    size = len(brief.encode())
+    # Escapes count too, since Temporal refuses a payload of 2 MiB.
+    if size > MAX_BRIEF_BYTES or len(json.dumps(brief, ensure_ascii=False).encode()) > 1.5 * MAX_BRIEF_BYTES:
+        raise ValueError(f"{size:,} bytes is over the limit of 1 MB; put the bulk in the repository")
+    return brief
+
+
+def _check_branch(name: str) -> str:
+    if _NOT_IN_A_REF.search(name) or len(name.encode()) > 200:
+        raise ValueError(f"git would refuse {name!r}; use up to 200 letters, digits, '-', '_' and '/'")
+    return name
+
+
+def _check_revision(revision: str) -> str:
+    if revision.startswith("-") or not revision.isprintable():
+        raise ValueError("it must name a branch, a tag or a commit")
+    return revision
+
+
+def default_branch(dispatch_id: str) -> str:
+    """`outpost/<dispatch id>` as a valid ref. Ids that have to change still get different branches."""
+    name = re.sub(r"[^\w.-]+|\.{2,}|\.lock$", "-", dispatch_id, flags=re.ASCII)[:100].strip(".-")
+    if name != dispatch_id:
+        name = f"{name}-{digest(dispatch_id)[:6]}".lstrip("-")
+    return f"outpost/{name}"
+
+
+class Branch(Input):
+    """Where the work goes. A branch that exists is continued from its tip, and `base` is not used."""
+
+    mode: Literal["named"] = "named"
+    name: Annotated[Name, AfterValidator(_check_branch)] | None = None
+    base: Annotated[Name, AfterValidator(_check_revision)] | None = None
+    if_exists: Literal["continue", "fail"] = "continue"
+
+
+class Options(Input):
+    """All of a request but its brief: small enough for the workflow to carry."""
+
+    agent: Name | None = None
+    repository: Name | None = None
+    branch: Branch = Branch()
+    budget: Budget | None = None
+    deadline_s: Seconds = 3600
+    idle_s: Seconds = 600
+    on_quota: Literal["wait", "fail"] = "wait"
+    max_quota_wait_s: Seconds = 86_400
+    steerable: StrictBool = False
+    metadata: dict[Name, Annotated[str, Field(max_length=2000)]] = Field(default_factory=dict, max_length=32)
+
+
+class Request(Options):
+    brief: Annotated[str, AfterValidator(_check_brief)]
+
+    @property
+    def options(self) -> Options:
+        return Options(**{name: getattr(self, name) for name in self.model_fields_set - {"brief"}})

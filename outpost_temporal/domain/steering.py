@@ -1,0 +1,71 @@
+"""Instructions sent to a running dispatch. Each arrives once and in order, or is reported undelivered."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from outpost_temporal.domain.text import cut, digest
+from outpost_temporal.domain.values import Input, Name, Value
+
+Delivery = Literal["pending", "injected", "resumed", "undelivered"]
+
+MAX_STEERS = 1000
+MAX_PENDING_BYTES = 256 * 1024
+_SHOWN_BYTES = 128 * 1024
+
+
+class SteerSignal(Input):
+    text: str = Field(pattern=r"\S")
+    id: Name | None = None
+
+
+class Steer(Value):
+    """An instruction on its way. `number` is its place among all that the dispatch received."""
+
+    number: int
+    text: str
+
+
+class Steering(Value):
+    """What became of an instruction."""
+
+    id: str
+    text: str
+    delivery: Delivery
+
+
+class Inbox(BaseModel):
+    log: list[Steering] = Field(default_factory=list)
+    pending: list[Steer] = Field(default_factory=list)
+    seen: list[str] = Field(default_factory=list)
+
+    def receive(self, signal: SteerSignal) -> str | None:
+        """Queue an instruction, unless its id was seen. Returns a warning when there is no room."""
+        if signal.id is not None and digest(signal.id) in self.seen:
+            return None
+        number = len(self.log)
+        name = signal.id or f"steer-{number + 1}"
+        if number >= MAX_STEERS:
+            return f"Steer {name!r} was not delivered: a dispatch takes at most {MAX_STEERS:,}."
+        if signal.id is not None:
+            self.seen.append(digest(signal.id))
+        roomy = sum(len(entry.text.encode()) for entry in self.log) < _SHOWN_BYTES
+        shown = cut(signal.text, 2000 if roomy else 40)
+        waiting = sum(len(steer.text.encode()) for steer in self.pending)
+        if waiting + len(signal.text.encode()) > MAX_PENDING_BYTES:
+            self.log.append(Steering(id=name, text=shown, delivery="undelivered"))
+            return f"Steer {name!r} was not delivered: at most 256 KiB of steering can wait. Send less."
+        self.log.append(Steering(id=name, text=shown, delivery="pending"))
+        self.pending.append(Steer(number=number, text=signal.text))
+        return None
+
+    def settle(self, numbers: Collection[int], delivery: Delivery) -> None:
+        """Record the fate of those of `numbers` that are still pending."""
+        for steer in self.pending:
+            if steer.number in numbers:
+                self.log[steer.number] = self.log[steer.number].model_copy(update={"delivery": delivery})
+        self.pending = [steer for steer in self.pending if steer.number not in numbers]
+
+    def close(self) -> None:
+        self.settle([steer.number for steer in self.pending], "undelivered")

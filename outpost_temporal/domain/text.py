@@ -1,0 +1,44 @@
+"""Making arbitrary text fit: in a payload, on a line, in a name."""
+
+import hashlib
+import re
+import unicodedata
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def cut(text: str, limit: int, whole: str | None = None) -> str:
+    """Keep `limit` characters from both ends, and mark the gap. `whole` names the full text in the store."""
+    if len(text) <= limit:
+        return text
+    where = f"; whole in the store at {whole}" if whole else ""
+    head = limit // 2
+    tail = len(text) - (limit - head)
+    return f"{text[:head]}\n[… {len(text) - limit} characters cut{where} …]\n{text[tail:]}"
+
+
+def printable(text: str) -> str:
+    """Replace the characters that a terminal would obey rather than show."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def line(text: str, limit: int = 120) -> str:
+    """The start of `text` as one printable line."""
+    flat = printable(" ".join(text[: limit * 4].split()))
+    return flat if len(flat) <= limit else f"{flat[: limit - 1]}…"
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON can carry and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def slug(text: str, limit: int = 40) -> str:
+    """A readable name that is safe in paths and container names. Different texts may share one."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub("[^a-z0-9]+", "-", plain.lower())[:limit].strip("-") or "x"
+
+
+def digest(*parts: str) -> str:
+    """A short name that tells `parts` from any others."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

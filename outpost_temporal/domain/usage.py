@@ -1,0 +1,53 @@
+"""What was spent, in tokens and dollars."""
+
+from pydantic import Field
+
+from outpost_temporal.domain.values import Value
+
+_COUNTERS = ("input", "cached", "cache_created", "output")
+
+
+class Tokens(Value):
+    """Token counts. `input` includes `cached` and `cache_created`; `usd` is None without a price."""
+
+    input: int = 0
+    cached: int = 0
+    cache_created: int = 0
+    output: int = 0
+    usd: float | None = None
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+    def plus(self, other: "Tokens") -> "Tokens":
+        counts = {name: getattr(self, name) + getattr(other, name) for name in _COUNTERS}
+        prices = [part.usd for part in (self, other) if part.total or part.usd is not None]
+        known = [price for price in prices if price is not None]
+        return Tokens(**counts, usd=round(sum(known), 10) if known and known == prices else None)
+
+    def since(self, earlier: "Tokens") -> "Tokens":
+        """What a running total has gained, unpriced."""
+        return Tokens(**{name: max(0, getattr(self, name) - getattr(earlier, name)) for name in _COUNTERS})
+
+
+class Usage(Tokens):
+    """A sum of spend. When `complete` is false it is a lower bound, and so is every sum that holds it."""
+
+    complete: bool = True
+    by_model: dict[str, Tokens] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: str, tokens: Tokens, *, complete: bool = True) -> "Usage":
+        return cls(**dict(tokens), complete=complete, by_model={model: tokens} if tokens.total else {})
+
+    def __add__(self, other: "Usage") -> "Usage":
+        by_model = dict(self.by_model)
+        for model, tokens in other.by_model.items():
+            by_model[model] = by_model.get(model, Tokens()).plus(tokens)
+        return Usage(**dict(self.plus(other)), complete=self.complete and other.complete, by_model=by_model)
+
+    def __str__(self) -> str:
+        bound = "" if self.complete else "at least "
+        dollars = "" if self.usd is None else f", ${self.usd:.4f}"
+        return f"{bound}{self.input:,} tokens in ({self.cached:,} cached), {self.output:,} out{dollars}"
