@@ -1,0 +1,108 @@
+"""What the wire formats share: the rules of a valid conversation, and the frames of a stream."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.testing.script import Fault, Format, Reply, Seen
+
+Json = dict[str, Any]
+
+
+class Refused(Exception):
+    """A request that the vendor would answer with a 400."""
+
+
+class Entry(NamedTuple):
+    """One block of a request. `id` pairs a call with its result."""
+
+    kind: Literal["system", "user", "thinking", "assistant", "call", "result"]
+    text: str
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A server-sent event. `delta` marks content; `usage` is the running total that it reports."""
+
+    data: Json | str
+    delta: bool = False
+    usage: Tokens | None = None
+
+    def __bytes__(self) -> bytes:
+        if isinstance(self.data, str):
+            return f"data: {self.data}\n\n".encode()
+        name = f"event: {self.data['type']}\n" if "type" in self.data else ""
+        return f"{name}data: {json.dumps(self.data)}\n\n".encode()
+
+
+@dataclass(frozen=True)
+class Wire:
+    """One vendor API. `frames` gets the request, the reply and an id for the response."""
+
+    format: Format
+    entries: Callable[[Json], Iterable[Entry]]
+    frames: Callable[[Seen, Reply, str], Iterable[Frame]]
+    fault: Callable[[Fault], Json]
+    overloaded: Frame
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Refused(problem)
+
+
+def sign(content: object) -> str:
+    """A signature that can be checked later without any state."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
+
+
+def pieces(text: str) -> list[str]:
+    """The text as up to three deltas."""
+    size = len(text) // 3 + 1
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def texts(content: str | list[Json] | None) -> list[str]:
+    """The texts of a `content` field, which every API allows to be a string or a list of parts."""
+    if isinstance(content, str):
+        return [content]
+    return [part["text"] for part in content or () if "text" in part]
+
+
+def spoken(role: str, content: str | list[Json] | None) -> Iterator[Entry]:
+    """The entries of a message's content, none of which may be empty."""
+    require(role in ("system", "developer", "user", "assistant"), f"unknown role {role!r}")
+    require(content, f"{role} messages must have non-empty content")
+    for text in texts(content):
+        require(text, "text content blocks must be non-empty")
+        yield Entry("user" if role == "user" else "assistant" if role == "assistant" else "system", text)
+
+
+def count_steps(entries: Sequence[Entry]) -> int:
+    """Count the assistant's turns, and refuse unless each call's result comes straight after its turn."""
+    steps, in_turn = 0, False
+    waiting: list[str] = []
+    for kind, _, call_id in entries:
+        if kind == "system":
+            continue
+        assistant = kind not in ("user", "result")
+        if kind == "result":
+            require(call_id in waiting, f"the tool result {call_id} has no call in the previous turn")
+            waiting.remove(call_id)
+        elif not (assistant and in_turn):
+            require(not waiting, f"tool calls have no result straight after them: {waiting}")
+            steps += assistant
+        if kind == "call":
+            waiting.append(call_id)
+        in_turn = assistant
+    require(not waiting, f"tool calls have no result straight after them: {waiting}")
+    return steps
+
+
+def openai_fault(fault: Fault) -> Json:
+    kind = "server_error" if fault.status >= 500 else "invalid_request_error"
+    return {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
