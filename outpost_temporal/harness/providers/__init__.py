@@ -1,0 +1,7 @@
+"""The built-in providers. A vendor's SDK is imported only when its provider is prepared."""
+
+from outpost_temporal.harness.providers.anthropic_messages import Anthropic
+from outpost_temporal.harness.providers.openai_chat import OpenAI
+from outpost_temporal.harness.providers.openai_responses import OpenAIResponses
+
+__all__ = ["Anthropic", "OpenAI", "OpenAIResponses"]

@@ -1,0 +1,80 @@
+"""Fitting a conversation to the rules that every vendor has, on the way out and on the way in."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall, ToolResult
+from outpost_temporal.domain.text import well_formed
+
+Json = dict[str, Any]
+Role = Literal["user", "assistant"]
+Stop = Literal["end", "max_tokens", "refusal"]
+
+
+def sendable(messages: Sequence[Message], origin: str) -> list[tuple[Role, list[Block]]]:
+    """The conversation as alternating roles, with nothing empty and no reasoning from elsewhere."""
+    merged: list[tuple[Role, list[Block]]] = []
+    for message in messages:
+        blocks = [block for block in message.blocks if _worth_sending(block, origin)]
+        # Vendors refuse reasoning that leads to nothing, as when the output limit cut it short.
+        while blocks and blocks[-1].type == "reasoning":
+            blocks.pop()
+        if merged and merged[-1][0] == message.role:
+            merged[-1][1].extend(blocks)
+        elif blocks:
+            merged.append((message.role, blocks))
+    for _, blocks in merged:
+        blocks.sort(key=lambda block: block.type != "tool_result")
+    return merged
+
+
+def _worth_sending(block: Block, origin: str) -> bool:
+    if block.type == "text":
+        return bool(block.text.strip())
+    return block.type != "reasoning" or (block.origin == origin and block.raw is not None)
+
+
+def output(result: ToolResult) -> str:
+    return result.content if result.content.strip() else "(no output)"
+
+
+def input_object(call: ToolCall) -> Json:
+    """A past call's arguments. Servers refuse a whole conversation for one that is not a JSON object."""
+    try:
+        value = from_json(call.arguments, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def input_text(call: ToolCall) -> str:
+    return call.arguments if input_object(call) else "{}"
+
+
+def received_text(text: str) -> list[Block]:
+    return [Text(text=well_formed(text))] if text else []
+
+
+def received_reasoning(text: str, origin: str, raw: Json | None) -> Reasoning:
+    return Reasoning(text=well_formed(text), origin=origin, raw=raw)
+
+
+def received_call(call_id: str | None, name: str, arguments: str | None) -> ToolCall:
+    written = well_formed(arguments or "")
+    return ToolCall(id=call_id or "", name=name, arguments=written if written.strip() else "{}")
+
+
+def received_message(blocks: Iterable[Block]) -> Message:
+    """Give each call an id of its own: some compatible servers send none, or the same one for all."""
+    taken = {""}
+    named = []
+    for block in blocks:
+        if block.type == "tool_call":
+            if block.id in taken:
+                block = block.model_copy(update={"id": f"call_{uuid.uuid4().hex[:24]}"})
+            taken.add(block.id)
+        named.append(block)
+    return Message(role="assistant", blocks=tuple(named))

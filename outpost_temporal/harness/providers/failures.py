@@ -1,0 +1,104 @@
+"""Telling what a failed request means, and what to do about it."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+
+from outpost_temporal.domain.text import line
+from outpost_temporal.harness.model import ProviderError
+
+# Vendors put these under 400, 403 or 429, or inside a stream, so the status cannot tell them apart.
+_QUOTA = re.compile(
+    r"insufficient_quota|billing_(error|hard_limit)|credit balance|(usage|spend)[ _]limit", re.I
+)
+_TOO_LONG = re.compile(r"context[ _](length|window|size|limit)|(prompt|input) is too long", re.I)
+
+
+class StreamFailed(Exception):
+    """An error event that the SDK passed on as data. `body` is the vendor's account of it."""
+
+    def __init__(self, body: object) -> None:
+        self.body = body
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a request went, for the errors that name it."""
+
+    endpoint: str
+    model: str
+    api_key_env: str | None
+    api_key: str | None = field(repr=False)
+
+    def refused(self, status: int, body: object, headers: Mapping[str, str]) -> ProviderError:
+        said = f"{self.endpoint} answered {status}: {self._quote(body)}"
+        wait = _retry_after(headers)
+        if status == 402 or _QUOTA.search(str(body)):
+            return self._quota(said, wait)
+        if status == 413 or (status != 429 and _TOO_LONG.search(str(body))):
+            return self._too_long(said)
+        if status in (408, 409, 429) or status >= 500:
+            return ProviderError("transient", f"{said}.", retry_after_s=wait)
+        return ProviderError("fatal", f"{said}. {self._remedy(status)}")
+
+    def interrupted(self, body: object) -> ProviderError:
+        said = f"The reply from {self.endpoint} broke off: {self._quote(body)}"
+        if _QUOTA.search(str(body)):
+            return self._quota(said, None)
+        if _TOO_LONG.search(str(body)):
+            return self._too_long(said)
+        return ProviderError("transient", f"{said}.", billed=True)
+
+    def disconnected(self, cause: BaseException, *, sent: bool) -> ProviderError:
+        said = f"The connection to {self.endpoint} failed: {self._quote(repr(cause))}."
+        remedy = "" if sent else " Check base_url, and that the server is up."
+        return ProviderError("transient", said + remedy, billed=sent)
+
+    def unsent(self, cause: Exception) -> ProviderError:
+        said = f"No request could be sent to {self.endpoint}: {self._quote(repr(cause))}."
+        return ProviderError("fatal", f"{said} Check the provider's settings and credentials.")
+
+    def not_a_stream(self, content_type: str) -> ProviderError:
+        said = f"{self.endpoint} answered with {line(content_type)!r}, not an event stream."
+        return ProviderError("fatal", f"{said} Check that base_url is the root of an API that can stream.")
+
+    def _quota(self, said: str, wait: float | None) -> ProviderError:
+        return ProviderError(
+            "quota", f"{said}. Add credit, or wait for the limit to reset.", retry_after_s=wait
+        )
+
+    def _too_long(self, said: str) -> ProviderError:
+        return ProviderError("too_long", f"{said}. The conversation is too long for {self.model}.")
+
+    def _remedy(self, status: int) -> str:
+        if status < 400:
+            return "Redirects are not followed: set base_url to the final address."
+        if status in (401, 403) and self.api_key_env:
+            return f"Check that {self.api_key_env} holds a valid key that may use {self.model}."
+        if status in (401, 403):
+            return "Set api_key_env to the variable that holds a key, or check your own client's credentials."
+        if status == 404:
+            return f"Check the model's name ({self.model}) and base_url."
+        return f"Check that {self.model} supports the agent's options and tools."
+
+    def _quote(self, body: object) -> str:
+        """The server's own words, without the key, which some gateways echo."""
+        while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+            body = inner
+        text = str(body or "no reason given")
+        return line(text.replace(self.api_key, "***") if self.api_key else text, 500).rstrip(".")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) / per_second):
+                return max(0.0, seconds)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after", "")):
+            return max(0.0, mktime_tz(date) - time.time())
+    return None

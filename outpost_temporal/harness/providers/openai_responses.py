@@ -1,0 +1,113 @@
+"""OpenAI's Responses API, with nothing stored on the server."""
+
+from collections.abc import Iterator
+
+from outpost_temporal.domain.messages import Block
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.harness.model import Delta, ModelRequest, Reply
+from outpost_temporal.harness.providers import blocks
+from outpost_temporal.harness.providers.blocks import Json, Role, Stop
+from outpost_temporal.harness.providers.failures import StreamFailed
+from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, function, tokens
+from outpost_temporal.harness.providers.sdk import Reader
+
+
+class OpenAIResponses(OpenAIProvider):
+    """The Responses API, which keeps a model's reasoning from one step to the next, encrypted.
+
+    It takes the same arguments as `OpenAI`.
+    """
+
+    _path = "/responses"
+
+    def _body(self, request: ModelRequest, origin: str) -> Json:
+        model = request.model
+        conversation = blocks.sendable(request.messages, origin)
+        optional = {
+            "instructions": request.system,
+            # Strict mode is this API's default, and it would make every optional argument required.
+            "tools": [{"type": "function", "strict": False, **function(tool)} for tool in request.tools],
+            "max_output_tokens": model.max_output_tokens,
+            "reasoning": model.reasoning and {"effort": model.reasoning},
+        }
+        return {
+            "model": model.name,
+            "stream": True,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "input": [item for role, content in conversation for item in _encode(role, content)],
+            **{name: value for name, value in optional.items() if value},
+        }
+
+    def _reader(self, origin: str) -> Reader:
+        return _Reader(origin)
+
+
+def _encode(role: Role, content: list[Block]) -> Iterator[object]:
+    label: Json = {}
+    for block in content:
+        if block.type == "text":
+            yield {"type": "message", "role": role, "content": block.text, **label}
+            label = {}
+        elif block.type == "tool_call":
+            arguments = blocks.input_text(block)
+            yield {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": arguments}
+        elif block.type == "tool_result":
+            yield {"type": "function_call_output", "call_id": block.call_id, "output": blocks.output(block)}
+        elif isinstance(block.raw, dict) and "type" not in block.raw:
+            label = block.raw
+        else:
+            yield block.raw
+
+
+class _Reader:
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._items: list[Json] = []
+        self._response: Json | None = None
+        self._tokens: Tokens | None = None
+
+    def read(self, event: Json) -> Iterator[Delta | Tokens]:
+        match event.get("type"):
+            case "response.output_text.delta":
+                yield Delta(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._response = response = event["response"]
+                self._tokens = tokens(response.get("usage"), "input_tokens", "output_tokens")
+                if self._tokens:
+                    yield self._tokens
+                if event["type"] == "response.failed":
+                    raise StreamFailed(response.get("error"))
+            case "error":
+                raise StreamFailed(event)
+
+    def reply(self) -> Reply | None:
+        if self._response is None:
+            return None
+        items = self._response.get("output") or self._items
+        reason = (self._response.get("incomplete_details") or {}).get("reason")
+        refused = any(part["type"] == "refusal" for item in items for part in item.get("content") or ())
+        stop: Stop = "end"
+        if refused or reason == "content_filter":
+            stop = "refusal"
+        elif reason or self._response.get("status") == "incomplete":
+            stop = "max_tokens"
+        message = blocks.received_message(block for item in items for block in self._decode(item))
+        return Reply(message, stop, self._tokens)
+
+    def _decode(self, item: Json) -> Iterator[Block]:
+        match item["type"]:
+            case "reasoning":
+                text = "\n\n".join(part["text"] for part in item.get("summary") or ())
+                raw = item if item.get("encrypted_content") else None
+                yield blocks.received_reasoning(text, self._origin, raw)
+            case "message":
+                # The model does worse unless it gets back the label that tells commentary from an answer.
+                if item.get("phase"):
+                    yield blocks.received_reasoning("", self._origin, {"phase": item["phase"]})
+                parts = (part.get("text") or part.get("refusal") or "" for part in item["content"])
+                yield from blocks.received_text("".join(parts))
+            case "function_call":
+                yield blocks.received_call(item.get("call_id"), item["name"], item.get("arguments"))

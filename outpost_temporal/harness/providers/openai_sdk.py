@@ -1,0 +1,42 @@
+"""What OpenAI's two APIs share."""
+
+from typing import ClassVar, Literal
+
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.harness.model import ToolSpec
+from outpost_temporal.harness.providers.blocks import Json
+from outpost_temporal.harness.providers.sdk import SdkProvider
+
+
+class OpenAIProvider(SdkProvider):
+    vendor = "openai"
+    _client_class = "AsyncOpenAI"
+    # Otherwise the SDK may also offer an admin key that it found in the environment.
+    _options: ClassVar[Json] = {"security": {"bearer_auth": True}}
+    _lazy_imports = ("openai.lib._client_auth",)
+
+    def __init__(
+        self,
+        *,
+        base_url: str | None = None,
+        api_key_env: str | Literal[False] = "OPENAI_API_KEY",
+        client: object = None,
+    ) -> None:
+        super().__init__(base_url, api_key_env, client)
+
+
+def function(tool: ToolSpec) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": dict(tool.schema)}
+
+
+def tokens(usage: Json | None, input_name: str, output_name: str) -> Tokens | None:
+    """None for zeros too, which is how some compatible servers say that they do not count."""
+    usage = usage or {}
+    details = usage.get(f"{input_name}_details") or {}
+    counts = Tokens(
+        input=usage.get(input_name) or 0,
+        cached=details.get("cached_tokens") or 0,
+        cache_created=details.get("cache_write_tokens") or 0,
+        output=usage.get(output_name) or 0,
+    )
+    return counts if counts.total else None
