@@ -1,0 +1,92 @@
+"""Run coding agents durably on Temporal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outpost_temporal.client import Outpost, Run
+    from outpost_temporal.domain import events
+    from outpost_temporal.domain.budget import Budget, Cap
+    from outpost_temporal.domain.errors import OutpostError, ToolError
+    from outpost_temporal.domain.plan import Limits, ToolExecution
+    from outpost_temporal.domain.request import Branch
+    from outpost_temporal.domain.result import Result, Status
+    from outpost_temporal.domain.usage import Tokens, Usage
+    from outpost_temporal.harness import tools
+    from outpost_temporal.harness.harness import Harness
+    from outpost_temporal.harness.model import Model
+    from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
+    from outpost_temporal.harness.tool import ToolContext, tool
+    from outpost_temporal.host.agent import Agent
+    from outpost_temporal.host.pricing import Price
+    from outpost_temporal.plugin import OutpostPlugin
+    from outpost_temporal.sandbox.host import HostSandbox
+    from outpost_temporal.sandbox.repository import Repository
+    from outpost_temporal.serve import run_worker
+
+__all__ = [
+    "Agent",
+    "Anthropic",
+    "Branch",
+    "Budget",
+    "Cap",
+    "Harness",
+    "HostSandbox",
+    "Limits",
+    "Model",
+    "OpenAI",
+    "OpenAIResponses",
+    "Outpost",
+    "OutpostError",
+    "OutpostPlugin",
+    "Price",
+    "Repository",
+    "Result",
+    "Run",
+    "Status",
+    "Tokens",
+    "ToolContext",
+    "ToolError",
+    "ToolExecution",
+    "Usage",
+    "events",
+    "run_worker",
+    "tool",
+    "tools",
+]
+
+# Names load on first use, so that `--help` and a client never import what only a worker needs.
+_HOMES = {
+    "client": ("Outpost", "Run"),
+    "domain": ("events",),
+    "domain.budget": ("Budget", "Cap"),
+    "domain.errors": ("OutpostError", "ToolError"),
+    "domain.plan": ("Limits", "ToolExecution"),
+    "domain.request": ("Branch",),
+    "domain.result": ("Result", "Status"),
+    "domain.usage": ("Tokens", "Usage"),
+    "harness": ("tools",),
+    "harness.harness": ("Harness",),
+    "harness.model": ("Model",),
+    "harness.providers": ("Anthropic", "OpenAI", "OpenAIResponses"),
+    "harness.tool": ("ToolContext", "tool"),
+    "host.agent": ("Agent",),
+    "host.pricing": ("Price",),
+    "plugin": ("OutpostPlugin",),
+    "sandbox.host": ("HostSandbox",),
+    "sandbox.repository": ("Repository",),
+    "serve": ("run_worker",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                module = import_module(f"{__name__}.{home}")
+                return (
+                    getattr(module, name)
+                    if hasattr(module, name)
+                    else import_module(f"{module.__name__}.{name}")
+                )
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -239,11 +239,11 @@ async def test_retry_after_is_read_in_every_form(provider, model):
     assert [await wait({"retry-after": odd}) for odd in ("soon", "inf", "-1")] == [None, None, 0]
 
 
-async def test_a_server_that_is_down_is_transient_and_free(kind):
+async def test_a_server_that_is_down_is_unreachable_and_free(kind):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         error = await failure(at(kind, f"http://127.0.0.1:{deaf.getsockname()[1]}"))
-    assert (error.kind, error.billed) == ("transient", False) and "base_url" in str(error)
+    assert (error.kind, error.billed) == ("unreachable", False) and "base_url" in str(error)
 
 
 async def test_each_request_uses_the_key_that_it_was_given(provider, model):

@@ -1,4 +1,4 @@
-"""The one exception that Outpost raises, and its codes."""
+"""The exceptions that users meet."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -34,3 +34,7 @@ class OutpostError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+class ToolError(Exception):
+    """Raise it in a tool to give the model an error result. It never fails the turn."""

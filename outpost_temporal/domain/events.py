@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.domain.values import Value
 
@@ -91,6 +92,16 @@ class Closed(_Event):
     """The last event of a dispatch."""
 
     kind: Literal["closed"] = "closed"
+
+
+def summary(name: str, input: JsonValue) -> str:
+    """A tool call on one line: its name, and its first few short inputs."""
+    values = list(input.values())[:3] if isinstance(input, dict) else [input]
+    words = [" ".join(map(str, value)) if isinstance(value, list) else value for value in values]
+    shown = [
+        word for at, word in enumerate(words) if isinstance(word, str) and (at == 0 or word.isprintable())
+    ]
+    return line(f"{name}: {' '.join(shown)}" if shown else name)
 
 
 Event = Annotated[

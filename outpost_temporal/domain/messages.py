@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
+from pydantic_core import from_json
 
 from outpost_temporal.domain.values import Value
 
@@ -28,6 +29,15 @@ class ToolCall(Value):
     id: str
     name: str
     arguments: str
+
+    @property
+    def input(self) -> JsonValue:
+        """The arguments decoded, or as they are where that fails."""
+        try:
+            decoded: JsonValue = from_json(self.arguments, allow_inf_nan=False)
+        except ValueError:
+            return self.arguments
+        return decoded
 
 
 class ToolResult(Value):

@@ -69,6 +69,12 @@ class Options(Input):
     steerable: StrictBool = False
     metadata: dict[Name, Annotated[str, Field(max_length=2000)]] = Field(default_factory=dict, max_length=32)
 
+    def overdue(self, limit: Literal["deadline", "idle"]) -> str:
+        """The message for a turn that ran out of time."""
+        if limit == "deadline":
+            return f"The turn outran deadline_s ({self.deadline_s:g} s). Raise it, or narrow the brief."
+        return f"The agent was silent for idle_s ({self.idle_s:g} s). Raise it, if such silence is normal."
+
 
 class Request(Options):
     brief: Annotated[str, AfterValidator(_check_brief)]

@@ -61,7 +61,7 @@ class ProviderError(Exception):
 
     def __init__(
         self,
-        kind: Literal["transient", "quota", "too_long", "fatal"],
+        kind: Literal["transient", "unreachable", "quota", "too_long", "fatal"],
         message: str,
         *,
         retry_after_s: float | None = None,

@@ -1,6 +1,7 @@
-"""A scripted model on loopback, for testing agents through the real SDKs and CLIs without a key."""
+"""For testing agents and tools without a key: a scripted model that real SDKs and CLIs can talk to."""
 
 from outpost_temporal.testing.script import Call, Fault, Reply, Script, Seen
 from outpost_temporal.testing.server import ScriptedModel
+from outpost_temporal.testing.tools import call_tool
 
-__all__ = ["Call", "Fault", "Reply", "Script", "ScriptedModel", "Seen"]
+__all__ = ["Call", "Fault", "Reply", "Script", "ScriptedModel", "Seen", "call_tool"]

@@ -56,7 +56,7 @@ class Target:
     def disconnected(self, cause: BaseException, *, sent: bool) -> ProviderError:
         said = f"The connection to {self.endpoint} failed: {self._quote(repr(cause))}."
         remedy = "" if sent else " Check base_url, and that the server is up."
-        return ProviderError("transient", said + remedy, billed=sent)
+        return ProviderError("transient" if sent else "unreachable", said + remedy, billed=sent)
 
     def unsent(self, cause: Exception) -> ProviderError:
         said = f"No request could be sent to {self.endpoint}: {self._quote(repr(cause))}."

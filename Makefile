@@ -1,0 +1,38 @@
+# `make demo` and `make test` need only Python 3.11+, git and make.
+
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
+
+.PHONY: demo test lint bench constraints temporal
+
+demo: .venv/installed temporal
+	@$(BIN)/outpost-temporal demo
+
+test: .venv/installed temporal
+	$(BIN)/pytest -n 4 --dist worksteal $(TESTS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed temporal
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Pins every dependency, after a change to pyproject.toml.
+constraints:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		pyproject.toml -o constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The server is `temporal` on PATH, else conda-forge's, else whatever the SDK downloads.
+temporal:
+	@command -v temporal >/dev/null || ! command -v micromamba >/dev/null || \
+		micromamba create --yes --quiet --prefix $(CURDIR)/.tools/temporal --channel conda-forge temporalio-cli

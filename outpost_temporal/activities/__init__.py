@@ -1,0 +1,1 @@
+"""The edge between Temporal and a host: heartbeats, retries and errors."""

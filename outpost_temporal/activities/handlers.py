@@ -1,0 +1,79 @@
+"""Which part of a host answers which activity."""
+
+import structlog
+
+from outpost_temporal.activities.edge import Activity, serve
+from outpost_temporal.domain import calls
+from outpost_temporal.domain.calls import Address, Done
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.result import Check
+from outpost_temporal.host import lifecycle, step, tool_call
+from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.host.host import Host
+from outpost_temporal.store.journal import Journal
+
+_log = structlog.get_logger()
+
+
+class Handlers:
+    host: Host
+    """Set once the worker has reached its server, and before it polls."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def for_any_worker(self) -> list[Activity]:
+        return [serve(self._catalog, calls.MakePlan, self._plan)]
+
+    def for_this_host(self) -> list[Activity]:
+        catalog = self._catalog
+        return [
+            serve(catalog, calls.Ping, self._ping),
+            serve(catalog, calls.Open, self._open),
+            serve(catalog, calls.AskModel, self._ask_model),
+            serve(catalog, calls.RunTool, self._run_tool),
+            serve(catalog, calls.Stop, self._stop),
+            serve(catalog, calls.Save, self._save),
+            serve(catalog, calls.RunCheck, self._run_check),
+            serve(catalog, calls.Close, self._close),
+            serve(catalog, calls.ReadJournal, self._read_journal),
+        ]
+
+    async def _plan(self, call: calls.MakePlan, _: Address) -> Plan:
+        return await self.host.plan(call)
+
+    async def _ping(self, call: calls.Ping, _: Address) -> Done:
+        return Done()
+
+    async def _open(self, call: calls.Open, address: Address) -> calls.Opened:
+        _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
+        return await lifecycle.open_workspace(await self.host.admit(address, call), call.request.brief)
+
+    async def _ask_model(self, call: calls.AskModel, address: Address) -> calls.Replied:
+        return await step.ask_model(self.host.require(address), call)
+
+    async def _run_tool(self, call: calls.RunTool, address: Address) -> calls.Ran:
+        return await tool_call.run_tool(self.host.require(address), call)
+
+    async def _stop(self, call: calls.Stop, address: Address) -> calls.Spent:
+        if (dispatch := self.host.find(address.name)) is None:
+            return calls.Spent()
+        await lifecycle.stop(dispatch)
+        return await step.spent_on_step(dispatch, call.key)
+
+    async def _save(self, call: calls.Save, address: Address) -> calls.Saved:
+        dispatch = self.host.find(address.name)
+        saved = await lifecycle.save(dispatch) if dispatch else calls.Saved()
+        _log.info("saved", branch=saved.branch, commits=len(saved.commits))
+        return saved
+
+    async def _run_check(self, call: calls.RunCheck, address: Address) -> Check:
+        return await lifecycle.run_check(self.host.require(address))
+
+    async def _close(self, call: calls.Close, address: Address) -> Done:
+        if dispatch := self.host.find(address.name):
+            await lifecycle.close(self.host, dispatch)
+        return Done()
+
+    async def _read_journal(self, call: calls.ReadJournal, address: Address) -> calls.Page:
+        return await Journal(self.host.store, address.name).read(call.after, call.wait_s)

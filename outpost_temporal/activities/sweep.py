@@ -1,0 +1,47 @@
+"""Cleaning up after workflows that could not: a terminated one runs no code."""
+
+import asyncio
+
+import structlog
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from outpost_temporal.host import lifecycle
+from outpost_temporal.host.host import Host
+from outpost_temporal.host.hosted import Manifest
+
+_log = structlog.get_logger()
+
+
+async def keep_sweeping(client: Client, host: Host) -> None:
+    while True:
+        for name in host.names():
+            try:
+                await _sweep(client, host, name)
+            except Exception as error:
+                _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
+        await host.empty_trash()
+        await asyncio.sleep(host.settings.sweep_s)
+
+
+async def _sweep(client: Client, host: Host, name: str) -> None:
+    dispatch = host.find(name)
+    # The workflow may close the dispatch itself while the server is being asked.
+    if dispatch and await _has_ended(client, dispatch.manifest) and host.find(name):
+        await lifecycle.stop(dispatch)
+        saved = await lifecycle.save(dispatch)
+        await lifecycle.close(host, dispatch)
+        _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)
+
+
+async def _has_ended(client: Client, manifest: Manifest) -> bool:
+    """Whether the dispatch's whole chain of runs has ended. Raises unless the answer is definite."""
+    try:
+        latest = await client.get_workflow_handle(manifest.dispatch_id).describe()
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
+            return True
+        raise
+    if latest.raw_description.workflow_execution_info.first_run_id not in ("", manifest.first_run_id):
+        return True
+    return latest.status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)

@@ -1,0 +1,22 @@
+"""Python objects that the config names as `module:attribute`."""
+
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from outpost_temporal.domain.errors import OutpostError
+
+
+def resolve(reference: str, folder: Path) -> Any:
+    """Import it, looking beside the config file too."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:
+        raise OutpostError(
+            "configuration",
+            f"{reference!r} could not be loaded ({type(error).__name__}: {error}). "
+            f"Write it as module:attribute, with the module installed or in {folder}.",
+        ) from None

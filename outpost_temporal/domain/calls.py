@@ -1,0 +1,160 @@
+"""The activities of a dispatch, as data: each class is an input, and names its output."""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field
+
+from outpost_temporal.domain.budget import Cap
+from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.request import Options, Request
+from outpost_temporal.domain.result import Check, Commit, Failure
+from outpost_temporal.domain.steering import Steer
+from outpost_temporal.domain.text import digest, slug
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Value
+
+Output = TypeVar("Output", bound=Value)
+
+Ref = Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$")]
+"""A name in the store: a dispatch's name, then a record of its."""
+
+
+class Call(Value, Generic[Output]):
+    @classmethod
+    def activity(cls) -> str:
+        return f"Outpost{cls.__name__}"
+
+    @classmethod
+    def returns(cls) -> type[Output]:
+        parent: Any = cls.__base__
+        output: type[Output] = parent.__pydantic_generic_metadata__["args"][0]
+        return output
+
+
+class Address(Value):
+    """Which dispatch a host's activity is for. The epoch grows each time the dispatch changes host."""
+
+    name: str = Field(pattern=r"^[a-z0-9-]+$")
+    epoch: int = 0
+
+    @classmethod
+    def of(cls, dispatch_id: str, run_id: str) -> "Address":
+        """Ids get reused and run ids are unique everywhere, so the first run's id tells dispatches apart."""
+        return cls(name=f"{slug(dispatch_id, 24)}-{digest(dispatch_id, run_id)}")
+
+
+class Done(Value):
+    pass
+
+
+class MakePlan(Call[Plan]):
+    dispatch_id: str
+    options: Options
+
+
+class Ping(Call[Done]):
+    """Completes when the host polls."""
+
+
+class Opened(Value):
+    base: str
+    brief: Ref
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Open(Call[Opened]):
+    """Store the brief, make the clone and the sandbox, and run `setup`."""
+
+    dispatch_id: str
+    first_run_id: str
+    plan: Plan
+    request: Request
+
+
+class Spent(Value):
+    """What an effect that costs money did, over all its attempts."""
+
+    usage: Usage = Usage()
+    delivered: list[int] = Field(default_factory=list)
+    conversation: str | None = None
+    elapsed_s: float = 0
+    failure: Failure | None = None
+    reset_in_s: float | None = None
+    """With a `quota` failure: how long until the quota returns, if the vendor said."""
+
+
+class Requested(Value):
+    """A tool call that the model asked for. Its input stays in the store."""
+
+    summary: str
+    read_only: bool = False
+
+
+class Replied(Spent):
+    """`conversation` is unset when there was no reply. `text` is a preview when there are calls."""
+
+    text: str = ""
+    calls: list[Requested] = Field(default_factory=list)
+
+
+class AskModel(Call[Replied]):
+    key: int
+    step: int
+    after: Ref | None = None
+    prompts: list[Ref] = Field(default_factory=list)
+    steers: list[Steer] = Field(default_factory=list)
+    allowance: Cap = Cap()
+    time_left_s: float
+
+
+class Ran(Value):
+    preview: str = ""
+    stored: Ref | None = None
+    is_error: bool = False
+    elapsed_s: float = 0
+    failure: Failure | None = None
+
+
+class RunTool(Call[Ran]):
+    reply: Ref
+    index: int
+    time_left_s: float
+
+
+class Stop(Call[Spent]):
+    """End everything that the dispatch runs, for good, and report on the effect `key`."""
+
+    key: int
+
+
+class Saved(Value):
+    branch: str | None = None
+    head: str | None = None
+    commits: list[Commit] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    failure: Failure | None = None
+
+
+class Save(Call[Saved]):
+    """Bring the work back to the repository."""
+
+
+class RunCheck(Call[Check]):
+    pass
+
+
+class Close(Call[Done]):
+    """Remove the processes, the sandbox and the clone."""
+
+
+class Page(Value):
+    events: list[Event]
+    cursor: int
+
+
+class ReadJournal(Call[Page]):
+    """The events after a cursor, waiting up to `wait_s` for the first."""
+
+    after: int = Field(ge=0)
+    wait_s: float = Field(ge=0, le=30)

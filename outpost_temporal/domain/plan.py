@@ -1,0 +1,59 @@
+"""What a worker decided about a request. Workflow code reads this, and never the worker's config."""
+
+from typing import Literal
+
+from outpost_temporal.domain.budget import Budget, Cap
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
+
+HEARTBEAT_TIMEOUT_S = 10.0
+
+
+class Limits(Input):
+    """Bounds on one turn of the built-in loop. The first one passed fails the turn with `limit`."""
+
+    max_steps: Positive = 100
+    max_tool_calls: Count | None = None
+    usage: Cap | None = None
+
+
+class ToolExecution(Input):
+    """How tool calls run. `concurrency` applies to neighbouring read-only calls."""
+
+    concurrency: Positive = 4
+    timeout_s: Seconds = 300
+    on_error: Literal["return_to_model", "fail"] = "return_to_model"
+
+
+class LoopPlan(Value):
+    kind: Literal["loop"] = "loop"
+    limits: Limits
+    concurrency: int
+
+
+class Plan(Value):
+    agent: str
+    repository: str
+    branch: str
+    host: str
+    """The task queue of the host that will hold the workspace."""
+    engine: LoopPlan
+    budget: Budget
+    ceiling: Budget
+    priced: bool
+    requires_approval: bool
+    checks: bool
+    heartbeat_timeout_s: float
+    max_history_events: int | None
+
+
+def grant(asked: Budget | None, ceiling: Budget, *, priced: bool) -> Budget:
+    """The budget that a dispatch gets, or a `configuration` error."""
+    budget = (asked or Budget()).within(ceiling)
+    if budget.usd is not None and not priced:
+        raise OutpostError(
+            "configuration",
+            "The budget is in usd, but the agent's model has no known price. "
+            "Give the agent a `price`, or budget in tokens.",
+        )
+    return budget

@@ -1,0 +1,64 @@
+"""File operations that stay correct beside a crash, or beside a hostile process."""
+
+import asyncio
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+def write_atomically(
+    path: Path, data: bytes, *, mode: int = 0o600, durable: bool = False, replace: bool = True
+) -> None:
+    """Readers see all of `data` or none. `durable` makes that hold across a power cut too."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    try:
+        with open(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        if replace:
+            os.replace(draft, path)
+        else:
+            with suppress(FileExistsError):
+                os.link(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+async def remove_tree(path: Path) -> None:
+    """Also where folders are read-only, as Go makes them. Links are not followed."""
+    script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
+    process = await asyncio.create_subprocess_exec(
+        "sh", "-c", script, path, stderr=asyncio.subprocess.DEVNULL
+    )
+    await process.wait()
+
+
+def open_untrusted(path: Path) -> BinaryIO | None:
+    """Open a file in a folder that a sandbox can write. None unless it is there and a regular file."""
+    try:
+        if not stat.S_ISREG(path.lstat().st_mode):
+            return None
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return open(descriptor, "rb", buffering=0)
+    os.close(descriptor)
+    return None
+
+
+def read_untrusted(path: Path, limit: int, offset: int = 0) -> bytes:
+    """Up to `limit` bytes of such a file. A negative `offset` counts from its end."""
+    if (file := open_untrusted(path)) is None:
+        return b""
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        start = offset if offset >= 0 else max(0, size + offset)
+        return os.pread(file.fileno(), max(0, min(limit, size - start)), start)

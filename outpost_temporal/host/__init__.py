@@ -1,0 +1,1 @@
+"""What a worker does for the dispatches on its machine. Nothing here knows Temporal."""

@@ -1,0 +1,84 @@
+"""The agents and repositories that requests may name."""
+
+import os
+from collections.abc import Collection, Mapping
+
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.values import unknown
+from outpost_temporal.host.agent import Agent
+from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.protocol import Sandbox
+from outpost_temporal.sandbox.repository import Repository
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.agents: dict[str, Agent] = {}
+        self.repositories: dict[str, Repository] = {}
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._environs: dict[str, Mapping[str, str]] = {}
+
+    def add(
+        self,
+        agents: Mapping[str, Agent],
+        repositories: Mapping[str, Repository],
+        sandbox: Sandbox | None = None,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
+        """Register or replace entries. These agents take their variables from `environ`."""
+        for name, agent in agents.items():
+            self._sandboxes[name] = agent.sandbox or sandbox or HostSandbox()
+            self._environs[name] = environ
+            self.agents[name] = agent
+        self.repositories.update(repositories)
+
+    def agent(self, name: str | None) -> tuple[str, Agent]:
+        name = _choose("agent", name, self.agents)
+        return name, self.agents[name]
+
+    def repository(self, name: str | None) -> tuple[str, Repository]:
+        name = _choose("repository", name, self.repositories)
+        return name, self.repositories[name]
+
+    def sandbox(self, agent: str) -> Sandbox:
+        return self._sandboxes[self.agent(agent)[0]]
+
+    def environ(self, agent: str) -> Mapping[str, str]:
+        return self._environs[self.agent(agent)[0]]
+
+    def requires_approval(self, name: str) -> bool:
+        chosen = self.agents[name].requires_approval
+        return self.commands_host(name) if chosen is None else chosen
+
+    def commands_host(self, name: str) -> bool:
+        """Whether the agent can run what it likes on the worker's machine."""
+        return self.agents[name].runs_commands and not self.sandbox(name).isolated
+
+    def missing_variable(self, agent: str) -> str | None:
+        """A message about the first variable that the agent needs and the worker lacks."""
+        for name in self.agent(agent)[1].variables:
+            if not self.environ(agent).get(name):
+                return f"Agent {agent} needs {name}, which the worker lacks. Set it, and restart the worker."
+        return None
+
+    def masker(self) -> Masker:
+        """For every agent's secrets: on the host, one agent can come upon another's."""
+        return Masker(
+            (variable, self._environs[name].get(variable, ""))
+            for name, agent in self.agents.items()
+            for variable in agent.variables
+        )
+
+
+def _choose(what: str, name: str | None, known: Collection[str]) -> str:
+    if name is None and len(known) == 1:
+        return next(iter(known))
+    if name is None:
+        choices = ", ".join(sorted(known)) or "none is configured"
+        raise OutpostError(
+            "configuration", f"The request names no {what}. Give one of the worker's: {choices}."
+        )
+    if name not in known:
+        raise OutpostError("configuration", f"The request names an {unknown(what, name, known)}")
+    return name

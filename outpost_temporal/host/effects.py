@@ -1,0 +1,94 @@
+"""Running keyed work one attempt at a time."""
+
+import asyncio
+import fcntl
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from outpost_temporal.domain.errors import OutpostError
+
+T = TypeVar("T")
+
+
+class Retry(Exception):
+    """A fault that time can mend."""
+
+    def __init__(self, message: str, after_s: float | None = None) -> None:
+        super().__init__(message)
+        self.after_s = after_s
+
+
+class Effects:
+    """The work in progress of one dispatch.
+
+    Work belongs to the worker and not to the activity that asked for it. So an attempt that Temporal
+    gives up on wastes nothing: the next one joins it, or, in another process, waits for its lock and
+    finds its outcome in the store.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stopped = folder / "stopped"
+        self._tasks: dict[str, asyncio.Task[Any]] = {}
+        self._precious: set[str] = set()
+
+    async def once(
+        self, key: str, work: Callable[[], Awaitable[T]], *, precious: bool = False, after_stop: bool = False
+    ) -> T:
+        """Run `work`, or join it. `precious` work cannot be picked up again, so a shutdown waits for it."""
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(self._fenced(key, work, after_stop))
+            self._tasks[key].add_done_callback(lambda task: self._forget(key, task))
+            if precious:
+                self._precious.add(key)
+        task: asyncio.Task[T] = self._tasks[key]
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise Retry("The work was interrupted.")
+        return task.result()
+
+    async def stop(self) -> None:
+        """End all work, in other processes too, and refuse any that starts late."""
+        self._stopped.touch()
+        await self._cancel(list(self._tasks))
+
+    async def drain(self, timeout_s: float) -> None:
+        await self._cancel([key for key in self._tasks if key not in self._precious])
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=timeout_s)
+        await self._cancel(list(self._tasks))
+
+    async def _cancel(self, keys: list[str]) -> None:
+        tasks = [self._tasks[key] for key in keys]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _forget(self, key: str, task: asyncio.Task[Any]) -> None:
+        del self._tasks[key]
+        self._precious.discard(key)
+        if not task.cancelled():
+            task.exception()  # With no attempt waiting, the next one will meet the fault itself.
+
+    async def _fenced(self, key: str, work: Callable[[], Awaitable[T]], after_stop: bool) -> T:
+        with open(self._folder / f"{key}.lock", "wb") as lock:
+            while True:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    await asyncio.sleep(0.05)
+            return await (work() if after_stop else self._until_stopped(work))
+
+    async def _until_stopped(self, work: Callable[[], Awaitable[T]]) -> T:
+        if not self._stopped.exists():
+            task = asyncio.ensure_future(work())
+            try:
+                while not self._stopped.exists():
+                    if (await asyncio.wait([task], timeout=0.5))[0]:
+                        return task.result()
+            finally:
+                if task.cancel():
+                    await asyncio.gather(task, return_exceptions=True)
+        raise OutpostError("process", "The dispatch has been stopped.")

@@ -1,0 +1,124 @@
+"""The beginning and the end of a dispatch on its host. Each step may be repeated after a crash."""
+
+import itertools
+from pathlib import Path
+
+import structlog
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.calls import Opened, Saved
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Check, Failure
+from outpost_temporal.domain.text import cut, line
+from outpost_temporal.host.host import Host
+from outpost_temporal.host.hosted import MANIFEST, Hosted
+from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
+from outpost_temporal.sandbox.output import Completed, complete
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.store.store import Record
+
+_log = structlog.get_logger()
+
+
+class Cloned(Record):
+    warnings: list[str]
+
+
+class Landing(Record):
+    saved: Saved
+
+
+async def open_workspace(dispatch: Hosted, brief: str) -> Opened:
+    async def work() -> Opened:
+        await dispatch.store.write(dispatch.ref("brief"), dispatch.mask(brief).encode())
+        warnings = await _clone(dispatch)
+        for number, command in enumerate(dispatch.manifest.repository.setup):
+            done = await _run(dispatch, f"setup-{number}", command)
+            if done.exit_code:
+                ending = "ran out of time" if done.stopped == "deadline" else f"exited with {done.exit_code}"
+                output = await dispatch.store.excerpt(dispatch.ref("setup"), done.output, 2000)
+                raise OutpostError(
+                    "workspace", f"Mend the setup command `{line(command)}`. It {ending}: {output}"
+                )
+        _ready(dispatch).touch()
+        return Opened(base=dispatch.manifest.base.commit, brief=dispatch.ref("brief"), warnings=warnings)
+
+    return await dispatch.effects.once("open", work)
+
+
+async def run_check(dispatch: Hosted) -> Check:
+    async def work() -> Check:
+        done = await _run(dispatch, "check", dispatch.manifest.repository.check or ":")
+        output = done.output + ("\nThe check ran out of time." if done.stopped == "deadline" else "")
+        return Check(
+            exit_code=done.exit_code,
+            output=await dispatch.store.excerpt(dispatch.ref("check"), output, 16_000),
+        )
+
+    return await dispatch.effects.once("check", work)
+
+
+async def stop(dispatch: Hosted) -> None:
+    await dispatch.effects.stop()
+    if dispatch.processes.installed:
+        await dispatch.processes.stop()
+
+
+async def save(dispatch: Hosted) -> Saved:
+    async def work() -> Saved:
+        if landing := await dispatch.store.get(Landing, dispatch.ref("landing")):
+            return landing.saved
+        bundle, saved = dispatch.site.root / "work.bundle", Saved()
+        try:
+            if bundle.exists() or (_ready(dispatch).exists() and await dispatch.workspace.bundle(bundle)):
+                saved = await dispatch.source.land(
+                    bundle, dispatch.manifest.base, f"outpost-rescue/{dispatch.name}"
+                )
+        except OutpostError as error:
+            message = (
+                f"{cut(error.message, 3000)}\nThe files are kept on the worker, in {dispatch.site.workspace}."
+            )
+            return Saved(failure=Failure(code=error.code, message=message))
+        await dispatch.store.put(dispatch.ref("landing"), Landing(saved=saved))
+        return saved
+
+    return await dispatch.effects.once("save", work, precious=True, after_stop=True)
+
+
+async def close(host: Host, dispatch: Hosted) -> None:
+    """Leave nothing behind, except work that could not be saved."""
+    await stop(dispatch)
+    await dispatch.processes.uninstall()
+    await dispatch.journal.append("close", [events.Closed()])
+    if await dispatch.store.get(Landing, dispatch.ref("landing")):
+        await dispatch.source.unpin(dispatch.name)
+        await host.evict(dispatch)
+    else:
+        _log.error("work could not be saved, and is kept", folder=str(dispatch.site.workspace))
+        (dispatch.site.root / MANIFEST).rename(dispatch.site.root / "unsaved.json")
+
+
+def _ready(dispatch: Hosted) -> Path:
+    """A mark that the agent may have worked. Before it, the clone holds nothing to save."""
+    return dispatch.site.root / "ready"
+
+
+async def _clone(dispatch: Hosted) -> list[str]:
+    if cloned := await dispatch.store.get(Cloned, dispatch.ref("cloned")):
+        return cloned.warnings
+    if dispatch.processes.installed:
+        await dispatch.processes.stop()  # An earlier attempt's checkout may still be running.
+    await dispatch.processes.install()
+    warnings = await dispatch.workspace.clone()
+    await dispatch.store.put(dispatch.ref("cloned"), Cloned(warnings=warnings))
+    return warnings
+
+
+async def _run(dispatch: Hosted, key: str, command: str) -> Completed:
+    """Run one of the repository's own commands. It starts again only if its process was lost."""
+    launch = Launch(command, dispatch.environment, deadline_s=dispatch.manifest.repository.timeout_s)
+    for attempt in itertools.count():
+        done = await complete(dispatch.processes[f"{key}-{attempt}"], launch, dispatch.mask, MAX_OUTPUT_BYTES)
+        if done.stopped not in ("lost", "orphan") or attempt == 2:
+            break
+    return done

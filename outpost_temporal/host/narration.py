@@ -1,0 +1,71 @@
+"""Getting events into the journal while they happen."""
+
+import asyncio
+
+from pydantic import JsonValue
+from pydantic_core import to_json
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.text import cut
+from outpost_temporal.host.hosted import Hosted
+
+_MAX_TEXT = 16_000
+_BATCH_S = 0.05
+
+
+def shown(text: str, whole: str | None = None) -> str:
+    """Text at the size of an event."""
+    return cut(text, _MAX_TEXT, whole)
+
+
+def shown_input(value: JsonValue) -> JsonValue:
+    """A tool's input at the size of an event."""
+    if len(to_json(value)) <= 2000:
+        return value
+    if isinstance(value, dict) and len(value) <= 10:
+        return {
+            key[:100]: item if isinstance(item, int) else cut(str(item), 1000) for key, item in value.items()
+        }
+    return cut(to_json(value).decode(), 2000)
+
+
+class Narrator:
+    """Journals one attempt's events in batches, behind its back. Streamed text is masked across pieces."""
+
+    def __init__(self, dispatch: Hosted, source: str) -> None:
+        self._dispatch = dispatch
+        self._source = source
+        self._told = 0
+        self._events: list[events.Event] = []
+        self._text = ""
+        self._news = asyncio.Event()
+
+    async def __aenter__(self) -> None:
+        self._pump = asyncio.create_task(self._run())
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pump.cancel()
+        await self._flush()
+
+    def tell(self, event: events.Event) -> None:
+        self._events.append(event)
+        self._news.set()
+
+    def stream(self, text: str) -> None:
+        if text:
+            self._text += text
+            self._news.set()
+
+    async def _run(self) -> None:
+        while True:
+            await self._news.wait()
+            await asyncio.sleep(_BATCH_S)
+            await asyncio.shield(self._flush())
+
+    async def _flush(self) -> None:
+        self._news.clear()
+        safe, self._text = self._dispatch.mask.split(self._text)
+        pieces = (safe[at : at + _MAX_TEXT] for at in range(0, len(safe), _MAX_TEXT))
+        batch, self._events = [*self._events, *(events.TextDelta(text=piece) for piece in pieces)], []
+        first, self._told = self._told, self._told + len(batch)
+        await self._dispatch.journal.append(self._source, batch, first)

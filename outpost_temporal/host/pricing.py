@@ -1,0 +1,46 @@
+"""Dollars from tokens."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.domain.values import Input
+
+PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
+class Price(Input):
+    """Dollars per million tokens. `cached` and `cache_created` cost as `input` unless given."""
+
+    input: PerMillion
+    output: PerMillion
+    cached: PerMillion | None = None
+    cache_created: PerMillion | None = None
+
+    def of(self, tokens: Tokens) -> float:
+        fresh = tokens.input - tokens.cached - tokens.cache_created
+        cached = self.input if self.cached is None else self.cached
+        created = self.input if self.cache_created is None else self.cache_created
+        return (
+            fresh * self.input
+            + tokens.cached * cached
+            + tokens.cache_created * created
+            + tokens.output * self.output
+        ) / 1e6
+
+
+def list_price(vendor: str | None, model: str, tokens: Tokens) -> float | None:
+    """By the price list that `genai-prices` bundles. None for a model that is not in it."""
+    import genai_prices
+
+    usage = genai_prices.Usage(
+        input_tokens=max(tokens.input, tokens.cached + tokens.cache_created),
+        cache_read_tokens=tokens.cached,
+        cache_write_tokens=tokens.cache_created,
+        output_tokens=tokens.output,
+    )
+    try:
+        return float(genai_prices.calc_price(usage, model, provider_id=vendor).total_price)
+    except LookupError:
+        return None

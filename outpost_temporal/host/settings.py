@@ -1,0 +1,29 @@
+"""A worker's settings, apart from its agents and repositories."""
+
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+from pydantic import AfterValidator, Field
+
+from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
+from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
+from outpost_temporal.domain.values import Input, Name, Seconds
+
+
+def default_state_dir() -> Path:
+    return platformdirs.user_state_path("outpost-temporal")
+
+
+class Settings(Input):
+    task_queue: Name = DEFAULT_TASK_QUEUE
+    state_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=default_state_dir)
+    orphan_s: Seconds = 900
+    """How long a process runs on with no worker attached."""
+    heartbeat_timeout_s: Annotated[Seconds, Field(ge=1)] = HEARTBEAT_TIMEOUT_S
+    """How long a dead worker goes unnoticed."""
+    drain_s: Seconds = 20
+    """How long a worker that was told to stop lets model requests and users' tools finish."""
+    sweep_s: Seconds = 30
+    max_history_events: Annotated[int, Field(ge=20, strict=True)] | None = None
+    """Continue as new at this length, if the server has not suggested it sooner."""

@@ -1,0 +1,156 @@
+"""The plugin that makes a Temporal worker run dispatches."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+import structlog
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import DataConverter, DefaultPayloadConverter
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.activities.sweep import keep_sweeping
+from outpost_temporal.config import load_config
+from outpost_temporal.domain.values import parse
+from outpost_temporal.host.agent import Agent
+from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.host.host import Host
+from outpost_temporal.host.settings import Settings
+from outpost_temporal.sandbox.protocol import Sandbox
+from outpost_temporal.sandbox.repository import Repository
+from outpost_temporal.workflows.dispatch import OutpostDispatch
+
+_SDK_STICKY_TIMEOUT = timedelta(seconds=10)
+_log = structlog.get_logger()
+
+
+class OutpostPlugin(SimplePlugin):
+    """Add it to a client, a worker or a replayer. A worker on its `task_queue` then runs dispatches.
+
+    `settings` are the top-level keys of `outpost.toml`, such as `task_queue` and `state_dir`.
+    """
+
+    def __init__(
+        self,
+        *,
+        agents: Mapping[str, Agent] = {},
+        repositories: Mapping[str, Repository | Path | str] = {},
+        sandbox: Sandbox | None = None,
+        data_converter: DataConverter | None = None,
+        **settings: object,
+    ) -> None:
+        super().__init__(
+            "outpost-temporal",
+            data_converter=lambda current: _converter(current, data_converter),
+            workflows=[OutpostDispatch],
+            workflow_runner=_pass_through,
+        )
+        self._settings = parse(Settings, settings, "plugin settings")
+        self._catalog = Catalog()
+        located = {
+            name: parse(Repository, repository, f"repository {name}").relative_to(Path.cwd())
+            for name, repository in repositories.items()
+        }
+        self._catalog.add(agents, located, sandbox)
+        self._handlers = Handlers(self._catalog)
+        self._hosting = False
+
+    @classmethod
+    def from_config(cls, path: Path | str = "outpost.toml") -> Self:
+        config = load_config(Path(path))
+        return cls(
+            agents=config.build_agents(),
+            repositories=config.repositories,
+            sandbox=config.sandbox,
+            data_converter=config.build_converter(),
+            **dict(config.settings),
+        )
+
+    @property
+    def task_queue(self) -> str:
+        return self._settings.task_queue
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        if config.get("task_queue") != self.task_queue:
+            config["workflow_runner"] = _pass_through(config.get("workflow_runner"))
+            return config
+        config = super().configure_worker(config)
+        config["activities"] = [*config.get("activities", ()), *self._handlers.for_any_worker()]
+        if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
+            # For this long, a dead worker's workflows go to no other.
+            config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=3)
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        if worker.task_queue != self.task_queue or self._hosting:
+            return await next(worker)
+        self._hosting = True
+        try:
+            await self._host_beside(worker, next)
+        finally:
+            self._hosting = False
+
+    async def _host_beside(self, worker: Worker, run: Callable[[Worker], Awaitable[None]]) -> None:
+        """Poll the host's own queue, and sweep, for as long as the user's worker runs."""
+        client = worker.client
+        for name, agent in self._catalog.agents.items():
+            await asyncio.to_thread(agent.prepare)
+            if self._catalog.commands_host(name):
+                gated = self._catalog.requires_approval(name)
+                _log.warning("agent can run commands on this machine", agent=name, requires_approval=gated)
+        namespace = await client.workflow_service.describe_namespace(
+            DescribeNamespaceRequest(namespace=client.namespace)
+        )
+        host = self._handlers.host = Host(self._catalog, self._settings, namespace.namespace_info.id)
+        _log.info("worker started", task_queue=self.task_queue, host=host.queue)
+        sweeper = asyncio.create_task(keep_sweeping(client, host))
+        try:
+            async with self._host_worker(worker, host):
+                await run(worker)
+        finally:
+            sweeper.cancel()
+            await host.drain()
+
+    def _host_worker(self, worker: Worker, host: Host) -> Worker:
+        # A worker inherits its client's plugins, so this one gets a client that has only their effects.
+        client = worker.client.config(active_config=True)
+        client["plugins"] = []
+        outer = worker.config(active_config=True)
+        return Worker(
+            Client(**client),
+            task_queue=host.queue,
+            activities=self._handlers.for_this_host(),
+            interceptors=outer["interceptors"],
+            identity=outer["identity"],
+            build_id="host",  # Spares the SDK hashing every loaded module again.
+            max_concurrent_activities=100_000,  # Steering and stopping must never wait for a slot.
+            max_heartbeat_throttle_interval=timedelta(seconds=self._settings.heartbeat_timeout_s / 5),
+        )
+
+
+def _converter(current: DataConverter | None, configured: DataConverter | None) -> DataConverter:
+    """Keep the user's converter. For the SDK's, use one that lets their workflows return a `Result`."""
+    converter = current if current not in (None, DataConverter.default) else configured
+    converter = converter or DataConverter.default
+    if converter.payload_converter_class is DefaultPayloadConverter:
+        return dataclasses.replace(converter, payload_converter_class=PydanticPayloadConverter)
+    return converter
+
+
+def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """Let users' sandboxed workflows import this package without loading it anew for each run."""
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    restrictions = runner.restrictions.with_passthrough_modules(
+        "outpost_temporal", "pydantic_core", "annotated_types"
+    )
+    return dataclasses.replace(runner, restrictions=restrictions)

@@ -1,0 +1,1 @@
+"""Where agents work: sandboxes, the processes in them, and the git workspace."""

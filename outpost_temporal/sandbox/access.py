@@ -1,0 +1,102 @@
+"""A tool call's way into the sandbox."""
+
+import asyncio
+import os
+import shlex
+import stat
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from outpost_temporal.domain.errors import ToolError
+from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.text import digest
+from outpost_temporal.files import write_atomically
+from outpost_temporal.sandbox.output import Completed, complete, tail
+from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_OUTPUT_BYTES = 16 * 2**20
+
+
+class SandboxAccess:
+    """Commands and files in the workspace. Paths are relative to it, and cannot leave it."""
+
+    def __init__(
+        self, processes: Processes, key: str, environment: Mapping[str, str], mask: Masker, deadline_s: float
+    ) -> None:
+        self._processes = processes
+        self._key = key
+        self._environment = environment
+        self._mask = mask
+        self._deadline_s = deadline_s
+        self._started: list[Process] = []
+
+    async def run(self, command: str | Sequence[str], *, stdin: str | None = None) -> Completed:
+        """Run a shell script, or a program with its arguments. The last 16 MiB of each stream are kept.
+
+        When the tool call is retried, the same command is not run again: its process is picked up.
+        """
+        script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
+        process = self._processes[f"{self._key}-{digest(str(len(self._started)), script, stdin or '')[:8]}"]
+        self._started.append(process)
+        launch = Launch(
+            script, self._environment, None if stdin is None else stdin.encode(), deadline_s=self._deadline_s
+        )
+        return await complete(process, launch, self._mask, MAX_OUTPUT_BYTES)
+
+    async def read(self, path: str) -> bytes:
+        """The content of a regular file, up to 16 MiB."""
+
+        def read() -> bytes:
+            file = self._locate(path)
+            status = file.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise ToolError(f"{path} is not a file.")
+            if status.st_size > MAX_FILE_BYTES:
+                raise ToolError(f"{path} is over 16 MiB.")
+            return file.read_bytes()
+
+        try:
+            return await asyncio.to_thread(read)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise ToolError(f"{path}: {error.strerror}.") from None
+
+    async def write(self, path: str, data: bytes) -> None:
+        """Create or replace a file, with the folders above it."""
+
+        def write() -> None:
+            file = self._locate(path)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, data, mode=stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o644)
+
+        try:
+            await asyncio.to_thread(write)
+        except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
+            raise ToolError(f"{path}: {error.strerror}.") from None
+
+    def relative(self, path: str) -> str:
+        """`path` from the workspace's top, its links followed. Raises `ToolError` unless it stays inside."""
+        inside, top = PurePosixPath(path), self._processes.root / "workspace"
+        if inside.is_relative_to(top):
+            inside = inside.relative_to(top)
+        workspace = os.path.realpath(self._processes.site.workspace)
+        real = None if "\0" in path else Path(os.path.realpath(Path(workspace, inside)))
+        if real is None or not real.is_relative_to(workspace):
+            raise ToolError(f"{path} is outside the workspace. Use a path inside it, relative to its top.")
+        if ".git" in (part.lower() for part in real.relative_to(workspace).parts):
+            raise ToolError(f"{path} belongs to git itself.")
+        return real.relative_to(workspace).as_posix()
+
+    async def stop(self) -> str:
+        """End the commands of this call that still run, and return the last that they printed."""
+        running = [process for process in self._started if not process.exit]
+        await asyncio.gather(*(process.stop("deadline") for process in running))
+        return "".join(tail(process, stream, 20_000, self._mask) for process in running for stream in STREAMS)
+
+    def discard(self) -> None:
+        """Remove their raw output."""
+        for process in self._started:
+            process.discard()
+
+    def _locate(self, path: str) -> Path:
+        return self._processes.site.workspace / self.relative(path)

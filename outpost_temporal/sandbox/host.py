@@ -1,0 +1,52 @@
+"""The sandbox that is none: commands run on the worker's machine, as the worker's user."""
+
+import asyncio
+import os
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Literal
+
+from outpost_temporal.domain.values import Input
+from outpost_temporal.sandbox.protocol import Site
+
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE")
+
+
+class HostSandbox(Input):
+    """Runs commands with the worker's own rights. Of its environment they get only the basics."""
+
+    kind: Literal["host"] = "host"
+
+    @property
+    def isolated(self) -> bool:
+        return False
+
+    def root(self, site: Site) -> PurePosixPath:
+        return PurePosixPath(site.root)
+
+    async def open(self, site: Site) -> None:
+        pass
+
+    async def spawn(self, site: Site, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+        process = await asyncio.to_thread(
+            subprocess.Popen,
+            arguments,
+            cwd="/",
+            env={**basics(os.environ), **environment},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        # asyncio would reap it too, but kills its children when the loop closes.
+        threading.Thread(target=process.wait, daemon=True).start()
+
+    async def close(self, site: Site) -> None:
+        pass
+
+
+def basics(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that programs need to find each other and their user."""
+    return {name: environ[name] for name in _INHERITED if name in environ}

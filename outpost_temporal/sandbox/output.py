@@ -1,0 +1,49 @@
+"""Running a command to its end, and what is kept of its output."""
+
+import asyncio
+from dataclasses import dataclass
+
+from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.sandbox.process import Launch, Process, Stream
+
+_CUT = "[… earlier output cut …]\n"
+
+
+@dataclass(frozen=True)
+class Completed:
+    """A command that has ended. `stopped` says why, when it did not end by itself."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    stopped: str | None = None
+
+    @property
+    def output(self) -> str:
+        return "\n".join(stream.rstrip("\n") for stream in (self.stdout, self.stderr) if stream.strip())
+
+
+async def complete(process: Process, launch: Launch, mask: Masker, keep_bytes: int) -> Completed:
+    """Start a process or attach to it, and wait for it."""
+    await process.start(launch)
+    exit = await process.wait()
+    if exit.reason:
+        await process.stop()  # Its children may outlast it by the grace period.
+
+    def collect() -> Completed:
+        stdout, stderr = tail(process, "out", keep_bytes, mask), tail(process, "err", keep_bytes, mask)
+        return Completed(exit.code, stdout, stderr, exit.reason)
+
+    return await asyncio.to_thread(collect)
+
+
+def tail(process: Process, stream: Stream, limit: int, mask: Masker) -> str:
+    """The last `limit` bytes of a stream: masked, from a character boundary, and marked when cut."""
+    # Reading further back shows a character or a secret that straddles the cut.
+    reach = limit + mask.longest_bytes + 4
+    text = process.read(stream, -reach, reach).decode(errors="replace")
+    more = process.size(stream) > reach
+    data = mask.after(text, mask.longest_bytes if more else 0).encode()
+    if len(data) <= limit and not more:
+        return data.decode()
+    return _CUT + data[-limit:].decode(errors="ignore") if limit else ""

@@ -1,0 +1,229 @@
+"""The one way a command runs: once under its key, detached, through files. See `process.sh`."""
+
+import asyncio
+import math
+import os
+import shlex
+import stat
+import time
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Literal
+
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.files import read_untrusted, write_atomically
+from outpost_temporal.sandbox.protocol import Sandbox, Site
+
+Stream = Literal["out", "err"]
+STREAMS: tuple[Stream, ...] = ("out", "err")
+
+_SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root keeps others out.
+_PROBE_AFTER_S = 3
+_STOP_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A shell script to run in the workspace, and the limits that the sandbox side holds it to."""
+
+    script: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+    stdin: bytes | None = None
+    live_input: bool = False
+    deadline_s: float | None = None
+    idle_s: float | None = None
+    max_output_bytes: int = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Exit:
+    """`reason` says why it was stopped: deadline, idle, orphan, output, lost, or the caller's own."""
+
+    code: int
+    reason: str | None = None
+
+
+class Processes:
+    """The processes of one dispatch, in its sandbox."""
+
+    def __init__(self, sandbox: Sandbox, site: Site, orphan_s: float) -> None:
+        self.sandbox = sandbox
+        self.site = site
+        self.root = sandbox.root(site)
+        self.orphan_s = orphan_s
+
+    def __getitem__(self, key: str) -> "Process":
+        return Process(self, key)
+
+    @property
+    def installed(self) -> bool:
+        return (self.site.root / "installed").exists()
+
+    async def install(self) -> None:
+        """Make the site's folders, and open its sandbox."""
+
+        def lay_out() -> None:
+            for folder in (self.site.workspace, self.site.home, self.site.output, self.site.control):
+                folder.mkdir(exist_ok=True)
+            self.site.control.chmod(0o755)
+            self.publish("process.sh", resources.files(__package__).joinpath("process.sh").read_bytes())
+
+        await asyncio.to_thread(lay_out)
+        await self.sandbox.open(self.site)
+        (self.site.root / "installed").touch()
+
+    async def uninstall(self) -> None:
+        (self.site.root / "installed").unlink(missing_ok=True)
+        await self.sandbox.close(self.site)
+
+    def publish(self, name: str, data: bytes) -> None:
+        """Put a file where the sandbox can read it."""
+        write_atomically(self.site.control / name, data, mode=_SHARED)
+
+    async def control(
+        self, action: str, key: str, *details: str, environment: Mapping[str, str] = {}
+    ) -> None:
+        script = str(self.root / "control/process.sh")
+        arguments = ["sh", script, action, str(self.root), self.site.name, key, *details]
+        await self.sandbox.spawn(self.site, arguments, environment)
+
+    async def stop(self, key: str = "", reason: str = "stopped") -> None:
+        """End the tree of one process, or of all, and return when it is gone."""
+        receipt = f"stopped-{uuid.uuid4().hex}"
+        await self.control("stop", key, reason, receipt)
+        async for waited_s in _ticks():
+            if os.path.lexists(self.site.output / receipt):
+                return
+            if waited_s > _STOP_TIMEOUT_S:
+                raise OutpostError(
+                    "sandbox", "The sandbox did not stop its processes. Check the host's load."
+                )
+
+
+class Process:
+    """A handle, which any worker on the host can make from the key at any time."""
+
+    def __init__(self, processes: Processes, key: str) -> None:
+        self._processes = processes
+        self.key = key
+        self._control = processes.site.control
+        self._output = processes.site.output
+
+    @property
+    def started(self) -> bool:
+        return os.path.lexists(self._output / f"{self.key}.pid")
+
+    @property
+    def age_s(self) -> int:
+        """For how many whole seconds it has run, the machine's sleep excluded."""
+        age = self._note("age")
+        return int(age) if age.isdecimal() else 0
+
+    @property
+    def exit(self) -> Exit | None:
+        if not os.path.lexists(self._output / f"{self.key}.status"):
+            return None
+        code = self._note("status")
+        return Exit(int(code), self._note("reason") or None) if code.isdecimal() else Exit(137, "lost")
+
+    async def start(self, launch: Launch) -> None:
+        """Start it, unless that has happened."""
+        if self.started:
+            return
+        processes = self._processes
+
+        def lay_out() -> None:
+            workspace = shlex.quote(str(processes.root / "workspace"))
+            processes.publish(f"{self.key}.sh", f"cd {workspace} || exit 126; {launch.script}\n".encode())
+            if launch.live_input:
+                processes.publish(f"{self.key}.live", b"")
+            elif launch.stdin is not None:
+                processes.publish(f"{self.key}.in", launch.stdin)
+
+        await asyncio.to_thread(lay_out)
+        limits = (launch.deadline_s or 0, launch.idle_s or 0, processes.orphan_s + 1, launch.max_output_bytes)
+        mark = {"OUTPOST_PROCESS": f"{processes.site.name}/{self.key}/"}
+        await processes.control(
+            "run",
+            self.key,
+            *(str(math.ceil(limit)) for limit in limits),
+            environment={**launch.environment, **mark},
+        )
+
+    async def follow(self) -> AsyncIterator[None]:
+        """Yield every few milliseconds until it has exited. Being followed keeps it from `orphan_s`."""
+        watched_s, alive_s, age_s = 0.0, 0.0, 0
+        async for now_s in _ticks():
+            if self.exit:
+                return
+            yield
+            if now_s - watched_s < 0.5:
+                continue
+            watched_s = now_s
+            with suppress(OSError):  # A full disk must not end the following.
+                self._processes.publish(f"{self.key}.watched", uuid.uuid4().hex.encode())
+            if self.age_s != age_s:
+                alive_s, age_s = now_s, self.age_s
+            elif now_s - alive_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
+                alive_s = now_s
+                await self._processes.control("probe", self.key)
+
+    async def wait(self) -> Exit:
+        async for _ in self.follow():
+            pass
+        return self.exit or Exit(137, "lost")
+
+    async def stop(self, reason: str = "stopped") -> None:
+        await self._processes.stop(self.key, reason)
+
+    def read(self, stream: Stream, offset: int, limit: int) -> bytes:
+        """Raw output, which may hold secrets. A negative `offset` counts from the end."""
+        return read_untrusted(self._output / f"{self.key}.{stream}", limit, offset)
+
+    def size(self, stream: Stream) -> int:
+        try:
+            return (self._output / f"{self.key}.{stream}").lstat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def sent(self) -> list[str]:
+        """The names of the writes to a live stdin so far, in order."""
+        prefix = f"{self.key}.in."
+        writes = (
+            name.removeprefix(prefix).split(".", 1)
+            for name in os.listdir(self._control)
+            if name.startswith(prefix)
+        )
+        return [name for _, name in sorted(writes, key=lambda write: int(write[0]))]
+
+    def send(self, name: str, data: bytes) -> None:
+        """Write to a live stdin, unless a write of this name was made. No data closes it."""
+        if name in (sent := self.sent()):
+            return
+        self._processes.publish(f"{self.key}.in.{len(sent) + 1}.{name}", data)
+        with suppress(OSError):  # Unrung, the feeder still looks every second.
+            bell = os.open(self._output / f"{self.key}.bell", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            with open(bell, "wb", buffering=0) as file:
+                if stat.S_ISFIFO(os.fstat(bell).st_mode):
+                    file.write(b"\n")
+
+    def discard(self) -> None:
+        """Remove the raw output once it has been taken in. The key stays used."""
+        for stream in STREAMS:
+            with suppress(OSError):
+                (self._output / f"{self.key}.{stream}").unlink()
+
+    def _note(self, name: str) -> str:
+        return read_untrusted(self._output / f"{self.key}.{name}", 32).decode("ascii", "replace").strip()
+
+
+async def _ticks() -> AsyncIterator[float]:
+    """Yield the seconds since the first tick: quickly at first, since most commands are short."""
+    start = time.monotonic()
+    while True:
+        elapsed_s = time.monotonic() - start
+        yield elapsed_s
+        await asyncio.sleep(min(0.05, max(0.002, elapsed_s / 10)))

@@ -1,0 +1,128 @@
+# The sandbox side of every process. POSIX shell and small tools only.
+#
+#   process.sh run   ROOT MARK KEY DEADLINE IDLE ORPHAN MAX_BYTES
+#   process.sh stop  ROOT MARK KEY REASON RECEIPT     (an empty KEY means every process)
+#   process.sh probe ROOT MARK KEY
+#
+# The worker writes control/KEY.*:  sh (the command), in or in.N.NAME (stdin), watched (a counter).
+# This side writes output/KEY.*:    pid (the claim), out, err, age, reason, status.
+#
+# A process's tree is whatever has its mark in the environment, and the descendants of that.
+
+action=$1 root=$2 mark=$3 key=$4
+control=$root/control/$key output=$root/output/$key
+shift 4
+
+# Write a file, unless it exists.
+claim() { (set -C && echo "$2" >"$1") 2>/dev/null; }
+
+settle() {
+    [ -e "$output.status" ] || { echo "$1" >"$output.status.$$" && mv "$output.status.$$" "$output.status"; }
+}
+
+if [ -d /proc/self ]; then
+    alive() { [ -e "/proc/$1/cwd" ]; } # Unlike `kill -0`, false for a zombie.
+    marked() { grep -lsF "OUTPOST_PROCESS=$mark/${key:+$key/}" /proc/[0-9]*/environ | cut -d/ -f3; }
+    children() {
+        grep -lsE "^PPid:[[:space:]]+($(echo "$*" | tr ' ' '|'))\$" /proc/[0-9]*/status | cut -d/ -f3
+    }
+else
+    alive() { kill -0 "$1" 2>/dev/null; }
+    marked() { ps -AEww -o pid=,command= | grep "[O]UTPOST_PROCESS=$mark/${key:+$key/}" | awk '{print $1}'; }
+    children() { pgrep -P "$(echo "$*" | tr ' ' ,)"; }
+fi
+
+# Update $tree. It remembers, since a child without the mark is lost once its parent dies.
+survey() {
+    found="$tree $(marked)" tree=
+    while
+        fresh=
+        for pid in $found; do
+            case "$tree " in *" $pid "*) ;; *) alive "$pid" && tree="$tree $pid" fresh="$fresh $pid" ;; esac
+        done
+        [ -n "$fresh" ]
+    do found=$(children $fresh); done
+    [ -n "$tree" ]
+}
+
+stop() {
+    tree=
+    if [ -n "$key" ]; then
+        claim "$output.pid" 0 # A start that is still on its way will find the key taken.
+        [ -e "$output.status" ] || claim "$output.reason" "$1"
+    fi
+    if survey; then
+        kill -TERM $tree 2>/dev/null
+        for pause in 0.01 0.02 0.04 0.08 0.15 0.3 0.4 0.5 0.5; do sleep $pause && survey || break; done
+        for pause in 0.01 0.1 0.5 1 2; do survey && { kill -KILL $tree 2>/dev/null; sleep $pause; } || break; done
+    fi
+    [ -z "$key" ] || settle 137
+    [ -z "$2" ] || echo >"$root/output/$2"
+}
+
+# Stop the tree from outside it: without its mark, and nobody's child.
+give_up() {
+    (OUTPOST_PROCESS='' sh "$0" stop "$root" "$mark" "$key" "$1" '' &)
+    exit
+}
+
+# Ticks rather than clocks, so that a laptop's sleep does not count. A limit of 0 is none.
+watch() {
+    deadline=$1 idle=$2 orphan=$3 max_bytes=$4 age=0 quiet=0 alone=0 size=0 seen=
+    while sleep 1; [ ! -e "$output.status" ] && [ -e "$output.pid" ]; do
+        alive $$ || give_up lost
+        age=$((age + 1)) quiet=$((quiet + 1)) alone=$((alone + 1))
+        echo $age >"$output.age"
+        [ ! -p "$output.bell" ] || echo >&3
+
+        set -- $(wc -c <"$output.out") $(wc -c <"$output.err")
+        [ $(($1 + $2)) = $size ] || size=$(($1 + $2)) quiet=0
+        read -r watched <"$control.watched"
+        [ "$watched" = "$seen" ] || seen=$watched alone=0
+
+        [ $size -le "$max_bytes" ] || give_up output
+        [ "$deadline" = 0 ] || [ $age -lt "$deadline" ] || give_up deadline
+        [ "$idle" = 0 ] || [ $quiet -lt "$idle" ] || give_up idle
+        [ $alone -lt "$orphan" ] || give_up orphan
+    done
+}
+
+# Copy the numbered files to stdout, in order, up to an empty one. The bell saves polling for them.
+feed() {
+    n=1
+    while :; do
+        set -- "$control".in.$n.*
+        if [ ! -f "$1" ]; then read -r _ <&3
+        elif [ -s "$1" ] && cat "$1"; then n=$((n + 1))
+        else break
+        fi
+    done
+    exec cat <&3 >/dev/null
+}
+
+run() {
+    claim "$output.pid" $$ || exit
+    : >"$output.out" 2>"$output.err"
+    input=/dev/null feeder=
+    if [ -f "$control.in" ]; then
+        input=$control.in
+    elif [ -f "$control.live" ]; then
+        input=$output.stdin
+        mkfifo "$input" "$output.bell" && exec 3<>"$output.bell"
+        feed >"$input" &
+        feeder=$!
+    fi
+    watch "$@" &
+    trap : TERM HUP INT
+    # In the foreground, since a background command would inherit an ignored SIGINT.
+    (exec sh "$control.sh" <"$input" >>"$output.out" 2>>"$output.err" 3>&-)
+    settle $?
+    kill $! $feeder
+}
+
+probe() {
+    read -r pid <"$output.pid"
+    marked | grep -qx "$pid" || stop lost ''
+}
+
+"$action" "$@"

@@ -1,0 +1,58 @@
+"""What Outpost asks of a sandbox: to start a process that can see a dispatch's folders."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Site:
+    """A dispatch's folders on the worker's machine.
+
+    A sandbox shows `workspace`, `home`, `output` and `control` side by side, the last read-only, and
+    each of `borrowed` read-only at its own path. It must show nothing else of `root`.
+    """
+
+    name: str
+    root: Path
+    borrowed: tuple[Path, ...] = ()
+
+    @property
+    def workspace(self) -> Path:
+        return self.root / "workspace"
+
+    @property
+    def home(self) -> Path:
+        return self.root / "home"
+
+    @property
+    def output(self) -> Path:
+        return self.root / "output"
+
+    @property
+    def control(self) -> Path:
+        return self.root / "control"
+
+
+class Sandbox(Protocol):
+    """One object serves all the dispatches of an agent. Each method may be called again after a crash."""
+
+    @property
+    def isolated(self) -> bool:
+        """Whether a command in it is kept from harming the host."""
+
+    def root(self, site: Site) -> PurePosixPath:
+        """The folder that holds the site's four folders, as a process in the sandbox sees it."""
+
+    async def open(self, site: Site) -> None:
+        """Make the site's sandbox ready, or find it so."""
+
+    async def spawn(self, site: Site, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+        """Start a process that outlives the worker, with no standard streams, and do not wait for it.
+
+        `environment` may hold secrets, so it must reach no command line.
+        """
+
+    async def close(self, site: Site) -> None:
+        """Free what `open` took."""

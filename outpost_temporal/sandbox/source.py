@@ -1,0 +1,149 @@
+"""The repository that a dispatch starts from, and to which its commits return."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import Path
+
+from outpost_temporal.domain.calls import Saved
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.request import Branch
+from outpost_temporal.domain.result import Commit, Failure
+from outpost_temporal.domain.text import line, well_formed
+from outpost_temporal.domain.values import Value
+from outpost_temporal.sandbox.git import GitError, ask_git, git
+
+MAX_COMMITS = 200
+_HEAD = "refs/outpost/head"
+
+
+class Base(Value):
+    """Where work on `branch` begins. `exists` says whether the branch itself pointed there."""
+
+    branch: str
+    commit: str
+    exists: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+
+    async def git(self, *arguments: str) -> str:
+        return await git(self.path, *arguments)
+
+    async def verify(self) -> None:
+        try:
+            inside = await self.git("rev-parse", "--show-prefix")
+        except GitError as error:
+            problem = line(error.stderr, 300) if self.path.is_dir() else "it is not a folder"
+            raise OutpostError(
+                "configuration",
+                f"{self.path} is not a git repository ({problem}). Correct its path on the worker.",
+            ) from None
+        if inside:
+            raise OutpostError(
+                "configuration", f"{self.path} is inside a git repository. Give its top folder."
+            )
+
+    async def base(self, name: str, branch: Branch) -> Base:
+        heads = (
+            await self.git("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads")
+        ).split("\n")
+        tips = dict(head.split(" ") for head in heads if head)
+        if name in tips and branch.if_exists == "fail":
+            raise OutpostError(
+                "conflict", f'Branch {name} exists. Name another, or set if_exists = "continue".'
+            )
+        if name in tips:
+            return Base(branch=name, commit=tips[name], exists=True)
+        for other in tips:
+            if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
+                raise OutpostError(
+                    "configuration", f"Git cannot have a branch {name} beside {other}. Name another."
+                )
+        if commit := await self._resolve(branch.base or "HEAD"):
+            return Base(branch=name, commit=commit, exists=False)
+        if branch.base:
+            raise OutpostError(
+                "configuration", f"branch.base {branch.base!r} is no branch, tag or commit there."
+            )
+        raise OutpostError("configuration", f"{self.path} has no commit yet. Make one.")
+
+    async def pin(self, name: str, commit: str) -> None:
+        """Keep `gc` from removing the objects that a clone borrows."""
+        await self.git("update-ref", f"refs/outpost/{name}", commit)
+
+    async def unpin(self, name: str) -> None:
+        await ask_git(self.path, "update-ref", "-d", f"refs/outpost/{name}")
+
+    async def git_path(self, name: str) -> Path:
+        return Path(await self.git("rev-parse", "--path-format=absolute", "--git-path", name)).resolve()
+
+    async def object_folders(self) -> tuple[Path, ...]:
+        """Its own, and those that it borrows in turn."""
+        report = (await self.git("count-objects", "-v")).split("\n")
+        others = [entry.removeprefix("alternate: ") for entry in report if entry.startswith("alternate: ")]
+        return (await self.git_path("objects"), *(Path(_unquoted(other)) for other in others))
+
+    async def land(self, bundle: Path, base: Base, rescue: str) -> Saved:
+        """Take in an untrusted bundle and move the branch, or else make the branch `rescue`. Safe to repeat."""
+        heads = await self._unbundle(bundle)
+        head, warnings = heads.pop(_HEAD, None), []
+        for number, commit in enumerate(heads.values(), 1):
+            await self._keep(f"{rescue}-{number}", commit)
+            warnings.append(f"The agent left commits off its branch. They are on {rescue}-{number}.")
+        if head is None:
+            return Saved(warnings=warnings)
+        log = await self.git(
+            "rev-list", f"-{MAX_COMMITS + 1}", "--no-commit-header", "--format=%H %s", head, f"^{base.commit}"
+        )
+        entries = [entry.partition(" ") for entry in log.split("\n") if entry]
+        commits = [Commit(oid=oid, subject=line(well_formed(subject), 200)) for oid, _, subject in entries]
+        if len(commits) > MAX_COMMITS:
+            warnings.append(f"Only the last {MAX_COMMITS} commits are listed.")
+        saved = Saved(branch=base.branch, head=head, commits=commits[:MAX_COMMITS][::-1], warnings=warnings)
+        if obstacle := await self._move(base, head):
+            await self._keep(rescue, head)
+            message = f"Branch {base.branch} {obstacle}. The work is on {rescue}: merge it from there."
+            return saved.model_copy(
+                update={"branch": rescue, "failure": Failure(code="conflict", message=message)}
+            )
+        return saved
+
+    async def _unbundle(self, bundle: Path) -> dict[str, str]:
+        # Before 2.46, `git fetch` does not check the objects of a bundle.
+        listing = await self.git("bundle", "list-heads", str(bundle))
+        with bundle.open("rb", buffering=0) as file:
+            while file.readline() not in (b"\n", b""):
+                pass
+            await git(self.path, "index-pack", "--stdin", "--fix-thin", "--strict", stdin=file)
+        return {ref: commit for commit, ref in (entry.split(" ", 1) for entry in listing.split("\n")[:21])}
+
+    async def _move(self, base: Base, head: str) -> str | None:
+        """Compare and swap. Returns what stood in the way."""
+        ref = f"refs/heads/{base.branch}"
+        if await self._resolve(ref) == head:
+            return None
+        if f"branch {ref}" in (await self.git("worktree", "list", "--porcelain")).split("\n"):
+            return "is checked out"
+        if base.exists and await ask_git(self.path, "merge-base", "--is-ancestor", base.commit, head) is None:
+            return "would lose commits, since the agent rewrote its history"
+        moved = await ask_git(
+            self.path, "update-ref", "-m", "outpost", ref, head, base.commit if base.exists else ""
+        )
+        return "moved while the agent worked" if moved is None else None
+
+    async def _keep(self, branch: str, commit: str) -> None:
+        await self.git("update-ref", f"refs/heads/{branch}", commit)
+
+    async def _resolve(self, revision: str) -> str | None:
+        return await ask_git(
+            self.path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+        )
+
+
+def _unquoted(path: str) -> str:
+    """Undo the C-style quoting that git gives an unusual path."""
+    if not path.startswith('"'):
+        return path
+    return codecs.decode(path[1:-1], "unicode_escape").encode("latin-1").decode()

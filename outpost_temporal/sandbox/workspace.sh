@@ -1,0 +1,54 @@
+# The git side of a workspace. It runs in the sandbox, where hooks and filters can harm nothing else.
+#
+#   workspace.sh clone  BASE BRANCH NAME EMAIL
+#   workspace.sh bundle BASE FILE [PATH...]      (the paths are never committed)
+
+set -e
+control=$(dirname "$0")
+
+clone() {
+    rm -rf .git
+    git init -q --template= --object-format="$([ ${#1} = 64 ] && echo sha256 || echo sha1)"
+    mkdir -p .git/info .git/hooks
+    cp -R "$control/git/." .git
+    git config user.name "$3"
+    git config user.email "$4"
+    git config commit.gpgSign false
+    git config gc.auto 0
+    git config maintenance.auto false
+    # An object that git-lfs put aside would be lost with the clone.
+    for filter in process clean smudge; do git config "filter.lfs.$filter" ''; done
+    git config filter.lfs.required false
+    git symbolic-ref HEAD "refs/heads/$2"
+    git update-ref HEAD "$1"
+    git -c checkout.workers=0 read-tree -u --reset HEAD
+    [ ! -d "$control/copy" ] || cp -RPp "$control/copy/." .
+}
+
+# Commit the files as they are, beside the agent's own index and branch, and bundle all that is new.
+bundle() {
+    base=$1 file=$2
+    shift 2
+    export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$PWD/.git/index.$$" GIT_LITERAL_PATHSPECS=1
+    trap 'rm -f "$GIT_INDEX_FILE"' EXIT
+    head=$(git rev-parse -q --verify HEAD || echo "$base")
+    cp -p .git/index "$GIT_INDEX_FILE" || git read-tree "$head"
+    # Git adds a repository inside this one as a mere link, unless it already knows a file in there.
+    git ls-files -z --others --exclude-standard | tr '\n\0' '?\n' | sed -n 's,/$,,p' | while IFS= read -r nested; do
+        git update-index --add --cacheinfo 100644 "$(git hash-object -w /dev/null)" "$nested/.outpost-placeholder"
+    done
+    git add --all
+    [ $# = 0 ] || git rm -rqf --cached --ignore-unmatch -- "$@"
+    tree=$(git write-tree)
+    if [ "$tree" != "$(git rev-parse "$head^{tree}")" ]; then
+        head=$(git commit-tree --no-gpg-sign -p "$head" -m 'Save uncommitted changes' "$tree")
+    fi
+    git update-ref refs/outpost/head "$head"
+    refs=$(git for-each-ref --count=20 --format='%(refname)' --no-merged "$head" --no-merged "$base" refs/heads refs/stash)
+    git merge-base --is-ancestor "$head" "$base" || refs="refs/outpost/head $refs"
+    set -f
+    [ -z "$refs" ] || git bundle create -q "$file" $refs "^$base"
+}
+
+git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false "$@"; }
+"$@"

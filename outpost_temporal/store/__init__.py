@@ -1,0 +1,1 @@
+"""What outlasts a worker: transcripts, outcomes and journals."""

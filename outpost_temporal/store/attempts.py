@@ -1,0 +1,37 @@
+"""What the attempts at a model request cost. A workflow never hears of those that Temporal retries."""
+
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Value
+from outpost_temporal.store.store import Record, Store
+
+
+class Attempt(Value):
+    usage: Usage = Usage(complete=False)
+    elapsed_s: float = 0
+    fault: str | None = None
+    """What the provider did wrong. None if the attempt was interrupted."""
+
+
+class Attempts(Record):
+    """Those that gave no reply, and the one in progress."""
+
+    attempts: tuple[Attempt, ...] = ()
+
+    @property
+    def usage(self) -> Usage:
+        return sum((attempt.usage for attempt in self.attempts), Usage())
+
+    @property
+    def elapsed_s(self) -> float:
+        return round(sum(attempt.elapsed_s for attempt in self.attempts), 3)
+
+    def then(self, attempt: Attempt) -> "Attempts":
+        return Attempts(attempts=(*self.attempts, attempt))
+
+
+async def attempts_at(store: Store, segment: str) -> Attempts:
+    return await store.get(Attempts, f"{segment}.attempts") or Attempts()
+
+
+async def note_attempts(store: Store, segment: str, attempts: Attempts) -> None:
+    await store.put(f"{segment}.attempts", attempts)

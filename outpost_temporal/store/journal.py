@@ -1,0 +1,92 @@
+"""A dispatch's events, in order, in a file of JSON lines. A cursor is an offset into it."""
+
+import asyncio
+import fcntl
+import json
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Literal
+
+import structlog
+
+from outpost_temporal.domain.calls import Page
+from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.values import Value
+from outpost_temporal.store.store import Store
+
+_PAGE_BYTES = 256 * 1024
+_log = structlog.get_logger()
+
+
+class _Line(Value):
+    version: Literal[1] = 1
+    source: str
+    index: int
+    event: Event
+
+
+class Journal:
+    def __init__(self, store: Store, dispatch: str) -> None:
+        self._path = store.folder / dispatch / "journal.jsonl"
+        self._written: dict[str, int] = {}
+        """For each source, the index of its last event in the first `_scanned` bytes."""
+        self._scanned = 0
+        self._turn = asyncio.Lock()
+
+    async def append(self, source: str, events: Sequence[Event], first: int = 0) -> None:
+        """Add the events of `source` that are numbered from `first`, less those that a retry already added.
+
+        A journal that cannot be written never changes a dispatch's outcome.
+        """
+        if not events:
+            return
+        async with self._turn:
+            try:
+                await asyncio.to_thread(self._append, source, events, first)
+            except OSError as error:
+                _log.warning("events were not journaled", error=str(error))
+
+    async def read(self, after: int, wait_s: float) -> Page:
+        """The next events, waiting up to `wait_s` for the first."""
+        deadline = asyncio.get_running_loop().time() + wait_s
+        while True:
+            page = await asyncio.to_thread(self._read, after) if self._size() > after else None
+            if (page and page.events) or asyncio.get_running_loop().time() >= deadline:
+                return page or Page(events=[], cursor=after)
+            await asyncio.sleep(0.02)
+
+    def _size(self) -> int:
+        return self._path.stat().st_size if self._path.exists() else 0
+
+    def _append(self, source: str, events: Sequence[Event], first: int) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with open(self._path, "a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(self._scanned)
+            for text in file:
+                if not text.endswith(b"\n"):  # Its writer was killed.
+                    os.truncate(file.fileno(), self._scanned)
+                    break
+                line = json.loads(text)
+                self._written[line["source"]] = line["index"]
+                self._scanned += len(text)
+            now = {"at": datetime.now(UTC)}
+            lines = [
+                _Line(source=source, index=index, event=event.model_copy(update=now))
+                for index, event in enumerate(events, first)
+                if index > self._written.get(source, -1)
+            ]
+            file.write("".join(f"{line.model_dump_json(exclude_none=True)}\n" for line in lines).encode())
+
+    def _read(self, cursor: int) -> Page:
+        events: list[Event] = []
+        with self._path.open("rb") as file:
+            file.seek(max(0, cursor - 1))
+            if cursor:
+                cursor += len(file.readline()) - 1  # Moves on only from the middle of a line.
+            for text in file.readlines(_PAGE_BYTES):
+                if text.endswith(b"\n"):
+                    cursor += len(text)
+                    events.append(_Line.model_validate_json(text).event.model_copy(update={"cursor": cursor}))
+        return Page(events=events, cursor=cursor)

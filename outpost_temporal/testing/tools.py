@@ -1,0 +1,39 @@
+"""Calling a tool without a model, a worker or a server."""
+
+import json
+import tempfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.harness.tool import Tool, ToolContext
+from outpost_temporal.sandbox.access import SandboxAccess
+from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.protocol import Site
+
+
+async def call_tool(
+    tool: Tool,
+    input: Mapping[str, object] = {},
+    *,
+    workspace: Path | str | None = None,
+    metadata: Mapping[str, str] = {},
+) -> str:
+    """Validate `input` as a model's would be, and run the tool on the host. Returns what the model would read.
+
+    It works in the folder `workspace` itself, or else in an empty one. What the tool raises is raised.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        site = Site(f"test-{uuid.uuid4().hex}", Path(folder))
+        if workspace is not None:
+            site.workspace.symlink_to(Path(workspace).resolve(strict=True))
+        processes = Processes(HostSandbox(), site, orphan_s=5)
+        await processes.install()
+        sandbox = SandboxAccess(processes, "call", {}, Masker(), tool.traits.timeout_s or 300)
+        try:
+            context = ToolContext(sandbox, "test", f"{site.name}/call", metadata, "scripted")
+            return await tool.run(tool.bind(json.dumps(dict(input))), context)
+        finally:
+            await processes.stop()

@@ -1,0 +1,1 @@
+"""Deterministic code. It sequences the rules of `domain`, and does everything else through activities."""

@@ -1,0 +1,214 @@
+"""One dispatch, from its request to its branch."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from temporalio import exceptions, workflow
+from temporalio.common import RawValue
+
+from outpost_temporal import wire
+from outpost_temporal.domain.approvals import START, Approval, DecisionSignal
+from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.calls import Address, Close, MakePlan, Open, RunCheck, Save, Stop
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.plan import grant
+from outpost_temporal.domain.request import Request
+from outpost_temporal.domain.result import Failure, Result
+from outpost_temporal.domain.state import State
+from outpost_temporal.domain.steering import SteerSignal
+from outpost_temporal.domain.text import line
+from outpost_temporal.domain.values import parse
+from outpost_temporal.workflows.arguments import argument, undecoded
+from outpost_temporal.workflows.context import Carried, Context
+from outpost_temporal.workflows.loop import Loop
+
+
+# The SDK's sandbox would only re-import, for every run, code that import-linter already confines.
+@workflow.defn(name=wire.WORKFLOW_TYPE, sandboxed=False)
+class OutpostDispatch:
+    @workflow.init
+    @undecoded
+    def __init__(self, *arguments: RawValue) -> None:
+        info = workflow.info()
+        self._state = State(address=Address.of(info.workflow_id, info.original_execution_run_id))
+        self._failure: Failure | None = None
+        self._result: Result[object] | None = None
+        self._host_was_used = False
+        with self._failing():
+            data = argument(arguments, "request")
+            if (
+                info.continued_run_id
+                and not info.cron_schedule
+                and isinstance(data, dict)
+                and "carried" in data
+            ):
+                self._state = parse(Carried, data, "state").carried
+            else:
+                request = parse(Request, data, "request")
+                self._state.options, self._state.brief = request.options, request.brief
+        self._context = Context(self._state)
+
+    @workflow.run
+    @undecoded
+    async def run(self, *arguments: RawValue) -> RawValue:
+        state, context = self._state, self._context
+        if not self._failure:
+            with self._failing(), suppress(asyncio.CancelledError):
+                await self._work()
+        cancelled = context.cancelled
+
+        context.closing, state.phase = True, "closing"
+        state.approvals.pending.clear()
+        closing = asyncio.create_task(self._close())
+        while not closing.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(closing)
+
+        state.inbox.close()
+        state.phase = "done"
+        self._result = state.result(self._failure, cancelled=cancelled)
+        if cancelled:
+            raise exceptions.CancelledError("The dispatch was cancelled.")
+        if self._failure:
+            raise wire.to_failure(OutpostError(self._failure.code, self._failure.message, self._result))
+        return wire.whole(self._result)
+
+    async def _work(self) -> None:
+        """Every run starts here, and skips what the state says is done."""
+        state, context = self._state, self._context
+        if state.plan is None:
+            await self._plan()
+        if state.opened is None:
+            await self._admit()
+            await self._open()
+        await self._converse()
+        await self._save()
+        if context.plan.checks and not self._failure:
+            state.check = await context.on_host(RunCheck(), "Run the check")
+
+    async def _plan(self) -> None:
+        state = self._state
+        call = MakePlan(dispatch_id=workflow.info().workflow_id, options=state.options)
+        state.plan = await self._context.on_any_worker(call, "Plan")
+        state.ledger.budget = state.plan.budget
+        if state.early_budget:
+            with self._warning():
+                self._replace_budget(state.early_budget)
+
+    async def _admit(self) -> None:
+        plan = self._context.plan
+        decision = self._state.approvals.decided.get(START)
+        if plan.requires_approval:
+            summary = f"Run agent {plan.agent} on {plan.repository}: {line(self._state.brief, 300)}"
+            decision = await self._context.approval(Approval(id=START, summary=summary))
+        if decision and not decision.approved:
+            raise OutpostError("denied", f"The dispatch did not start. {decision}")
+
+    async def _open(self) -> None:
+        state, plan, info = self._state, self._context.plan, workflow.info()
+        call = Open(
+            dispatch_id=info.workflow_id,
+            first_run_id=info.first_execution_run_id,
+            plan=plan,
+            request=Request(**dict(state.options), brief=state.brief),
+        )
+        self._host_was_used = True
+        state.opened = await self._context.on_host(call, f"Open a workspace on {plan.repository}")
+        state.brief, state.phase = "", "running"
+        state.warn(*state.opened.warnings)
+
+    async def _converse(self) -> None:
+        state = self._state
+        assert state.opened is not None
+        agent = Loop(self._context, self._context.plan.engine)
+        if state.turn == 0:
+            state.turn += 1
+            agent.begin(state.opened.brief)
+        await agent.finish()
+
+    async def _save(self) -> None:
+        state = self._state
+        state.phase = "closing"
+        state.saved = await self._context.on_host(Save(), "Save the work")
+        state.warn(*state.saved.warnings)
+        if state.saved.failure:
+            self._fail(state.saved.failure)
+
+    async def _close(self) -> None:
+        """However the work ended: stop what runs, keep what was done, and leave nothing behind."""
+        state, on_host = self._state, self._context.on_host
+        if not (self._host_was_used or state.opened):
+            return
+        if state.saved is None:
+            with self._warning():
+                stopped = await on_host(Stop(key=state.key), "Stop the agent")
+                if state.key > state.ledger.settled_key:
+                    state.record(stopped)
+                    state.conversation = stopped.conversation or state.conversation
+            with self._failing():
+                await self._save()
+        with self._warning():
+            await on_host(Close(), "Close the workspace")
+
+    @workflow.signal
+    @undecoded
+    def steer(self, *arguments: RawValue) -> None:
+        with self._warning():
+            data = argument(arguments, "steer signal")
+            signal = parse(SteerSignal, {"text": data} if isinstance(data, str) else data, "steer signal")
+            self._state.warn(self._state.inbox.receive(signal))
+
+    @workflow.signal
+    @undecoded
+    def approve(self, *arguments: RawValue) -> None:
+        self._decide(arguments, "approve signal", approved=True)
+
+    @workflow.signal
+    @undecoded
+    def deny(self, *arguments: RawValue) -> None:
+        self._decide(arguments, "deny signal", approved=False)
+
+    @workflow.signal
+    @undecoded
+    def set_budget(self, *arguments: RawValue) -> None:
+        with self._warning():
+            self._replace_budget(parse(Budget, argument(arguments, "set_budget signal"), "set_budget signal"))
+
+    @workflow.query
+    def status(self) -> RawValue:
+        return wire.whole(self._state.status(self._result))
+
+    def _decide(self, arguments: tuple[RawValue, ...], what: str, *, approved: bool) -> None:
+        with self._warning():
+            data = argument(arguments, what)
+            signal = parse(DecisionSignal, {} if data is None else data, what)
+            self._state.warn(self._state.approvals.decide(signal, approved=approved))
+
+    def _replace_budget(self, budget: Budget) -> None:
+        state = self._state
+        if state.plan is None:
+            state.early_budget = budget
+        else:
+            state.ledger.budget = grant(budget, state.plan.ceiling, priced=state.plan.priced)
+
+    def _fail(self, failure: Failure) -> None:
+        """The first failure is the dispatch's. Later ones are warnings."""
+        if self._failure:
+            self._state.warn(failure.message)
+        else:
+            self._failure = failure
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except OutpostError as error:
+            self._fail(Failure.of(error))
+
+    @contextmanager
+    def _warning(self) -> Iterator[None]:
+        try:
+            yield
+        except OutpostError as error:
+            self._state.warn(error.message)

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+import pytest_asyncio
+from temporalio.client import Client
+
+from tests.rig.server import start_server
+
+pytest.register_assert_rewrite("tests.rig.rig")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("OUTPOST_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"Skipped where nothing may be: {report.longrepr}"
+    return report
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def address():
+    async with await start_server() as server:
+        yield server.client.service_client.config.target_host
+
+
+@pytest.fixture
+async def rig(address, tmp_path):
+    from tests.rig.rig import Rig
+
+    async with Rig(await Client.connect(address), tmp_path) as rig:
+        yield rig

@@ -1,0 +1,86 @@
+"""The plugin beside the user's own workflows, converter, codec and interceptors."""
+
+import zlib
+from datetime import timedelta
+
+from temporalio import activity, workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.converter import DataConverter, DefaultPayloadConverter, PayloadCodec
+from temporalio.worker import ActivityInboundInterceptor, Interceptor, Replayer, Worker
+
+from outpost_temporal import Outpost
+
+with workflow.unsafe.imports_passed_through():
+    from tests.rig.rig import FIX
+
+
+@activity.defn
+async def shout(text: str) -> str:
+    return text.upper()
+
+
+@workflow.defn
+class Greeting:
+    @workflow.run
+    async def run(self, text: str) -> str:
+        return await workflow.execute_activity(shout, text, start_to_close_timeout=timedelta(seconds=30))
+
+
+class Zipped(PayloadCodec):
+    async def encode(self, payloads):
+        return [
+            Payload(metadata={"encoding": b"zip"}, data=zlib.compress(p.SerializeToString()))
+            for p in payloads
+        ]
+
+    async def decode(self, payloads):
+        return [Payload.FromString(zlib.decompress(payload.data)) for payload in payloads]
+
+
+class OwnConverter(DefaultPayloadConverter):
+    pass
+
+
+class Spy(Interceptor):
+    def __init__(self):
+        self.seen = []
+
+    def intercept_activity(self, next):
+        self.seen.append(activity.info().activity_type)
+        return ActivityInboundInterceptor(next)
+
+
+async def test_the_plugin_keeps_the_users_workflows_converter_codec_and_interceptors(rig):
+    converter, spy = DataConverter(payload_converter_class=OwnConverter, payload_codec=Zipped()), Spy()
+    client = await Client.connect(rig.address, data_converter=converter, plugins=[rig.plugin()])
+    without_plugin = await Client.connect(rig.address, data_converter=converter)
+    rig.model.script = FIX
+    own = {"workflows": [Greeting], "activities": [shout]}
+    async with (
+        Worker(client, task_queue=rig.queue, interceptors=[spy], **own),
+        Worker(client, task_queue=f"{rig.queue}-other", **own),
+    ):
+        run = await Outpost(without_plugin, task_queue=rig.queue).start("Fix the failing test.")
+        assert (await run.result()).text == "Fixed."
+        assert [event.kind async for event in run.events()][-1] == "closed"
+        for queue in (rig.queue, f"{rig.queue}-other"):
+            assert await client.execute_workflow(Greeting.run, "hi", id=queue, task_queue=queue) == "HI"
+
+    assert client.data_converter.payload_converter_class is OwnConverter
+    assert {"OutpostMakePlan", "OutpostRunTool", "shout"} <= set(spy.seen)
+    assert b"failing test" not in await rig.history_bytes(run)
+    replayer = Replayer(workflows=[Greeting], data_converter=converter, plugins=[rig.plugin(agents={})])
+    await replayer.replay_workflow(await run.handle.fetch_history())
+
+
+async def test_the_plugin_works_on_the_worker_alone_and_each_activity_has_a_readable_summary(rig):
+    async with Worker(rig.client, task_queue=rig.queue, plugins=[rig.plugin()]):
+        run = await rig.start(FIX)
+        await run.result()
+
+    events = (await run.handle.fetch_history()).events
+    scheduled = [event for event in events if event.HasField("activity_task_scheduled_event_attributes")]
+    summaries = await rig.client.data_converter.decode([event.user_metadata.summary for event in scheduled])
+    assert summaries[2:5] == ["Step 1: ask the model", "read_file: calc.py", "search: add"]
+    assert "shell: python3 test_calc.py && git commit -qam 'Fix add'" in summaries

@@ -1,0 +1,92 @@
+"""The process primitive, on the host."""
+
+import asyncio
+import uuid
+
+import pytest
+
+from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.output import complete
+from outpost_temporal.sandbox.process import Exit, Launch, Processes
+from outpost_temporal.sandbox.protocol import Site
+from tests.rig.waiting import processes_of, until
+
+
+@pytest.fixture
+async def processes(tmp_path):
+    processes = Processes(HostSandbox(), Site(f"test-{uuid.uuid4().hex}", tmp_path), orphan_s=60)
+    await processes.install()
+    yield processes
+    await processes.stop()
+    assert processes_of(processes.site.name) == []
+
+
+async def run(process, script, keep=1000, mask=None, **limits):
+    return await complete(process, Launch(script, **limits), mask or Masker(), keep)
+
+
+async def test_racing_starts_under_one_key_run_once(processes):
+    done = await asyncio.gather(*(run(processes["key"], "echo >> ran; exit 3") for _ in range(10)))
+    assert {each.exit_code for each in done} == {3}
+    assert (processes.site.workspace / "ran").read_text() == "\n"
+
+
+async def test_a_start_after_its_stop_does_nothing(processes):
+    await processes["key"].stop("cancelled")
+    assert (await run(processes["key"], "touch ran")).stopped == "cancelled"
+    assert not (processes.site.workspace / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "limits", "reason"),
+    [
+        ("while :; do echo; sleep 0.1; done", {"deadline_s": 1, "idle_s": 30}, "deadline"),
+        ("sleep 600", {"idle_s": 1}, "idle"),
+        ("while :; do printf %01000d 0; sleep 0.01; done", {"max_output_bytes": 5000}, "output"),
+        ("kill -9 $PPID; sleep 600", {}, "lost"),
+    ],
+)
+async def test_the_sandbox_side_stops_a_whole_tree_at_its_limits(processes, script, limits, reason):
+    stubborn = "sh -c 'trap \"\" TERM; while :; do sleep 1; done' & setsid sleep 600 &"
+    assert (await run(processes["key"], f"{stubborn} {script}", **limits)).stopped == reason
+    assert processes_of(processes.site.name) == []
+
+
+async def test_a_tree_that_vanished_without_a_status_is_noticed(processes):
+    await processes["key"].start(Launch("echo up; exec sleep 600"))
+    await until(lambda: processes["key"].size("out"))
+    tree = processes_of(processes.site.name)
+    for process in tree:
+        process.suspend()
+    for process in tree:
+        process.kill()
+    assert await processes["key"].wait() == Exit(137, "lost")
+
+
+async def test_writes_to_a_live_stdin_arrive_once_and_in_order(processes):
+    await processes["key"].start(Launch("cat", live_input=True))
+    for number in [*range(12), 3, 11]:
+        processes["key"].send(f"write-{number}", f"{number} ".encode())
+    processes["key"].send("end", b"")
+    assert (await run(processes["key"], "unused")).stdout == "0 1 2 3 4 5 6 7 8 9 10 11 "
+
+
+async def test_a_command_can_be_interrupted_as_at_a_terminal(processes):
+    assert (await run(processes["key"], "kill -INT $$; echo ignored")).stdout == ""
+
+
+async def test_kept_output_is_the_tail_from_a_character_boundary_and_says_so(processes):
+    script = "printf 'ééééé'"
+    assert (await run(processes["key"], script, keep=10)).stdout == "ééééé"
+    assert (await run(processes["key"], script, keep=5)).stdout == "[… earlier output cut …]\néé"
+    assert (await run(processes["key"], script, keep=0)).stdout == ""
+
+
+async def test_no_cut_exposes_the_end_of_a_secret(processes):
+    mask = Masker([("KEY", "0123456789")])
+    for keep in range(1, 60):
+        kept = (
+            await run(processes["key"], "printf ..0123456789..0123456789..0123456789..", keep, mask)
+        ).stdout
+        assert not any(character.isdigit() for character in kept), keep
