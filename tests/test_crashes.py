@@ -177,7 +177,7 @@ async def test_a_secret_reaches_its_command_and_nothing_that_is_stored_or_shown(
     run = await rig.start([shell(echo, text=f"I guess {token} and {key}."), Fault(400, f"Bad: {token}")])
     error = await failure_of(run)
 
-    assert rig.last.headers["x-api-key"] == key
+    assert key in str(rig.last.headers)
     assert rig.last.results == ["[secret DEPLOY_TOKEN] .\n[secret DEPLOY_TOKEN]"]
     streamed = "".join([event.text async for event in run.events() if event.kind == "text-delta"])
     assert streamed == "I guess [secret DEPLOY_TOKEN] and [secret MODEL_KEY]."

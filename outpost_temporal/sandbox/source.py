@@ -86,7 +86,7 @@ class Source:
         return (await self.git_path("objects"), *(Path(_unquoted(other)) for other in others))
 
     async def land(self, bundle: Path, base: Base, rescue: str) -> Saved:
-        """Take in an untrusted bundle and move the branch, or else make the branch `rescue`. Safe to repeat."""
+        """Take in an untrusted bundle, and move the branch or else make `rescue`. Safe to repeat."""
         heads = await self._unbundle(bundle)
         head, warnings = heads.pop(_HEAD, None), []
         for number, commit in enumerate(heads.values(), 1):

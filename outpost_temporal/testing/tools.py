@@ -21,7 +21,7 @@ async def call_tool(
     workspace: Path | str | None = None,
     metadata: Mapping[str, str] = {},
 ) -> str:
-    """Validate `input` as a model's would be, and run the tool on the host. Returns what the model would read.
+    """Validate `input` as a model's would be, run the tool on the host, and return what it tells the model.
 
     It works in the folder `workspace` itself, or else in an empty one. What the tool raises is raised.
     """

@@ -44,7 +44,7 @@ async def failure_of(run):
 class Rig(AsyncExitStack):
     """A task queue and a state folder of one test's own, with a repository and a scripted model."""
 
-    def __init__(self, client, folder):
+    def __init__(self, client, folder, *, keep=True):
         super().__init__()
         self.client = client
         self.address = client.service_client.config.target_host
@@ -53,7 +53,7 @@ class Rig(AsyncExitStack):
         self.queue = f"queue-{uuid.uuid4().hex[:8]}"
         self.repo = Repo(folder / "shop")
         self.callback(self._kill_leftovers)
-        self.model = self.enter_context(ScriptedModel([DONE]))
+        self.model = self.enter_context(ScriptedModel([DONE], keep=keep))
         self.outpost = Outpost(client, task_queue=self.queue)
 
     def latch(self):

@@ -52,7 +52,7 @@ class WorkerProcess:
 
 
 class _Dying(ActivityInboundInterceptor):
-    """Kills the worker when the activity that DIE_AFTER names has done its work, before Temporal hears of it."""
+    """Kills the worker once the activity named in DIE_AFTER has done its work, before Temporal hears."""
 
     async def execute_activity(self, input):
         output = await super().execute_activity(input)
