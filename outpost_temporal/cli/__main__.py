@@ -1,0 +1,3 @@
+from outpost_temporal.cli import main
+
+main()

@@ -1,0 +1,70 @@
+"""Asking the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+
+from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.terminal import say
+from outpost_temporal.domain.approvals import START, Approval
+
+_ANSWERS = {b"y": True, b"yes": True, b"n": False, b"no": False}
+
+
+def user() -> str | None:
+    return os.environ.get("USER") or None
+
+
+def how_to_decide(session: Session, id: str, approval: Approval) -> str:
+    words = [id] if approval.id == START else [id, approval.id]
+    return (
+        f"Waiting for approval. {approval.summary}\n"
+        f"  Allow it:  {session.hint('approve', *words)}\n"
+        f"  Refuse it: {session.hint('deny', *words)}"
+    )
+
+
+async def settle(session: Session, id: str, approval: Approval, *, yes: bool) -> None:
+    """Get the user's decision and send it. Cancel this when somebody else has decided."""
+    approved = yes or await _ask(approval)
+    if approved is None:
+        say(how_to_decide(session, id, approval), "yellow")
+        return
+    run = session.outpost.attach(id)
+    await (run.approve if approved else run.deny)(approval.id, by=user())
+    if yes:
+        say(f"Approved by --yes. {approval.summary}", "dim")
+
+
+async def _ask(approval: Approval) -> bool | None:
+    """None when there is nobody to ask."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return None
+    say(approval.summary, "yellow")
+    if approval.id == START:
+        say("An agent with a shell and no sandbox can do whatever its worker's user can.", "dim")
+    try:
+        while True:
+            say("Approve? [y/n] ", "bold yellow", end="")
+            if not (typed := await _read_line()):
+                say()
+                return None
+            if (answer := _ANSWERS.get(typed.strip().lower())) is not None:
+                return answer
+    except asyncio.CancelledError:
+        # Half an answer to this question must not answer the next.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        say()
+        raise
+
+
+async def _read_line() -> bytes:
+    """Unlike a thread in `input`, this can be cancelled."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return os.read(sys.stdin.fileno(), 1024)

@@ -1,0 +1,141 @@
+"""Which agent and repository `run` and `start` mean."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from outpost_temporal.cli.flags import AgentFlags, RequestFlags
+from outpost_temporal.cli.place import current_repository
+from outpost_temporal.config import Config
+from outpost_temporal.config.agents import LoopTable
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.text import slug
+from outpost_temporal.domain.values import parse, unknown
+from outpost_temporal.sandbox.repository import Repository
+
+ALL_TOOLS = ["files", "search", "edit", "git", "shell"]
+DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-5.5"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A name without its table is one that the worker is expected to have."""
+
+    agent: str | None = None
+    repository: str | None = None
+    agent_table: LoopTable | None = None
+    repository_table: Repository | None = None
+
+
+async def choose_on_worker(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
+    """For a worker that runs elsewhere, with a config of its own."""
+    if flags != AgentFlags():
+        raise OutpostError(
+            "configuration",
+            "A Temporal address is set, so the worker's config decides the provider, model and key. "
+            "Choose with --agent, or unset the address.",
+        )
+    return Choice(request.agent, request.repository or _name_of(await current_repository(), config))
+
+
+async def choose_here(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
+    repository, repository_table = await _repository(config, request.repository)
+    agent, agent_table = _agent(config, request.agent, flags)
+    for name in variables(agent_table):
+        if not os.environ.get(name):
+            raise OutpostError("configuration", f"Agent {agent} needs {name}, which is not set. Export it.")
+    return Choice(agent, repository, agent_table, repository_table)
+
+
+def key_variable(table: LoopTable) -> str | None:
+    if table.client or table.api_key_env is False:
+        return None
+    return table.api_key_env or _usual(table.provider, "API_KEY")
+
+
+def variables(table: LoopTable | None) -> list[str]:
+    """As `Agent.variables`, without running the user's code to build the agent."""
+    return [name for name in (key_variable(table), *table.env) if name] if table else []
+
+
+def usual_provider() -> str | None:
+    """The first provider whose key is set."""
+    return next((name for name in DEFAULT_MODELS if os.environ.get(_usual(name, "API_KEY"))), None)
+
+
+async def _repository(config: Config, name: str | None) -> tuple[str, Repository | None]:
+    here = await current_repository()
+    if config.repositories:
+        name = _pick("repository", name or _name_of(here, config), config.repositories)
+        return name, config.repositories[name]
+    if name:
+        return name, None
+    if here is None:
+        raise OutpostError(
+            "configuration", f"{Path.cwd()} is not in a git repository. Go to one, or give a --config."
+        )
+    return slug(here.name), Repository(path=here)
+
+
+def _agent(config: Config, name: str | None, flags: AgentFlags) -> tuple[str, LoopTable | None]:
+    given = _overrides(flags)
+    if config.agents:
+        name = _pick("agent", name, config.agents)
+        keys = config.agents[name].model_dump(exclude_unset=True, by_alias=True)
+    elif name and not given:
+        return name, None
+    else:
+        keys = _default_agent(flags)
+    table = parse(LoopTable, keys | given, "agent")
+    # The vendor's SDK would read this in the worker, which some other terminal may have started.
+    if not (table.base_url or table.client) and (url := os.environ.get(_usual(table.provider, "BASE_URL"))):
+        table = parse(LoopTable, keys | given | {"base_url": url}, "agent")
+    return name or slug(table.model), table
+
+
+def _overrides(flags: AgentFlags) -> dict[str, object]:
+    if flags.keyless and flags.api_key_env:
+        raise OutpostError("configuration", "Give --keyless or --api-key-env, not both.")
+    keys = {
+        "provider": flags.provider,
+        "model": flags.model,
+        "base_url": flags.base_url,
+        "api_key_env": False if flags.keyless else flags.api_key_env,
+    }
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _default_agent(flags: AgentFlags) -> dict[str, object]:
+    own_key = flags.keyless or flags.api_key_env
+    if own_key and not flags.provider:
+        raise OutpostError(
+            "configuration", "Say which API the server speaks: --provider openai, for Ollama and vLLM too."
+        )
+    by_model = {"claude": "anthropic", "gpt": "openai"}.get((flags.model or "").partition("-")[0])
+    # Behind a --base-url, a model's name says nothing about the API.
+    provider = flags.provider or (None if flags.base_url else by_model) or usual_provider()
+    if provider is None:
+        raise OutpostError(
+            "configuration",
+            "No API key is set. Export ANTHROPIC_API_KEY or OPENAI_API_KEY, "
+            "or try `outpost-temporal demo`, which needs none.",
+        )
+    model = DEFAULT_MODELS["anthropic" if provider == "anthropic" else "openai"]
+    return {"provider": provider, "model": model, "tools": ALL_TOOLS}
+
+
+def _usual(provider: str, what: str) -> str:
+    return f"{provider.partition('-')[0].upper()}_{what}"
+
+
+def _name_of(path: Path | None, config: Config) -> str | None:
+    return next((name for name, known in config.repositories.items() if known.path == path), None)
+
+
+def _pick(what: str, name: str | None, known: Mapping[str, object]) -> str:
+    if name is None and len(known) > 1:
+        raise OutpostError("configuration", f"Give --{what}, as one of: {', '.join(sorted(known))}.")
+    if name is not None and name not in known:
+        raise OutpostError("configuration", f"--{what} names an {unknown(what, name, known)}")
+    return name or next(iter(known))

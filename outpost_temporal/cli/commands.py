@@ -1,0 +1,161 @@
+"""The commands and their flags. Each imports what does its work, so that `--help` loads none of that."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from outpost_temporal.cli.app import app, command
+from outpost_temporal.cli.flags import (
+    AgentFlags,
+    BudgetFlags,
+    DecisionFlags,
+    Id,
+    Json,
+    PlaceFlags,
+    Port,
+    RequestFlags,
+    Yes,
+)
+
+__all__ = ["app"]
+
+
+@command
+async def run(
+    request: RequestFlags,
+    budget: BudgetFlags,
+    agent: AgentFlags,
+    place: PlaceFlags,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Run an agent on this repository, and show it live.
+
+    The agent works in a clone, and its work arrives as a branch. Ctrl-C detaches; the dispatch goes on.
+    """
+    from outpost_temporal.cli import launch
+
+    await launch.run(request, budget, agent, place, yes=yes, json=json)
+
+
+@command
+async def demo() -> None:
+    """See a dispatch outlive its worker. Needs no key."""
+    from outpost_temporal.cli.demo import show
+
+    await show.play()
+
+
+@command
+async def start(
+    request: RequestFlags,
+    budget: BudgetFlags,
+    agent: AgentFlags,
+    place: PlaceFlags,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Start a dispatch, print its id, and return."""
+    from outpost_temporal.cli import launch
+
+    await launch.start(request, budget, agent, place, yes=yes, json=json)
+
+
+@command
+async def watch(
+    id: Id,
+    place: PlaceFlags,
+    after: Annotated[int, Option(min=0, metavar="CURSOR", help="Skip the events up to this one.")] = 0,
+    yes: Yes = False,
+    json: Annotated[bool, Option("--json", help="Print one event a line.")] = False,
+) -> None:
+    """Show a dispatch live, and ask for its approvals."""
+    from outpost_temporal.cli import reading
+
+    await reading.watch(id, place, after=after, yes=yes, json=json)
+
+
+@command
+async def status(id: Id, place: PlaceFlags, json: Json = False) -> None:
+    """Print where a dispatch stands."""
+    from outpost_temporal.cli import reading
+
+    await reading.status(id, place, json=json)
+
+
+@command
+async def result(id: Id, place: PlaceFlags, json: Json = False) -> None:
+    """Wait for a dispatch to end, and print its result."""
+    from outpost_temporal.cli import reading
+
+    await reading.result(id, place, json=json)
+
+
+@command
+async def steer(
+    id: Id, text: Annotated[str, Argument(metavar="TEXT", help="The instruction.")], place: PlaceFlags
+) -> None:
+    """Send a running agent an instruction."""
+    from outpost_temporal.cli import control
+
+    await control.steer(id, text, place)
+
+
+@command
+async def approve(id: Id, decision: DecisionFlags, place: PlaceFlags) -> None:
+    """Allow what a dispatch asks."""
+    from outpost_temporal.cli import control
+
+    await control.decide(id, decision, place, approved=True)
+
+
+@command
+async def deny(id: Id, decision: DecisionFlags, place: PlaceFlags) -> None:
+    """Refuse what a dispatch asks."""
+    from outpost_temporal.cli import control
+
+    await control.decide(id, decision, place, approved=False)
+
+
+@command
+async def budget(id: Id, budget: BudgetFlags, place: PlaceFlags, json: Json = False) -> None:
+    """Replace a dispatch's budget, and wake it if it paused."""
+    from outpost_temporal.cli import control
+
+    await control.set_budget(id, budget, place, json=json)
+
+
+@command
+async def cancel(id: Id, place: PlaceFlags, json: Json = False) -> None:
+    """Stop a dispatch. Its work so far goes on its branch."""
+    from outpost_temporal.cli import control
+
+    await control.cancel(id, place, json=json)
+
+
+@command
+async def init(config: Annotated[Path, Option(help="The file to write.")] = Path("outpost.toml")) -> None:
+    """Write an outpost.toml for this repository."""
+    from outpost_temporal.cli import template
+
+    await template.write(config)
+
+
+@command
+async def dev(place: PlaceFlags, port: Port = None) -> None:
+    """Run the embedded server and worker in the foreground."""
+    from outpost_temporal.cli import hosting
+
+    await hosting.dev(place, port)
+
+
+@command
+async def worker(place: PlaceFlags, port: Port = None) -> None:
+    """Serve a config on the Temporal server that is set.
+
+    With no TEMPORAL_ADDRESS or profile, this is `dev`.
+    """
+    from outpost_temporal.cli import hosting
+
+    await hosting.worker(place, port)

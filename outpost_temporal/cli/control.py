@@ -1,0 +1,90 @@
+"""`steer`, `approve`, `deny`, `budget` and `cancel`. A signal has no reply, so each looks at what it did."""
+
+import uuid
+
+from outpost_temporal.cli import report
+from outpost_temporal.cli.approval import user
+from outpost_temporal.cli.flags import BudgetFlags, DecisionFlags, PlaceFlags
+from outpost_temporal.cli.follow import outcome
+from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.terminal import say, show, show_json
+from outpost_temporal.domain.approvals import START
+from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Status
+from outpost_temporal.domain.values import parse
+
+
+async def steer(id: str, text: str, place: PlaceFlags) -> None:
+    name = f"steer-{uuid.uuid4().hex[:8]}"
+    async with Session.at(place) as session:
+        await (await session.running(id)).steer(text, id=name)
+        status = await _after_signal(session, id)
+    if status:
+        _raise_warning_about(repr(name), status)
+        if any(steer.id == name and steer.delivery == "undelivered" for steer in status.steering):
+            raise OutpostError("conflict", f"Dispatch {id} ended before the agent could read it.")
+        say("Sent. The agent reads it before its next step.")
+
+
+async def decide(id: str, decision: DecisionFlags, place: PlaceFlags, *, approved: bool) -> None:
+    name = decision.approval or START
+    async with Session.at(place) as session:
+        run = await session.running(id)
+        before = await session.peek(id)
+        await (run.approve if approved else run.deny)(name, by=decision.by or user(), reason=decision.reason)
+        if before is None:
+            return _say_queued(session)
+        after = await _after_signal(session, id)
+    if after is None:
+        return None
+    # A warning is recorded only once, so an old one counts too, unless the approval was there to decide.
+    pending = any(approval.id == name for approval in before.pending_approvals)
+    _raise_warning_about(f"pproval {name!r}", after, but=before.warnings if pending else [])
+    if not (pending or approved) and before.phase != "starting":
+        raise OutpostError("conflict", f"Dispatch {id} has started. Stop it: {session.hint('cancel', id)}")
+    return say("Approved." if approved else "Denied.")
+
+
+async def set_budget(id: str, flags: BudgetFlags, place: PlaceFlags, *, json: bool) -> None:
+    if flags.usd is None and flags.tokens is None:
+        raise OutpostError("configuration", "Give the new budget, with --usd or --tokens.")
+    asked = parse(Budget, flags.table(), "budget")
+    async with Session.at(place) as session:
+        run = await session.running(id)
+        before = await session.status(id)
+        kept = before.budget.model_dump(include={"on_exhausted", "on_incomplete"})
+        await run.set_budget(parse(Budget, kept | flags.table(), "budget"))
+        after = await session.status(id)
+    if after.host and any(getattr(after.budget, key) != getattr(asked, key) for key in flags.table()):
+        _raise_warning_about("budget", after)
+        raise OutpostError("budget", f"The dispatch kept its budget: {report.budget(after.budget)}.")
+    if json:
+        show_json(after.budget.model_dump(mode="json"))
+    else:
+        show(f"Budget: {report.budget(after.budget)}. Spent: {after.usage}.")
+
+
+async def cancel(id: str, place: PlaceFlags, *, json: bool) -> None:
+    async with Session.at(place) as session:
+        await (await session.running(id)).cancel()
+        if await _after_signal(session, id):
+            say("Stopping the agent, and saving its work.", "dim")
+            report.result(id, await session.lasting(lambda: outcome(session, id)), json=json)
+
+
+async def _after_signal(session: Session, id: str) -> Status | None:
+    status = await session.peek(id)
+    if status is None:
+        _say_queued(session)
+    return status
+
+
+def _say_queued(session: Session) -> None:
+    say(f"Temporal has it, and holds it for a worker. {session.no_worker()}", "yellow")
+
+
+def _raise_warning_about(subject: str, status: Status, but: list[str] | None = None) -> None:
+    for warning in reversed(status.warnings):
+        if subject in warning and warning not in (but or ()):
+            raise OutpostError("conflict", f"The dispatch refused it. {warning}")

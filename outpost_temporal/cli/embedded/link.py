@@ -1,0 +1,91 @@
+"""A command's side of the pair: finding it, and starting it when it is not there."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from outpost_temporal.cli.embedded.folder import Folder
+from outpost_temporal.cli.embedded.protocol import Answer, Offer, Welcome, receive, send
+from outpost_temporal.cli.embedded.registration import Registration
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.sandbox.host import basics
+
+_START_TIMEOUT_S = 300
+"""The first start may have to download the server."""
+# One terminal's choice of server must not become the default for another's key.
+_NOT_INHERITED = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
+
+
+@dataclass(frozen=True)
+class Link:
+    welcome: Welcome
+    lacking: list[str]
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
+
+    async def lost(self) -> None:
+        with suppress(ConnectionError):
+            await self._reader.read()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+async def attach(folder: Folder, registration: Registration, environ: Mapping[str, str]) -> Link:
+    started: subprocess.Popen[bytes] | None = None
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_START_TIMEOUT_S):
+            while (link := await _greet(folder, registration, environ)) is None:
+                if started and (started.returncode or 0) > 0:
+                    cause = folder.worker_log.read_text(errors="replace").strip().rpartition("\n")[2]
+                    raise OutpostError("process", f"{cause} (The log is {folder.worker_log}.)")
+                # While another process has the lock, a pair is on its way up or down.
+                if (started is None or started.returncode is not None) and (lock := folder.try_lock()):
+                    with lock:
+                        started = _start(folder, lock)
+                await asyncio.sleep(0.05)
+            return link
+    raise OutpostError("timeout", f"The embedded worker does not answer. See {folder.worker_log}.")
+
+
+async def _greet(folder: Folder, registration: Registration, environ: Mapping[str, str]) -> Link | None:
+    if (connection := folder.dial()) is None:
+        return None
+    reader, writer = await asyncio.open_unix_connection(sock=connection)
+    try:
+        welcome = await receive(reader, Welcome)
+        named = {
+            name: environ[name] for name in (*registration.variables, *welcome.wanted) if name in environ
+        }
+        await send(writer, Offer(registration=registration, environ=basics(environ) | named))
+        answer = await receive(reader, Answer)
+    except (EOFError, ConnectionError):
+        writer.close()
+        return None
+    if answer.failure:
+        writer.close()
+        raise answer.failure.error()
+    return Link(welcome, answer.lacking, reader, writer)
+
+
+def _start(folder: Folder, lock: BinaryIO) -> subprocess.Popen[bytes]:
+    """The new process inherits the lock, so there is no moment at which a second could start."""
+    with folder.worker_log.open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", __package__, str(folder.state), str(lock.fileno())],
+            cwd=folder.path,
+            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process

@@ -1,0 +1,63 @@
+"""The embedded worker of one task queue."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+
+from temporalio.worker import Worker
+
+from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.config import Config
+from outpost_temporal.host.agent import Agent
+from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.plugin import OutpostPlugin
+from outpost_temporal.sandbox.repository import Repository
+from outpost_temporal.serve import connect, work_until
+
+
+class _Catalog(Catalog):
+    """To a request that names none, `dev`'s only entry stays the only one, whatever commands register."""
+
+    own: Config | None = None
+
+    def agent(self, name: str | None) -> tuple[str, Agent]:
+        return super().agent(name or _only(self.own.agents if self.own else ()))
+
+    def repository(self, name: str | None) -> tuple[str, Repository]:
+        return super().repository(name or _only(self.own.repositories if self.own else ()))
+
+
+class Queue(OutpostPlugin):
+    """A plugin whose entries may be added while it runs. It keeps the settings that it began with."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(data_converter=config.build_converter(), **dict(config.settings))
+        self.converter = config.data_converter
+        self.catalog = self._catalog = _Catalog()
+        self._handlers = Handlers(self._catalog)
+        self.working: asyncio.Task[None] | None = None
+
+    async def add(self, config: Config, environ: Mapping[str, str]) -> None:
+        agents = await asyncio.to_thread(config.build_agents)
+        for agent in agents.values():
+            await asyncio.to_thread(agent.prepare)
+        self.catalog.add(agents, config.repositories, config.sandbox, environ)
+
+    async def start(self, address: str, stopping: asyncio.Event) -> None:
+        if self.working:
+            return
+        client = await connect({"target_host": address}, plugins=[self])
+        # A build id spares the SDK hashing every loaded module.
+        worker = Worker(client, task_queue=self.task_queue, build_id="embedded")
+        self.working = asyncio.create_task(work_until(stopping, worker))
+        while not (hasattr(self._handlers, "host") or self.working.done()):
+            await asyncio.sleep(0.01)
+        if self.working.done():
+            self.working.result()
+
+    @property
+    def has_clones(self) -> bool:
+        return hasattr(self._handlers, "host") and bool(self._handlers.host.names())
+
+
+def _only(names: Collection[str]) -> str | None:
+    return next(iter(names)) if len(names) == 1 else None

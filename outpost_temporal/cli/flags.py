@@ -1,0 +1,80 @@
+"""The flags that commands share. A new field here is a new flag of every command that takes its group."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Id = Annotated[str, Argument(metavar="ID", help="The dispatch's id.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Approve whatever the dispatch asks.")]
+Port = Annotated[
+    int | None, Option(min=1, max=65535, help="The embedded server's port. Default: 7233, if it is free.")
+]
+
+
+@dataclass(frozen=True)
+class PlaceFlags:
+    config: Annotated[Path | None, Option(help="Default: ./outpost.toml, if it exists.")] = None
+    state_dir: Annotated[
+        Path | None, Option(envvar="OUTPOST_STATE_DIR", help="Overrides the config's state_dir.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class RequestFlags:
+    brief: Annotated[str | None, Argument(metavar="BRIEF", help="The task.")] = None
+    brief_file: Annotated[Path | None, Option(help="Read the brief from a file, or with -, stdin.")] = None
+    id: Annotated[str | None, Option(help="The dispatch's id. Default: from the brief.")] = None
+    agent: Annotated[str | None, Option(help="An agent's name in the config.")] = None
+    repository: Annotated[str | None, Option(help="A repository's name in the config.")] = None
+    branch: Annotated[str | None, Option(help="Where the work goes. Default: outpost/ID.")] = None
+    base: Annotated[str | None, Option(help="Where a new branch starts. Default: HEAD.")] = None
+    deadline_s: Annotated[
+        float | None, Option("--deadline", metavar="SECONDS", help="Active time per turn. Default: 3600.")
+    ] = None
+    idle_s: Annotated[
+        float | None, Option("--idle", metavar="SECONDS", help="The longest silence. Default: 600.")
+    ] = None
+    metadata: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Echoed in the result. May be repeated.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class BudgetFlags:
+    usd: Annotated[float | None, Option("--budget-usd", "--usd", help="The most dollars to spend.")] = None
+    tokens: Annotated[
+        int | None, Option("--budget-tokens", "--tokens", help="The most tokens, input plus output.")
+    ] = None
+    pause: Annotated[
+        bool | None,
+        Option("--pause-on-exhausted/--fail-on-exhausted", help="What happens when the budget is spent."),
+    ] = None
+
+    def table(self) -> dict[str, object]:
+        """The keys of a budget that were given."""
+        ending = None if self.pause is None else "pause" if self.pause else "fail"
+        keys = {"usd": self.usd, "total": self.tokens, "on_exhausted": ending}
+        return {key: value for key, value in keys.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class AgentFlags:
+    provider: Annotated[
+        str | None, Option(help="anthropic, openai or openai-responses. Default: the one whose key is set.")
+    ] = None
+    model: Annotated[str | None, Option(help="Default: claude-sonnet-5-5, or gpt-5.5.")] = None
+    base_url: Annotated[str | None, Option(help="Another server for the provider's API.")] = None
+    api_key_env: Annotated[str | None, Option(metavar="NAME", help="The variable that holds the key.")] = None
+    keyless: Annotated[bool, Option("--keyless", help="The server at --base-url needs no key.")] = False
+
+
+@dataclass(frozen=True)
+class DecisionFlags:
+    approval: Annotated[
+        str | None, Argument(metavar="[APPROVAL]", help="An id from `status`. Default: the dispatch's start.")
+    ] = None
+    by: Annotated[str | None, Option(help="Who decides. Default: your user name.")] = None
+    reason: Annotated[str | None, Option(help="Recorded with the decision.")] = None

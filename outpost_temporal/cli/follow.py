@@ -1,0 +1,128 @@
+"""Staying with a dispatch until it ends."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from outpost_temporal.cli import approval
+from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.view import View
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Failure, Result, Status
+
+_POLL_S = 0.5
+_LAST_EVENTS_S = 15
+"""How long an ended dispatch's host may stay silent before the result is shown without its last events."""
+
+
+async def follow(session: Session, id: str, view: View, *, yes: bool) -> Result[Any]:
+    """Show the dispatch and ask for its approvals. Being cancelled, as by Ctrl-C, only detaches."""
+    try:
+        return await session.lasting(_Follower(session, id, view, yes).follow)
+    except asyncio.CancelledError:
+        view.note(
+            "\nDetached. The dispatch goes on.\n"
+            f"  Attach again: {session.hint('watch', id)}\n"
+            f"  Cancel it:    {session.hint('cancel', id)}"
+        )
+        raise
+
+
+async def outcome(session: Session, id: str) -> Result[Any]:
+    """The dispatch's result, however it ends."""
+    while True:
+        try:
+            return await session.outpost.attach(id).result()
+        except OutpostError as error:
+            return error.result or Result[Any](outcome="failed", error=Failure.of(error), value=None)
+        except RPCError as error:
+            if error.status != RPCStatusCode.UNAVAILABLE:
+                raise
+        await asyncio.sleep(_POLL_S)
+
+
+class _Follower:
+    def __init__(self, session: Session, id: str, view: View, yes: bool) -> None:
+        self._session = session
+        self._id = id
+        self._view = view
+        self._yes = yes
+        self._waiting_for: str | None = None
+
+    async def follow(self) -> Result[Any]:
+        ending = asyncio.create_task(outcome(self._session, self._id))
+        tasks = [ending, asyncio.create_task(self._keep_reading()), asyncio.create_task(self._keep_polling())]
+        try:
+            for task in asyncio.as_completed(tasks):
+                await task
+                if ending.done():
+                    break
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        await self._read_the_rest()
+        return ending.result()
+
+    async def _keep_reading(self) -> None:
+        while not self._view.closed:
+            # The poll reports a worker or a server that is away.
+            with suppress(RPCError, OutpostError):
+                async for event in self._session.outpost.attach(self._id).events(after=self._view.cursor):
+                    self._view.show(event)
+            await asyncio.sleep(_POLL_S)
+
+    async def _read_the_rest(self) -> None:
+        if self._view.closed:
+            return
+        try:
+            async with asyncio.timeout(_LAST_EVENTS_S) as silence:
+                async for event in self._session.outpost.attach(self._id).events(after=self._view.cursor):
+                    self._view.show(event)
+                    silence.reschedule(asyncio.get_running_loop().time() + _LAST_EVENTS_S)
+        except (RPCError, OutpostError, TimeoutError):
+            self._view.note("Some events may be missing: the dispatch's worker did not send them.")
+
+    async def _keep_polling(self) -> None:
+        """Phases and approvals are the workflow's, so the host's events do not have them."""
+        asked, question = None, None
+        try:
+            while True:
+                if status := await self._poll():
+                    pending = next(iter(status.pending_approvals), None)
+                    if question and pending != asked:
+                        question.cancel()
+                    if pending and pending != asked:
+                        question = asyncio.create_task(
+                            approval.settle(self._session, self._id, pending, yes=self._yes)
+                        )
+                    asked = pending
+                    if question and question.done() and not question.cancelled() and question.exception():
+                        asked, question = None, None  # The decision did not reach the server: ask again.
+                await asyncio.sleep(_POLL_S)
+        finally:
+            if question:
+                question.cancel()
+                await asyncio.wait([question])
+
+    async def _poll(self) -> Status | None:
+        try:
+            status = await self._session.peek(self._id)
+            waiting_for = self._explain(status) if status else f"Waiting. {self._session.no_worker()}"
+        except RPCError:
+            status, waiting_for = None, "Waiting for the Temporal server."
+        if waiting_for and waiting_for != self._waiting_for:
+            self._view.note(waiting_for)
+        self._waiting_for = waiting_for
+        return status
+
+    def _explain(self, status: Status) -> str | None:
+        more = self._session.hint("budget", self._id)
+        return {
+            "awaiting_budget": f"Paused: the budget is spent. Raise it: {more} --usd N (or --tokens N)",
+            "awaiting_quota": "Waiting for the provider's quota to reset.",
+            "awaiting_host": f"Waiting for the worker on {status.host}.",
+            "rate_limited": "Waiting for the agent's rate limit.",
+        }.get(status.phase)

@@ -1,0 +1,111 @@
+"""`run` and `start`."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from outpost_temporal.arguments import RequestOptions, make_request
+from outpost_temporal.cli import report
+from outpost_temporal.cli.approval import how_to_decide, user
+from outpost_temporal.cli.choice import Choice, choose_here, choose_on_worker, key_variable
+from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, PlaceFlags, RequestFlags
+from outpost_temporal.cli.follow import follow, outcome
+from outpost_temporal.cli.place import config_of, has_uncommitted_changes
+from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.terminal import say, show, show_json
+from outpost_temporal.cli.view import View
+from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.request import Branch
+from outpost_temporal.domain.values import parse
+from outpost_temporal.serve import configured_connection
+
+
+async def run(
+    request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags, *, yes: bool, json: bool
+) -> None:
+    async with _started(request, budget, agent, place) as (session, id):
+        say(f"Dispatch {id}", "bold")
+        if session.link:
+            say(f"Temporal UI: {session.link.welcome.ui}", "dim")
+        result = await follow(session, id, View(), yes=yes)
+    report.result(id, result, json=json, followed=True)
+    report.require_success(id, result)
+
+
+async def start(
+    request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags, *, yes: bool, json: bool
+) -> None:
+    async with _started(request, budget, agent, place) as (session, id):
+        # Once it has a host, the worker has accepted the request.
+        while (status := await session.peek(id)) and not status.host:
+            if not await session.is_running(id):
+                report.require_success(id, await outcome(session, id))
+            await asyncio.sleep(0.05)
+        if yes:
+            await session.outpost.attach(id).approve(by=user())
+        if status is None:
+            say(f"The dispatch is queued. {session.no_worker()}", "yellow")
+        for approval in status.pending_approvals if status and not yes else ():
+            say(how_to_decide(session, id, approval), "yellow")
+    if json:
+        show_json({"id": id})
+    else:
+        show(id)
+
+
+@asynccontextmanager
+async def _started(
+    request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags
+) -> AsyncIterator[tuple[Session, str]]:
+    config, connection = config_of(place), configured_connection()
+    brief, options = _brief(request), _options(request, budget)
+    make_request(brief, options)  # A mistake should not cost the start of a server.
+    embedded = "target_host" not in connection
+    choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
+    await _announce(choice)
+    async with Session(place, config, connection, choice) as session:
+        names = session.registration if embedded else choice
+        options["agent"], options["repository"] = names.agent, names.repository
+        if not embedded:
+            await session.require_worker()
+        yield session, (await session.outpost.start(brief, id=request.id, **options)).id
+
+
+async def _announce(choice: Choice) -> None:
+    if agent := choice.agent_table:
+        key = key_variable(agent)
+        payer = f"paid for by {key}" if key else "through its own client" if agent.client else "with no key"
+        say(f"Using {agent.model}, {payer}.")
+    if (repository := choice.repository_table) and await has_uncommitted_changes(repository.path):
+        say(f"{repository.path} has uncommitted changes, which the agent will not see.", "yellow")
+
+
+def _brief(request: RequestFlags) -> str:
+    if request.brief is not None and request.brief_file is None:
+        return request.brief
+    if request.brief is not None or request.brief_file is None:
+        raise OutpostError("configuration", "Give one brief: as an argument, or with --brief-file.")
+    try:
+        source = sys.stdin.fileno() if request.brief_file == Path("-") else request.brief_file
+        with open(source, encoding="utf-8-sig", closefd=isinstance(source, Path)) as file:
+            return file.read()
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}. Correct the path."
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text. Save it as UTF-8."
+    raise OutpostError("configuration", f"The brief in {request.brief_file} {problem}")
+
+
+def _options(request: RequestFlags, budget: BudgetFlags) -> RequestOptions:
+    if not all("=" in pair for pair in request.metadata or ()):
+        raise OutpostError("configuration", "Write each --metadata as KEY=VALUE.")
+    return {
+        "branch": parse(Branch, {"name": request.branch, "base": request.base}, "branch"),
+        "budget": parse(Budget, budget.table(), "budget") if budget.table() else None,
+        "deadline_s": request.deadline_s,
+        "idle_s": request.idle_s,
+        "metadata": dict(pair.split("=", 1) for pair in request.metadata or ()),
+    }

@@ -1,0 +1,37 @@
+"""`watch`, `status` and `result`."""
+
+from outpost_temporal.cli import report
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.follow import follow, outcome
+from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.terminal import say
+from outpost_temporal.cli.view import JsonView, View
+
+
+async def watch(id: str, place: PlaceFlags, *, after: int, yes: bool, json: bool) -> None:
+    async with Session.at(place) as session:
+        await session.is_running(id)
+        ended = await follow(session, id, JsonView(after) if json else View(after), yes=yes)
+    if not json:
+        report.result(id, ended, json=False, followed=True)
+    report.require_success(id, ended)
+
+
+async def status(id: str, place: PlaceFlags, *, json: bool) -> None:
+    async with Session.at(place) as session:
+        running = await session.is_running(id)
+        current = await session.status(id)
+        if not running and current.result is None:
+            # A terminated workflow runs no code, so it still answers as it last stood.
+            ending = {"phase": "done", "pending_approvals": [], "result": await outcome(session, id)}
+            current = current.model_copy(update=ending)
+    report.status(id, current, json=json)
+
+
+async def result(id: str, place: PlaceFlags, *, json: bool) -> None:
+    async with Session.at(place) as session:
+        if await session.is_running(id):
+            say(f"Waiting for the dispatch to end. To see it live: {session.hint('watch', id)}", "dim")
+        ended = await session.lasting(lambda: outcome(session, id))
+    report.result(id, ended, json=json)
+    report.require_success(id, ended)

@@ -1,0 +1,164 @@
+"""A command's connection to Temporal, be it the user's server or the embedded one."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.converter import DataConverter
+from temporalio.envconfig import ClientConnectConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from outpost_temporal import wire
+from outpost_temporal.cli.choice import Choice
+from outpost_temporal.cli.embedded.folder import Folder
+from outpost_temporal.cli.embedded.link import Link, attach
+from outpost_temporal.cli.embedded.registration import Registration
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.place import command_line, config_of
+from outpost_temporal.cli.terminal import say
+from outpost_temporal.client import Outpost, Run
+from outpost_temporal.config import Config
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Status
+from outpost_temporal.domain.text import line
+from outpost_temporal.serve import configured_connection, connect
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(seconds=8)
+_SILENCE = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
+
+
+class Session:
+    """While it is open, the embedded pair stays up. A `connection` with no address means that pair."""
+
+    client: Client
+
+    def __init__(
+        self,
+        place: PlaceFlags,
+        config: Config,
+        connection: ClientConnectConfig,
+        choice: Choice | None = None,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
+        self.place = place
+        self.task_queue = config.settings.task_queue
+        self.registration = Registration.of(config, choice or Choice(), environ)
+        self.link: Link | None = None
+        self._folder = Folder(config.settings.state_dir)
+        self._converter = config.build_converter() or DataConverter.default
+        self._connection = connection
+        self._environ = environ
+
+    @classmethod
+    def at(cls, place: PlaceFlags) -> Self:
+        return cls(place, config_of(place), configured_connection())
+
+    async def __aenter__(self) -> Self:
+        await self.connect()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self.link:
+            self.link.close()
+        if isinstance(error, RPCError | WorkflowQueryFailedError):
+            raise OutpostError("process", f"Temporal answered: {line(error.message, 500)}") from None
+
+    async def connect(self) -> None:
+        connection = self._connection
+        if "target_host" not in connection:
+            if self.link:
+                self.link.close()
+            self.link = await attach(self._folder, self.registration, self._environ)
+            connection = {"target_host": self.link.welcome.address}
+            for name in self.link.lacking:
+                say(f"The worker restarted, and lacks {name}. Run any command where it is set as before.")
+        self.client = await connect(connection, data_converter=self._converter)
+
+    @property
+    def outpost(self) -> Outpost:
+        return Outpost(self.client, task_queue=self.task_queue)
+
+    def hint(self, *words: str) -> str:
+        return command_line(self.place, *words)
+
+    async def is_running(self, id: str) -> bool:
+        """Raises unless there is such a dispatch."""
+        try:
+            described = await self.client.get_workflow_handle(id).describe()
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            where = f"in {self._folder.state}" if self.link else f"at {self._connection['target_host']}"
+            raise OutpostError(
+                "configuration",
+                f"There is no dispatch {id!r} {where}. Check the id, --state-dir and TEMPORAL_ADDRESS.",
+            ) from None
+        if described.workflow_type != wire.WORKFLOW_TYPE:
+            raise OutpostError("configuration", f"{id!r} is a {described.workflow_type}, not a dispatch.")
+        self.task_queue = described.task_queue
+        return described.close_time is None
+
+    async def running(self, id: str) -> Run[Any]:
+        if not await self.is_running(id):
+            raise OutpostError("conflict", f"Dispatch {id} has ended. See how: {self.hint('result', id)}")
+        return self.outpost.attach(id)
+
+    async def peek(self, id: str) -> Status | None:
+        """The dispatch's status, unless no worker answers."""
+        try:
+            async with asyncio.timeout(_PATIENCE.total_seconds()):
+                return await self.outpost.attach(id).status()
+        except TimeoutError:
+            return None
+        except RPCError as error:
+            if error.status in _SILENCE:
+                return None
+            raise
+
+    async def status(self, id: str) -> Status:
+        if status := await self.peek(id):
+            return status
+        raise self.no_worker()
+
+    async def require_worker(self) -> None:
+        """Give a worker that is just starting a moment to poll."""
+        request = DescribeTaskQueueRequest(
+            namespace=self.client.namespace, task_queue=TaskQueue(name=self.task_queue)
+        )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE.total_seconds()):
+                while not (await self.client.workflow_service.describe_task_queue(request)).pollers:
+                    await asyncio.sleep(0.2)
+                return
+        raise self.no_worker()
+
+    def no_worker(self) -> OutpostError:
+        return OutpostError(
+            "timeout",
+            f"No worker answers on task queue {self.task_queue!r}. "
+            "Start one with `outpost-temporal worker`, or give the --config that has its task_queue.",
+        )
+
+    async def lasting(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do `work`. Whenever the embedded worker dies meanwhile, bring it back and begin again."""
+        while self.link:
+            working, lost = asyncio.create_task(work()), asyncio.create_task(self.link.lost())
+            try:
+                await asyncio.wait([working, lost], return_when=asyncio.FIRST_COMPLETED)
+                if working.done() and not (lost.done() and working.exception()):
+                    return working.result()
+            finally:
+                working.cancel()
+                lost.cancel()
+                await asyncio.wait([working, lost])
+            say("\nThe embedded worker stopped. Starting another.", "yellow")
+            await self.connect()
+        return await work()

@@ -1,0 +1,54 @@
+"""`init`: a first config."""
+
+import json
+import os
+from pathlib import Path
+
+from outpost_temporal.cli.choice import ALL_TOOLS, DEFAULT_MODELS, usual_provider
+from outpost_temporal.cli.place import current_repository
+from outpost_temporal.cli.terminal import say, show
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.text import slug
+
+_TEMPLATE = """\
+# What a worker offers. A request names one repository and one agent.
+task_queue = "outpost"
+
+[repositories.{name}]
+path = {path}  # relative to this file
+# setup = ["npm ci"]  # runs in the agent's clone before it starts
+# copy = [".env"]  # ignored files to bring along; never committed
+# check = "npm test"  # runs when the agent is done
+
+[agents.coder]
+provider = "{provider}"  # anthropic, openai or openai-responses
+model = "{model}"
+# With "shell", each dispatch waits for approval: its commands run on this machine.
+tools = {tools}
+# api_key_env = "MY_KEY"  # the variable that holds the key, if not the provider's usual one
+# instructions = "Run the tests before you commit."
+# budget = {{ usd = 5 }}  # both the default and the ceiling
+"""
+
+
+async def write(config: Path) -> None:
+    repository = await current_repository()
+    if repository is None:
+        raise OutpostError("configuration", f"{Path.cwd()} is not in a git repository. Go to one.")
+    provider = usual_provider() or "anthropic"
+    text = _TEMPLATE.format(
+        name=slug(repository.name),
+        path=json.dumps(os.path.relpath(repository, config.resolve().parent), ensure_ascii=False),
+        provider=provider,
+        model=DEFAULT_MODELS[provider],
+        tools=json.dumps(ALL_TOOLS),
+    )
+    try:
+        with config.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise OutpostError("conflict", f"{config} exists. Edit it, or remove it first.") from None
+    except OSError as error:
+        raise OutpostError("configuration", f"{config} cannot be written: {error.strerror}.") from None
+    show(str(config))
+    say('Next: outpost-temporal run "Describe the task."')

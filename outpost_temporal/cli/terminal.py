@@ -1,0 +1,29 @@
+"""All that the commands print. Whoever wrote a text, it stays text."""
+
+import json
+
+from rich.console import Console
+from rich.text import Text
+
+from outpost_temporal.domain.text import printable, well_formed
+
+stdout = Console(soft_wrap=True)
+stderr = Console(soft_wrap=True, stderr=True)
+
+
+def say(text: str = "", style: str = "", *, end: str = "\n") -> None:
+    """Progress."""
+    stderr.print(_plain(text, style), end=end)
+
+
+def show(text: str = "", style: str = "") -> None:
+    """A result."""
+    stdout.print(_plain(text, style))
+
+
+def show_json(data: object) -> None:
+    print(json.dumps(data), flush=True)
+
+
+def _plain(text: str, style: str) -> Text:
+    return Text(printable(well_formed(text)), style)
