@@ -1,0 +1,162 @@
+"""Starting, steering and reading dispatches from Python."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from typing import Any, Generic, TypeVar, Unpack
+
+from temporalio import exceptions
+from temporalio.client import ActivityFailureError, Client, WorkflowFailureError, WorkflowHandle
+from temporalio.common import RawValue, RetryPolicy
+
+from outpost_temporal import wire
+from outpost_temporal.arguments import RequestOptions, make_request
+from outpost_temporal.domain.approvals import DecisionSignal
+from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.calls import Address, Page, ReadJournal
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.events import Closed, Event
+from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
+from outpost_temporal.domain.result import Result, Status
+from outpost_temporal.domain.steering import SteerSignal
+from outpost_temporal.domain.text import line, slug
+from outpost_temporal.domain.values import parse
+
+Answer = TypeVar("Answer")
+
+_POLL_S = 5
+
+
+class Outpost:
+    """Dispatches, through any Temporal client. The client needs no plugin."""
+
+    def __init__(self, client: Client, *, task_queue: str = DEFAULT_TASK_QUEUE) -> None:
+        self._client = client
+        self._task_queue = task_queue
+
+    async def start(
+        self, brief: str, *, id: str | None = None, **options: Unpack[RequestOptions]
+    ) -> "Run[None]":
+        """Start a dispatch. By default its id is made from the brief's first words."""
+        request = make_request(brief, options)
+        id = id or f"{slug(line(brief), 24)}-{uuid.uuid4().hex[:6]}"
+        try:
+            handle = await self._client.start_workflow(
+                wire.WORKFLOW_TYPE,
+                wire.terse(request),
+                id=id,
+                task_queue=self._task_queue,
+                result_type=RawValue,
+            )
+        except exceptions.WorkflowAlreadyStartedError:
+            raise OutpostError(
+                "conflict", f"Dispatch {id} is running. Steer it, or choose another id."
+            ) from None
+        return Run(self._client, handle)
+
+    def attach(self, id: str) -> "Run[Any]":
+        """The latest dispatch with this id, running or ended."""
+        return Run(self._client, self._client.get_workflow_handle(id, result_type=RawValue))
+
+
+class Run(Generic[Answer]):
+    """One dispatch."""
+
+    def __init__(self, client: Client, handle: WorkflowHandle[Any, RawValue]) -> None:
+        self._client = client
+        self.handle = handle
+        """The workflow's handle, for all that Temporal itself offers."""
+
+    @property
+    def id(self) -> str:
+        return self.handle.id
+
+    async def steer(self, text: str, *, id: str | None = None) -> None:
+        """Send an instruction. One whose `id` was sent before is dropped, so a retry is safe."""
+        await self.handle.signal("steer", wire.terse(parse(SteerSignal, {"text": text, "id": id}, "steer")))
+
+    async def approve(
+        self, id: str | None = None, *, by: str | None = None, reason: str | None = None
+    ) -> None:
+        """Approve the pending approval `id`, or with none, the start of the dispatch."""
+        await self._decide("approve", id=id, by=by, reason=reason)
+
+    async def deny(self, id: str | None = None, *, by: str | None = None, reason: str | None = None) -> None:
+        await self._decide("deny", id=id, by=by, reason=reason)
+
+    async def set_budget(self, budget: Budget) -> None:
+        await self.handle.signal("set_budget", wire.terse(budget))
+
+    async def cancel(self) -> None:
+        """Stop the agent. Its work is kept, and `result` has the branch."""
+        await self.handle.cancel()
+
+    async def status(self) -> Status:
+        return wire.decode(Status, await self.handle.query("status", result_type=RawValue))
+
+    async def result(self) -> Result[Answer]:
+        """Wait for the end. A failure raises `OutpostError`; a cancelled dispatch returns its result."""
+        try:
+            return wire.decode(Result[Any], await self.handle.result())
+        except WorkflowFailureError as failure:
+            cause = failure.cause
+        if isinstance(cause, exceptions.CancelledError) and (result := (await self.status()).result):
+            # Temporal records no details of a cancellation, so only the query has this result.
+            return wire.decode(Result[Any], wire.whole(result))
+        if error := wire.from_failure(cause):
+            raise error
+        raise OutpostError(
+            "timeout" if isinstance(cause, exceptions.TimeoutError) else "process",
+            f"Temporal ended dispatch {self.id} ({cause}). Its host's sweep puts any work on its branch.",
+        )
+
+    async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
+        """What the agent does, from its start or from after an event's `cursor`, until the dispatch ends."""
+        status = await self.status()
+        while status.host is None and status.phase != "done":
+            await asyncio.sleep(0.1)
+            status = await self.status()
+        ended = status.phase == "done"
+        while status.host:
+            page = await self._read(status.host, status.journal, after, wait_s=0 if ended else _POLL_S)
+            for event in page.events:
+                yield event
+                if isinstance(event, Closed):
+                    return
+            after = page.cursor
+            if not page.events:
+                if ended:
+                    return
+                ended = await self._has_ended()
+
+    async def _has_ended(self) -> bool:
+        return (await self.handle.describe()).close_time is not None
+
+    async def _decide(self, signal: str, **decision: str | None) -> None:
+        await self.handle.signal(signal, wire.terse(parse(DecisionSignal, decision, signal)))
+
+    async def _read(self, host: str, journal: str, after: int, wait_s: float) -> Page:
+        """A standalone activity on the host's queue: it adds nothing to the dispatch's history."""
+        call = ReadJournal(after=after, wait_s=wait_s)
+        while True:
+            try:
+                page = await self._client.execute_activity(
+                    call.activity(),
+                    args=[wire.terse(call), wire.terse(Address(name=journal))],
+                    id=f"outpost-journal-{uuid.uuid4()}",
+                    task_queue=host,
+                    result_type=RawValue,
+                    schedule_to_close_timeout=timedelta(seconds=2 * _POLL_S),
+                    retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
+                )
+                return wire.decode(Page, page)
+            except ActivityFailureError as failure:
+                if error := wire.from_failure(failure.cause):
+                    raise error from None
+                if wait_s == 0:
+                    raise OutpostError(
+                        "timeout", f"The events are on host {host}, which is silent. Start its worker."
+                    ) from None
+                if await self._has_ended():
+                    return Page(events=[], cursor=after)
