@@ -16,7 +16,12 @@ class Masker:
     """Replaces each secret's value by its name, also where JSON has escaped it."""
 
     def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
-        self._names = {
+        self._names: dict[str, str] = {}
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[tuple[str, str]]) -> None:
+        """Mask these too, from now on."""
+        self._names = self._names | {
             form: f"[secret {name}]"
             for name, value in secrets
             if len(value.strip()) >= MIN_SECRET_LENGTH

@@ -18,6 +18,7 @@ class Catalog:
         self.repositories: dict[str, Repository] = {}
         self._sandboxes: dict[str, Sandbox] = {}
         self._environs: dict[str, Mapping[str, str]] = {}
+        self._masker = Masker()
 
     def add(
         self,
@@ -32,6 +33,7 @@ class Catalog:
             self._environs[name] = environ
             self.agents[name] = agent
         self.repositories.update(repositories)
+        self.masker()  # Running dispatches hold it, and a key may reach the worker after they do.
 
     def agent(self, name: str | None) -> tuple[str, Agent]:
         name = _choose("agent", name, self.agents)
@@ -64,11 +66,12 @@ class Catalog:
 
     def masker(self) -> Masker:
         """For every agent's secrets: on the host, one agent can come upon another's."""
-        return Masker(
+        self._masker.learn(
             (variable, self._environs[name].get(variable, ""))
             for name, agent in self.agents.items()
             for variable in agent.variables
         )
+        return self._masker
 
 
 def _choose(what: str, name: str | None, known: Collection[str]) -> str:
