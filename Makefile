@@ -4,13 +4,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test lint bench constraints temporal
+.PHONY: demo test lint bench constraints temporal agents
 
 demo: .venv/installed temporal
 	@$(BIN)/outpost-temporal demo
 
 test: .venv/installed temporal
-	$(BIN)/pytest -n 4 --dist worksteal $(TESTS)
+	tests/loopback-only $(BIN)/pytest -n 5 --dist worksteal -m 'not online'
+	$(BIN)/pytest -n 2 -m online
+
+# The agent CLIs that the tests run, at pinned versions. This needs npm.
+agents: .tools/agents/installed
+
+.tools/agents/installed: deploy/agent-clis.txt
+	npm install --silent --prefix .tools/agents $$(cat $<)
+	touch $@
 
 lint: .venv/installed
 	$(BIN)/ruff check .

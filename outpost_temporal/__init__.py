@@ -4,17 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from outpost_temporal.adapters import ClaudeCode, Codex
     from outpost_temporal.client import Outpost, Run
     from outpost_temporal.domain import events
     from outpost_temporal.domain.budget import Budget, Cap
     from outpost_temporal.domain.errors import OutpostError, ToolError
+    from outpost_temporal.domain.model import Model
     from outpost_temporal.domain.plan import Limits, ToolExecution
-    from outpost_temporal.domain.request import Branch
+    from outpost_temporal.domain.request import Branch, Continuation
     from outpost_temporal.domain.result import Result, Status
     from outpost_temporal.domain.usage import Tokens, Usage
     from outpost_temporal.harness import tools
     from outpost_temporal.harness.harness import Harness
-    from outpost_temporal.harness.model import Model
     from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
     from outpost_temporal.harness.tool import ToolContext, tool
     from outpost_temporal.host.agent import Agent
@@ -30,6 +31,9 @@ __all__ = [
     "Branch",
     "Budget",
     "Cap",
+    "ClaudeCode",
+    "Codex",
+    "Continuation",
     "Harness",
     "HostSandbox",
     "Limits",
@@ -57,17 +61,18 @@ __all__ = [
 
 # Names load on first use, so that `--help` and a client never import what only a worker needs.
 _HOMES = {
+    "adapters": ("ClaudeCode", "Codex"),
     "client": ("Outpost", "Run"),
     "domain": ("events",),
     "domain.budget": ("Budget", "Cap"),
     "domain.errors": ("OutpostError", "ToolError"),
+    "domain.model": ("Model",),
     "domain.plan": ("Limits", "ToolExecution"),
-    "domain.request": ("Branch",),
+    "domain.request": ("Branch", "Continuation"),
     "domain.result": ("Result", "Status"),
     "domain.usage": ("Tokens", "Usage"),
     "harness": ("tools",),
     "harness.harness": ("Harness",),
-    "harness.model": ("Model",),
     "harness.providers": ("Anthropic", "OpenAI", "OpenAIResponses"),
     "harness.tool": ("ToolContext", "tool"),
     "host.agent": ("Agent",),

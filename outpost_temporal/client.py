@@ -114,7 +114,7 @@ class Run(Generic[Answer]):
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """What the agent does, from its start or from after an event's `cursor`, until the dispatch ends."""
         status = await self.status()
-        while status.host is None and status.phase != "done":
+        while status.host is None and status.phase != "done" and not await self._has_ended():
             await asyncio.sleep(0.1)
             status = await self.status()
         ended = status.phase == "done"

@@ -12,6 +12,7 @@ from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.values import Model
 
 WORKFLOW_TYPE = "OutpostDispatch"
+PROGRESS_SIGNAL = "outpost_progress"
 
 
 def whole(value: BaseModel) -> RawValue:

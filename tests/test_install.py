@@ -11,6 +11,8 @@ from tests.rig.repo import Repo
 from tests.rig.terminal import Terminal, needs_temporal
 from tests.rig.worker import ROOT
 
+pytestmark = pytest.mark.online
+
 
 def uv(*arguments, cwd):
     done = subprocess.run([sys.executable, "-m", "uv", *arguments], cwd=cwd, capture_output=True, check=False)

@@ -17,8 +17,9 @@ import pytest
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.harness.model import Delta, Model, ModelRequest, ProviderError, ToolSpec
+from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, ToolSpec
 from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
 from outpost_temporal.testing import Call, Fault, Reply, ScriptedModel
 

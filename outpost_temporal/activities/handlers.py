@@ -1,15 +1,21 @@
 """Which part of a host answers which activity."""
 
+import asyncio
+
 import structlog
+from temporalio import activity
 
 from outpost_temporal.activities.edge import Activity, serve
+from outpost_temporal.activities.progress import report_progress
+from outpost_temporal.activities.sweep import sweep
 from outpost_temporal.domain import calls
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.result import Check
-from outpost_temporal.host import lifecycle, step, tool_call
+from outpost_temporal.host import lifecycle, step, tool_call, turn
 from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.host import Host
+from outpost_temporal.host.planning import make_plan
 from outpost_temporal.store.journal import Journal
 
 _log = structlog.get_logger()
@@ -32,6 +38,9 @@ class Handlers:
             serve(catalog, calls.Open, self._open),
             serve(catalog, calls.AskModel, self._ask_model),
             serve(catalog, calls.RunTool, self._run_tool),
+            serve(catalog, calls.RunTurn, self._run_turn),
+            serve(catalog, calls.Tell, self._tell),
+            serve(catalog, calls.ProbeUsage, self._probe_usage),
             serve(catalog, calls.Stop, self._stop),
             serve(catalog, calls.Save, self._save),
             serve(catalog, calls.RunCheck, self._run_check),
@@ -39,8 +48,10 @@ class Handlers:
             serve(catalog, calls.ReadJournal, self._read_journal),
         ]
 
-    async def _plan(self, call: calls.MakePlan, _: Address) -> Plan:
-        return await self.host.plan(call)
+    async def _plan(self, call: calls.MakePlan, address: Address) -> Plan:
+        if call.options.continuation:
+            await sweep(activity.client(), self.host, only=call.options.continuation.dispatch)
+        return await make_plan(self.host, call, address.name)
 
     async def _ping(self, call: calls.Ping, _: Address) -> Done:
         return Done()
@@ -55,11 +66,24 @@ class Handlers:
     async def _run_tool(self, call: calls.RunTool, address: Address) -> calls.Ran:
         return await tool_call.run_tool(self.host.require(address), call)
 
-    async def _stop(self, call: calls.Stop, address: Address) -> calls.Spent:
-        if (dispatch := self.host.find(address.name)) is None:
-            return calls.Spent()
-        await lifecycle.stop(dispatch)
-        return await step.spent_on_step(dispatch, call.key)
+    async def _run_turn(self, call: calls.RunTurn, address: Address) -> calls.TurnEnded:
+        dispatch = self.host.require(address)
+        reporting = asyncio.create_task(report_progress(activity.client(), dispatch))
+        try:
+            return await turn.run_turn(dispatch, call)
+        finally:
+            reporting.cancel()
+
+    async def _tell(self, call: calls.Tell, address: Address) -> Done:
+        self.host.require(address).mailbox.post(call)
+        return Done()
+
+    async def _probe_usage(self, call: calls.ProbeUsage, address: Address) -> calls.Spent:
+        return await turn.probe_usage(self.host.require(address), call)
+
+    async def _stop(self, call: calls.Stop, address: Address) -> calls.TurnEnded:
+        dispatch = self.host.find(address.name)
+        return await lifecycle.stop(dispatch, call.key) if dispatch else calls.TurnEnded()
 
     async def _save(self, call: calls.Save, address: Address) -> calls.Saved:
         dispatch = self.host.find(address.name)

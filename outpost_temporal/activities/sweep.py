@@ -8,26 +8,33 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal.host import lifecycle
 from outpost_temporal.host.host import Host
-from outpost_temporal.host.hosted import Manifest
+from outpost_temporal.host.hosted import Hosted, Manifest
 
 _log = structlog.get_logger()
 
 
 async def keep_sweeping(client: Client, host: Host) -> None:
     while True:
-        for name in host.names():
-            try:
-                await _sweep(client, host, name)
-            except Exception as error:
-                _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
+        await sweep(client, host)
         await host.empty_trash()
         await asyncio.sleep(host.settings.sweep_s)
 
 
-async def _sweep(client: Client, host: Host, name: str) -> None:
-    dispatch = host.find(name)
+async def sweep(client: Client, host: Host, only: str | None = None) -> None:
+    """Save and remove what has ended: of all dispatches, or of those with the id `only`."""
+    for name in host.names():
+        try:
+            dispatch = host.find(name)
+            if dispatch and only in (None, dispatch.manifest.dispatch_id):
+                async with dispatch.sweeping:
+                    await _sweep(client, host, dispatch)
+        except Exception as error:
+            _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
+
+
+async def _sweep(client: Client, host: Host, dispatch: Hosted) -> None:
     # The workflow may close the dispatch itself while the server is being asked.
-    if dispatch and await _has_ended(client, dispatch.manifest) and host.find(name):
+    if await _has_ended(client, dispatch.manifest) and host.find(dispatch.name):
         await lifecycle.stop(dispatch)
         saved = await lifecycle.save(dispatch)
         await lifecycle.close(host, dispatch)

@@ -8,7 +8,7 @@ from pathlib import Path
 from outpost_temporal.cli.flags import AgentFlags, RequestFlags
 from outpost_temporal.cli.place import current_repository
 from outpost_temporal.config import Config
-from outpost_temporal.config.agents import LoopTable
+from outpost_temporal.config.agents import AgentTable, CliTable, LoopTable, usual_variable
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import slug
 from outpost_temporal.domain.values import parse, unknown
@@ -24,7 +24,7 @@ class Choice:
 
     agent: str | None = None
     repository: str | None = None
-    agent_table: LoopTable | None = None
+    agent_table: AgentTable | None = None
     repository_table: Repository | None = None
 
 
@@ -42,26 +42,23 @@ async def choose_on_worker(config: Config, request: RequestFlags, flags: AgentFl
 async def choose_here(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
     repository, repository_table = await _repository(config, request.repository)
     agent, agent_table = _agent(config, request.agent, flags)
-    for name in variables(agent_table):
+    for name in variables(config, agent_table):
         if not os.environ.get(name):
             raise OutpostError("configuration", f"Agent {agent} needs {name}, which is not set. Export it.")
     return Choice(agent, repository, agent_table, repository_table)
 
 
-def key_variable(table: LoopTable) -> str | None:
-    if table.client or table.api_key_env is False:
-        return None
-    return table.api_key_env or _usual(table.provider, "API_KEY")
-
-
-def variables(table: LoopTable | None) -> list[str]:
-    """As `Agent.variables`, without running the user's code to build the agent."""
-    return [name for name in (key_variable(table), *table.env) if name] if table else []
+def variables(config: Config, table: AgentTable | None) -> list[str]:
+    """The names of what the agent needs from this terminal."""
+    if table is None:
+        return []
+    key = table.key_variable(config.folder, table.sandbox or config.sandbox)
+    return [name for name in (key, *table.env) if name]
 
 
 def usual_provider() -> str | None:
     """The first provider whose key is set."""
-    return next((name for name in DEFAULT_MODELS if os.environ.get(_usual(name, "API_KEY"))), None)
+    return next((name for name in DEFAULT_MODELS if os.environ.get(usual_variable(name, "API_KEY"))), None)
 
 
 async def _repository(config: Config, name: str | None) -> tuple[str, Repository | None]:
@@ -78,18 +75,25 @@ async def _repository(config: Config, name: str | None) -> tuple[str, Repository
     return slug(here.name), Repository(path=here)
 
 
-def _agent(config: Config, name: str | None, flags: AgentFlags) -> tuple[str, LoopTable | None]:
+def _agent(config: Config, name: str | None, flags: AgentFlags) -> tuple[str, AgentTable | None]:
     given = _overrides(flags)
-    if config.agents:
+    if flags.cli and not name:
+        keys = {}
+    elif config.agents:
         name = _pick("agent", name, config.agents)
         keys = config.agents[name].model_dump(exclude_unset=True, by_alias=True)
     elif name and not given:
         return name, None
     else:
         keys = _default_agent(flags)
+    if "cli" in keys | given:
+        cli = parse(CliTable, keys | given, "agent")
+        return name or slug(cli.cli), cli
     table = parse(LoopTable, keys | given, "agent")
     # The vendor's SDK would read this in the worker, which some other terminal may have started.
-    if not (table.base_url or table.client) and (url := os.environ.get(_usual(table.provider, "BASE_URL"))):
+    if not (table.base_url or table.client) and (
+        url := os.environ.get(usual_variable(table.provider, "BASE_URL"))
+    ):
         table = parse(LoopTable, keys | given | {"base_url": url}, "agent")
     return name or slug(table.model), table
 
@@ -98,6 +102,7 @@ def _overrides(flags: AgentFlags) -> dict[str, object]:
     if flags.keyless and flags.api_key_env:
         raise OutpostError("configuration", "Give --keyless or --api-key-env, not both.")
     keys = {
+        "cli": flags.cli,
         "provider": flags.provider,
         "model": flags.model,
         "base_url": flags.base_url,
@@ -123,10 +128,6 @@ def _default_agent(flags: AgentFlags) -> dict[str, object]:
         )
     model = DEFAULT_MODELS["anthropic" if provider == "anthropic" else "openai"]
     return {"provider": provider, "model": model, "tools": ALL_TOOLS}
-
-
-def _usual(provider: str, what: str) -> str:
-    return f"{provider.partition('-')[0].upper()}_{what}"
 
 
 def _name_of(path: Path | None, config: Config) -> str | None:

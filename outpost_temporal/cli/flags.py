@@ -27,6 +27,11 @@ class RequestFlags:
     brief: Annotated[str | None, Argument(metavar="BRIEF", help="The task.")] = None
     brief_file: Annotated[Path | None, Option(help="Read the brief from a file, or with -, stdin.")] = None
     id: Annotated[str | None, Option(help="The dispatch's id. Default: from the brief.")] = None
+    continues: Annotated[
+        str | None,
+        Option("--continue", metavar="ID", help="Go on with an ended dispatch's branch and conversation."),
+    ] = None
+    fork: Annotated[bool, Option("--fork", help="With --continue: in a new branch and conversation.")] = False
     agent: Annotated[str | None, Option(help="An agent's name in the config.")] = None
     repository: Annotated[str | None, Option(help="A repository's name in the config.")] = None
     branch: Annotated[str | None, Option(help="Where the work goes. Default: outpost/ID.")] = None
@@ -62,6 +67,9 @@ class BudgetFlags:
 
 @dataclass(frozen=True)
 class AgentFlags:
+    cli: Annotated[
+        str | None, Option(help="Run an agent CLI, claude or codex, in place of the built-in loop.")
+    ] = None
     provider: Annotated[
         str | None, Option(help="anthropic, openai or openai-responses. Default: the one whose key is set.")
     ] = None

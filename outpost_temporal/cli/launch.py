@@ -9,16 +9,17 @@ from pathlib import Path
 from outpost_temporal.arguments import RequestOptions, make_request
 from outpost_temporal.cli import report
 from outpost_temporal.cli.approval import how_to_decide, user
-from outpost_temporal.cli.choice import Choice, choose_here, choose_on_worker, key_variable
+from outpost_temporal.cli.choice import Choice, choose_here, choose_on_worker
 from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, PlaceFlags, RequestFlags
 from outpost_temporal.cli.follow import follow, outcome
 from outpost_temporal.cli.place import config_of, has_uncommitted_changes
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, show, show_json
 from outpost_temporal.cli.view import View
+from outpost_temporal.config import Config
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.request import Branch
+from outpost_temporal.domain.request import Branch, Continuation
 from outpost_temporal.domain.values import parse
 from outpost_temporal.serve import configured_connection
 
@@ -64,8 +65,11 @@ async def _started(
     brief, options = _brief(request), _options(request, budget)
     make_request(brief, options)  # A mistake should not cost the start of a server.
     embedded = "target_host" not in connection
-    choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
-    await _announce(choice)
+    if request.continues and agent == AgentFlags() and not (request.agent or request.repository):
+        choice = Choice()  # The worker knows them from the earlier dispatch.
+    else:
+        choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
+    await _announce(config, choice)
     async with Session(place, config, connection, choice) as session:
         names = session.registration if embedded else choice
         options["agent"], options["repository"] = names.agent, names.repository
@@ -74,11 +78,9 @@ async def _started(
         yield session, (await session.outpost.start(brief, id=request.id, **options)).id
 
 
-async def _announce(choice: Choice) -> None:
+async def _announce(config: Config, choice: Choice) -> None:
     if agent := choice.agent_table:
-        key = key_variable(agent)
-        payer = f"paid for by {key}" if key else "through its own client" if agent.client else "with no key"
-        say(f"Using {agent.model}, {payer}.")
+        say(f"Using {agent.label}, {agent.payer(config.folder, agent.sandbox or config.sandbox)}.")
     if (repository := choice.repository_table) and await has_uncommitted_changes(repository.path):
         say(f"{repository.path} has uncommitted changes, which the agent will not see.", "yellow")
 
@@ -86,6 +88,8 @@ async def _announce(choice: Choice) -> None:
 def _brief(request: RequestFlags) -> str:
     if request.brief is not None and request.brief_file is None:
         return request.brief
+    if request.continues and request.brief is None and request.brief_file is None:
+        return "Go on with the task."
     if request.brief is not None or request.brief_file is None:
         raise OutpostError("configuration", "Give one brief: as an argument, or with --brief-file.")
     try:
@@ -102,7 +106,12 @@ def _brief(request: RequestFlags) -> str:
 def _options(request: RequestFlags, budget: BudgetFlags) -> RequestOptions:
     if not all("=" in pair for pair in request.metadata or ()):
         raise OutpostError("configuration", "Write each --metadata as KEY=VALUE.")
+    if request.fork and not request.continues:
+        raise OutpostError("configuration", "--fork needs --continue ID.")
     return {
+        "continuation": Continuation(dispatch=request.continues, fork=request.fork)
+        if request.continues
+        else None,
         "branch": parse(Branch, {"name": request.branch, "base": request.base}, "branch"),
         "budget": parse(Budget, budget.table(), "budget") if budget.table() else None,
         "deadline_s": request.deadline_s,

@@ -38,8 +38,9 @@ class View:
             case events.TextDelta():
                 self._streamed = True
                 self._stream(event.text)
-            case events.Text() if not self._streamed:
-                self._stream(event.text)
+            case events.Text():
+                self._stream("\n" if self._streamed else f"{event.text}\n")
+                self._streamed = False
             case events.Reasoning():
                 self._detail(f"thought: {line(event.text, 200)}", "dim italic")
             case events.Discarded():

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field
 from temporalio.converter import DataConverter
 
-from outpost_temporal.config.agents import LoopTable
+from outpost_temporal.config.agents import AgentTable
 from outpost_temporal.config.references import resolve
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import Name, parse
@@ -21,7 +21,7 @@ class _File(Settings):
     data_converter: str | None = None
     repositories: dict[Name, Repository] = Field(default_factory=dict)
     sandbox: HostSandbox = HostSandbox()
-    agents: dict[Name, LoopTable] = Field(default_factory=dict)
+    agents: dict[Name, AgentTable] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Config:
     settings: Settings
     repositories: dict[str, Repository]
     sandbox: HostSandbox
-    agents: dict[str, LoopTable]
+    agents: dict[str, AgentTable]
     data_converter: str | None
 
     def build_agents(self) -> dict[str, Agent]:

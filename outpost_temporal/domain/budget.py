@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.usage import Usage
-from outpost_temporal.domain.values import Input, Positive
+from outpost_temporal.domain.values import Input, Positive, Value
 
 Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 
@@ -37,6 +37,15 @@ class Cap(Input):
             if spent > bound or (or_equal and spent == bound):
                 return f"{name} is {spent:,} of {bound:,}"
         return None
+
+
+class Allowance(Value):
+    """What an effect may spend. A bound is zero or less once the budget has been cut below what was spent."""
+
+    bounds: dict[str, int | float] = Field(default_factory=dict)
+
+    def reached(self, usage: Usage) -> bool:
+        return any((getattr(usage, name) or 0) >= bound for name, bound in self.bounds.items())
 
 
 class Budget(Cap):
@@ -90,8 +99,9 @@ class Ledger(BaseModel):
             return 'Some usage went unreported, and the budget says on_incomplete = "stop"'
         return None
 
-    def left(self) -> Cap:
-        """What remains of each bound. Only meaningful while there is no refusal."""
-        usage = self.usage
-        left = {name: bound - (getattr(usage, name) or 0) for name, bound in self.budget.bounds.items()}
-        return Cap.model_validate(left)
+    def left(self) -> Allowance:
+        """What the effect in progress, or else the next, may spend."""
+        bounds = self.budget.bounds.items()
+        return Allowance(
+            bounds={name: round(bound - (getattr(self.settled, name) or 0), 10) for name, bound in bounds}
+        )

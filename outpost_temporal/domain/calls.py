@@ -1,10 +1,10 @@
 """The activities of a dispatch, as data: each class is an input, and names its output."""
 
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from outpost_temporal.domain.budget import Cap
+from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.request import Options, Request
@@ -18,6 +18,9 @@ Output = TypeVar("Output", bound=Value)
 
 Ref = Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$")]
 """A name in the store: a dispatch's name, then a record of its."""
+
+GO_ON = "outpost/go-on"
+"""In place of a stored prompt: tell the agent that it was interrupted."""
 
 
 class Call(Value, Generic[Output]):
@@ -77,7 +80,8 @@ class Spent(Value):
 
     usage: Usage = Usage()
     delivered: list[int] = Field(default_factory=list)
-    conversation: str | None = None
+    transcript: str | None = None
+    """The conversation's new end. It is unset when the agent heard nothing."""
     elapsed_s: float = 0
     failure: Failure | None = None
     reset_in_s: float | None = None
@@ -92,7 +96,7 @@ class Requested(Value):
 
 
 class Replied(Spent):
-    """`conversation` is unset when there was no reply. `text` is a preview when there are calls."""
+    """`text` is a preview when there are calls."""
 
     text: str = ""
     calls: list[Requested] = Field(default_factory=list)
@@ -104,7 +108,7 @@ class AskModel(Call[Replied]):
     after: Ref | None = None
     prompts: list[Ref] = Field(default_factory=list)
     steers: list[Steer] = Field(default_factory=list)
-    allowance: Cap = Cap()
+    allowance: Allowance = Allowance()
     time_left_s: float
 
 
@@ -122,7 +126,59 @@ class RunTool(Call[Ran]):
     time_left_s: float
 
 
-class Stop(Call[Spent]):
+Interruption = Literal["steer", "budget", "lost"]
+
+
+class TurnEnded(Spent):
+    """`delivered` are the steers in the prompt, and `injected` those that followed it."""
+
+    conversation: str | None = None
+    text: str = ""
+    injected: list[int] = Field(default_factory=list)
+    interrupted: Interruption | None = None
+    totalled: bool = False
+    """Whether the CLI gave its conversation's totals, so that no probe is needed."""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class RunTurn(Call[TurnEnded]):
+    key: int
+    transcript: Ref | None = None
+    fork: bool = False
+    prompts: list[Ref] = Field(default_factory=list)
+    steers: list[Steer] = Field(default_factory=list)
+    allowance: Allowance = Allowance()
+
+
+class Tell(Call[Done]):
+    """The turn's letter `number`, counted from 0."""
+
+    key: int
+    number: int
+    steers: list[Steer]
+    allowance: Allowance
+
+
+class Progress(Value):
+    """A signal from the host, on a turn that is running."""
+
+    dispatch: str
+    key: int
+    usage: Usage
+    injected: list[int]
+    action: str = Field(max_length=500)
+
+
+class ProbeUsage(Call[Spent]):
+    turn: RunTurn
+    when: Literal["before", "after"]
+
+    @property
+    def key(self) -> int:
+        return self.turn.key
+
+
+class Stop(Call[TurnEnded]):
     """End everything that the dispatch runs, for good, and report on the effect `key`."""
 
     key: int

@@ -14,6 +14,8 @@ class _Event(Value):
     cursor: int = 0
     """Pass it to `events(after=…)` to read on from here."""
     at: datetime | None = None
+    subagent: str | None = None
+    """Set when the event is a subagent's."""
 
 
 class Step(_Event):
@@ -69,15 +71,67 @@ class ToolResult(_Event):
 
 
 class Spend(_Event):
-    """Tokens spent since the last such event."""
+    """Tokens spent since the last such event. An adapter may give the conversation's `cumulative` total instead."""
 
     kind: Literal["usage"] = "usage"
     tokens: Tokens
     model: str | None = None
+    cumulative: bool = False
+
+
+class MessageUsage(_Event):
+    """From adapters only: one request's counts so far. They stand in, once each, until the next `Spend`."""
+
+    kind: Literal["message-usage"] = "message-usage"
+    tokens: Tokens
+    message_id: str | None = None
+    model: str | None = None
+
+
+class FileChange(_Event):
+    kind: Literal["file-change"] = "file-change"
+    paths: list[str]
+    call_id: str | None = None
+
+
+class Conversation(_Event):
+    """The CLI's name for its conversation."""
+
+    kind: Literal["conversation"] = "conversation"
+    id: str
+
+
+class Answer(_Event):
+    """The last of these is a turn's text. Without one, that is all its `Text`, or else the end of stdout."""
+
+    kind: Literal["result"] = "result"
+    text: str
+
+
+class Failed(_Event):
+    """Fails the turn, whatever the exit status. `over_budget` means that the CLI obeyed `Turn.usd_left`."""
+
+    kind: Literal["failure"] = "failure"
+    message: str
+    over_budget: bool = False
+
+
+class Quota(_Event):
+    """The quota is spent. This matters only if the turn then fails."""
+
+    kind: Literal["quota"] = "quota"
+    message: str
+    reset_at: datetime | None = None
+
+
+class Finished(_Event):
+    """The CLI has dealt with all the messages that it has taken."""
+
+    kind: Literal["finished"] = "finished"
 
 
 class Steered(_Event):
-    """An instruction reached the agent."""
+    """An instruction was passed to the agent."""
 
     kind: Literal["steer"] = "steer"
     text: str
@@ -105,6 +159,23 @@ def summary(name: str, input: JsonValue) -> str:
 
 
 Event = Annotated[
-    Step | TextDelta | Text | Reasoning | Discarded | Tool | ToolResult | Spend | Steered | Notice | Closed,
+    Step
+    | TextDelta
+    | Text
+    | Reasoning
+    | Discarded
+    | Tool
+    | ToolResult
+    | Spend
+    | MessageUsage
+    | FileChange
+    | Conversation
+    | Answer
+    | Failed
+    | Quota
+    | Finished
+    | Steered
+    | Notice
+    | Closed,
     Field(discriminator="kind"),
 ]

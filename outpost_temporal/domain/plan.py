@@ -4,6 +4,7 @@ from typing import Literal
 
 from outpost_temporal.domain.budget import Budget, Cap
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
 
 HEARTBEAT_TIMEOUT_S = 10.0
@@ -31,13 +32,38 @@ class LoopPlan(Value):
     concurrency: int
 
 
+class CliPlan(Value):
+    kind: Literal["cli"] = "cli"
+    injects: bool
+    resumable: bool
+    forkable: bool
+    probes: bool
+
+
+class Previous(Value):
+    """Where an ended dispatch left its branch and its conversation."""
+
+    agent: str
+    engine: str
+    repository: str
+    branch: str
+    head: str
+    landed: bool
+    """Whether the branch was made."""
+    conversation: str | None
+    transcript: str | None
+    prompts: list[str]
+    """What the agent was never told."""
+
+
 class Plan(Value):
     agent: str
     repository: str
-    branch: str
+    branch: Branch
     host: str
     """The task queue of the host that will hold the workspace."""
-    engine: LoopPlan
+    engine: LoopPlan | CliPlan
+    previous: Previous | None
     budget: Budget
     ceiling: Budget
     priced: bool

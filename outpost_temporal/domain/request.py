@@ -55,6 +55,14 @@ class Branch(Input):
     if_exists: Literal["continue", "fail"] = "continue"
 
 
+class Continuation(Input):
+    """Go on with the latest ended dispatch of an id. A fork gets its own branch and conversation."""
+
+    dispatch: str = Field(min_length=1, max_length=1000)
+    fork: StrictBool = False
+    if_missing: Literal["fail", "start"] = "fail"
+
+
 class Options(Input):
     """All of a request but its brief: small enough for the workflow to carry."""
 
@@ -64,10 +72,15 @@ class Options(Input):
     budget: Budget | None = None
     deadline_s: Seconds = 3600
     idle_s: Seconds = 600
+    continuation: Continuation | None = None
     on_quota: Literal["wait", "fail"] = "wait"
     max_quota_wait_s: Seconds = 86_400
     steerable: StrictBool = False
     metadata: dict[Name, Annotated[str, Field(max_length=2000)]] = Field(default_factory=dict, max_length=32)
+
+    @property
+    def forks(self) -> bool:
+        return self.continuation is not None and self.continuation.fork
 
     def overdue(self, limit: Literal["deadline", "idle"]) -> str:
         """The message for a turn that ran out of time."""

@@ -46,6 +46,13 @@ class Masker:
                 return {self(key): self.data(item) for key, item in value.items()}
         return value
 
+    def in_place(self, data: bytes) -> bytes:
+        """Mask a file without moving any of its bytes, on which its format may rely."""
+        for form in self._names:
+            secret = well_formed(form).encode()
+            data = data.replace(secret, b"*" * len(secret))
+        return data
+
     def after(self, text: str, start: int) -> str:
         """Mask `text[start:]`, with all of a secret that begins earlier and reaches into it."""
         for match in self._pattern.finditer(text, 0, start + self.longest_bytes):

@@ -5,9 +5,19 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from outpost_temporal.domain.approvals import Approvals
-from outpost_temporal.domain.budget import Budget, Ledger
-from outpost_temporal.domain.calls import Address, Opened, Replied, Requested, Saved, Spent
-from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.budget import Allowance, Budget, Ledger
+from outpost_temporal.domain.calls import (
+    Address,
+    Opened,
+    Progress,
+    Replied,
+    Requested,
+    RunTurn,
+    Saved,
+    Spent,
+    TurnEnded,
+)
+from outpost_temporal.domain.plan import Plan, Previous
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Check, Failure, Phase, Result, Status
 from outpost_temporal.domain.steering import Delivery, Inbox
@@ -20,7 +30,7 @@ MAX_WARNINGS = 50
 class Frame(BaseModel):
     """One run of the built-in loop."""
 
-    conversation: str | None = None
+    transcript: str | None = None
     prompts: list[str] = Field(default_factory=list)
     """What the model has yet to be told, by name in the store."""
     calls: list[Requested] = Field(default_factory=list)
@@ -31,7 +41,7 @@ class Frame(BaseModel):
     usage: Usage = Usage()
 
     def advance(self, reply: Replied) -> None:
-        self.conversation, self.prompts = reply.conversation, []
+        self.transcript, self.prompts = reply.transcript, []
         self.calls, self.answered = reply.calls, 0
         self.steps += 1
         self.tool_calls += len(reply.calls)
@@ -42,6 +52,17 @@ class Frame(BaseModel):
         while end < min(len(self.calls), self.answered + concurrency) and self.calls[end].read_only:
             end += 1
         return range(self.answered, max(end, self.answered + 1))
+
+
+class Running(BaseModel):
+    """A CLI's turn in progress, and what its host has been told."""
+
+    call: RunTurn
+    letters: int = 0
+    told: int
+    """The number of the last steer passed on."""
+    allowance: Allowance
+    action: str = ""
 
 
 class State(BaseModel):
@@ -70,7 +91,17 @@ class State(BaseModel):
     active_s: float = 0
     quota_waited_s: float = 0
     frames: list[Frame] = Field(default_factory=list)
+    running: Running | None = None
+    losses: int = 0
+    """How many turns in a row have lost their process."""
+
     conversation: str | None = None
+    transcript: str | None = None
+    """The end of the conversation, by name in the store."""
+    forking: bool = False
+    """Whether the next words start a new conversation from `transcript`."""
+    prompts: list[str] = Field(default_factory=list)
+    """What the agent has yet to be told, by name in the store."""
     text: str = ""
 
     @property
@@ -88,6 +119,40 @@ class State(BaseModel):
         self.active_s += spent.elapsed_s
         if not spent.usage.complete:
             self.warn("Some usage went unreported, so the total is a lower bound.")
+        if self.ledger.budget.usd and spent.usage.total and spent.usage.usd is None:
+            self.warn(
+                "Some usage has no known price, so the usd budget cannot count it. Give the agent a `price`."
+            )
+
+    def record_turn(self, ended: TurnEnded) -> None:
+        resumed = self.turn > 1 and self.running is not None and self.running.call.transcript is not None
+        self.record(ended, "resumed" if resumed else "injected")
+        self.inbox.settle(ended.injected, "injected")
+        self.warn(*ended.warnings)
+        self.running, self.text = None, ended.text or self.text
+        if ended.transcript:
+            self.move_on(ended.transcript, ended.conversation)
+
+    def note(self, progress: Progress) -> None:
+        if self.running and (progress.dispatch, progress.key) == (self.address.name, self.running.call.key):
+            self.ledger.running, self.running.action = progress.usage, progress.action
+            self.inbox.settle(progress.injected, "injected")
+
+    def move_on(self, transcript: str, conversation: str | None = None) -> None:
+        """The agent has heard its prompts. The built-in loop's conversation is named after its first segment."""
+        kept = None if self.forking else self.conversation
+        self.conversation, self.transcript = conversation or kept or transcript, transcript
+        self.forking, self.prompts = False, []
+
+    def take_over(self, previous: Previous) -> None:
+        self.transcript, self.prompts = previous.transcript, list(previous.prompts)
+        self.forking = self.options.forks and previous.transcript is not None
+        self.conversation = None if self.forking else previous.conversation
+
+    def steered_on(self, turn: int) -> bool:
+        """Whether an instruction sends the agent back to work. It never costs an answer that was paid for."""
+        affordable = not self.ledger.refusal(turn) or self.ledger.budget.on_exhausted == "pause"
+        return bool(self.inbox.pending) and affordable
 
     def warn(self, *warnings: str | None) -> None:
         for warning in (cut(text, 1000) for text in warnings if text):
@@ -128,7 +193,7 @@ class State(BaseModel):
             pending_approvals=list(self.approvals.pending.values()),
             agent=(self.plan or self.options).agent,
             repository=(self.plan or self.options).repository,
-            branch=self.saved.branch if self.saved else self.plan and self.plan.branch,
+            branch=self.saved.branch if self.saved else self.plan and self.plan.branch.name,
             host=self.plan and self.plan.host,
             journal=self.address.name,
             warnings=self.warnings,

@@ -17,6 +17,14 @@ def cut(text: str, limit: int, whole: str | None = None) -> str:
     return f"{text[:head]}\n[… {len(text) - limit} characters cut{where} …]\n{text[tail:]}"
 
 
+def keep_tail(text: str, limit: int, *, already_cut: bool = False) -> str:
+    """The last `limit` bytes, from a character boundary, marked if that is not all. 0 keeps nothing."""
+    data = text.encode()
+    if len(data) <= limit and not already_cut:
+        return text
+    return "[… earlier output cut …]\n" + data[-limit:].decode(errors="ignore") if limit else ""
+
+
 def printable(text: str) -> str:
     """Replace the characters that a terminal would obey rather than show."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))

@@ -15,6 +15,8 @@ Seconds = Annotated[float, Field(gt=0, le=YEAR_S, allow_inf_nan=False, strict=Tr
 Positive = Annotated[int, Field(gt=0, strict=True)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Name = Annotated[str, Field(min_length=1, max_length=250)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -51,8 +53,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 def explain(error: ValidationError) -> str:
     """The first few faults on one line, without the input, which may be large or secret."""
     faults = []
-    for fault in error.errors()[:5]:
-        place = ".".join(map(str, fault["loc"]))
+    for fault in error.errors()[:5]:  # A union's tag is written <thus>, and is no key of the user's.
+        place = ".".join(str(part) for part in fault["loc"] if not str(part).startswith("<"))
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "model_type":
             message = "Input should be an object with named keys"

@@ -7,18 +7,8 @@ from typing import Literal, Protocol
 from pydantic import JsonValue
 
 from outpost_temporal.domain.messages import Message
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.domain.values import Input, Name, Positive
-
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-
-
-class Model(Input):
-    """A model's name, and the options of each request to it."""
-
-    name: Name
-    max_output_tokens: Positive | None = None
-    reasoning: Effort | None = None
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ class Catalog:
     ) -> None:
         """Register or replace entries. These agents take their variables from `environ`."""
         for name, agent in agents.items():
-            self._sandboxes[name] = agent.sandbox or sandbox or HostSandbox()
+            chosen = agent.sandbox or sandbox or HostSandbox()
+            agent.variables(chosen)  # Refuses a way of signing in that this sandbox rules out.
+            self._sandboxes[name] = chosen
             self._environs[name] = environ
             self.agents[name] = agent
         self.repositories.update(repositories)
@@ -57,9 +59,12 @@ class Catalog:
         """Whether the agent can run what it likes on the worker's machine."""
         return self.agents[name].runs_commands and not self.sandbox(name).isolated
 
+    def variables(self, agent: str) -> list[str]:
+        return self.agent(agent)[1].variables(self.sandbox(agent))
+
     def missing_variable(self, agent: str) -> str | None:
         """A message about the first variable that the agent needs and the worker lacks."""
-        for name in self.agent(agent)[1].variables:
+        for name in self.variables(agent):
             if not self.environ(agent).get(name):
                 return f"Agent {agent} needs {name}, which the worker lacks. Set it, and restart the worker."
         return None
@@ -68,8 +73,8 @@ class Catalog:
         """For every agent's secrets: on the host, one agent can come upon another's."""
         self._masker.learn(
             (variable, self._environs[name].get(variable, ""))
-            for name, agent in self.agents.items()
-            for variable in agent.variables
+            for name in self.agents
+            for variable in self.variables(name)
         )
         return self._masker
 

@@ -5,10 +5,8 @@ import os
 import uuid
 from pathlib import Path
 
-from outpost_temporal.domain.calls import Address, MakePlan, Open
+from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.plan import Plan, grant
-from outpost_temporal.domain.request import default_branch
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import remove_tree, write_atomically
 from outpost_temporal.host.catalog import Catalog
@@ -24,6 +22,7 @@ class Host:
         """`namespace_id` tells servers and namespaces apart, under whatever address they are reached."""
         self.catalog = catalog
         self.settings = settings
+        self._namespace_id = namespace_id
         state = settings.state_dir.resolve()
         self.store = Store(state / "store")
         self._work = state / "work" / digest(namespace_id, settings.task_queue)[:8]
@@ -38,30 +37,9 @@ class Host:
                 f"The state folder {state} cannot be used: {error.strerror}. Set another state_dir.",
             ) from None
 
-    async def plan(self, call: MakePlan) -> Plan:
-        """Refuse what cannot work, before anything is allocated or anyone is asked."""
-        catalog, options = self.catalog, call.options
-        agent_name, agent = catalog.agent(options.agent)
-        repository_name, repository = catalog.repository(options.repository)
-        if problem := catalog.missing_variable(agent_name):
-            raise OutpostError("configuration", problem)
-        source = Source(repository.path)
-        await source.verify()
-        base = await source.base(options.branch.name or default_branch(call.dispatch_id), options.branch)
-        return Plan(
-            agent=agent_name,
-            repository=repository_name,
-            branch=base.branch,
-            host=self.queue,
-            engine=agent.engine,
-            budget=grant(options.budget, agent.budget, priced=agent.priced),
-            ceiling=agent.budget,
-            priced=agent.priced,
-            requires_approval=catalog.requires_approval(agent_name),
-            checks=repository.check is not None,
-            heartbeat_timeout_s=self.settings.heartbeat_timeout_s,
-            max_history_events=self.settings.max_history_events,
-        )
+    def ending(self, dispatch_id: str) -> str:
+        """The name in the store of what the latest ended dispatch of this id has left."""
+        return f"ended/{digest(self._namespace_id, dispatch_id)}"
 
     async def admit(self, address: Address, call: Open) -> Hosted:
         """Give a dispatch its folder, unless it has one."""
@@ -75,7 +53,7 @@ class Host:
             plan=call.plan,
             options=call.request.options,
             repository=repository,
-            base=await source.base(call.plan.branch, call.request.branch),
+            base=await source.base(call.plan.branch),
             borrowed=await source.object_folders(),
             sandbox=sandbox if isinstance(sandbox, HostSandbox) else None,
         )

@@ -1,12 +1,24 @@
 """One dispatch, as its host holds it. All of this can be rebuilt from the dispatch's folder."""
 
+import asyncio
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
+from pydantic import Field
+
+from outpost_temporal.adapters.contract import Adapter
+from outpost_temporal.adapters.credentials import Credentials, credentials
+from outpost_temporal.domain.calls import GO_ON, Progress, RunTurn
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.request import Options
+from outpost_temporal.domain.steering import Steer
+from outpost_temporal.files import write_atomically
+from outpost_temporal.harness.harness import Harness
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.effects import Effects, Retry
+from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.host import HostSandbox, basics
 from outpost_temporal.sandbox.process import Processes
@@ -19,6 +31,9 @@ from outpost_temporal.store.store import Record, Store
 from outpost_temporal.store.transcript import Transcripts
 
 MANIFEST = "manifest.json"
+_GO_ON = "You were interrupted. Check what became of your last action, then go on with the task."
+
+Kind = TypeVar("Kind")
 
 
 class Manifest(Record):
@@ -33,6 +48,15 @@ class Manifest(Record):
     borrowed: tuple[Path, ...]
     sandbox: HostSandbox | None
     """None for a sandbox of the user's own, which is code."""
+
+
+class Position(Record):
+    """Where the conversation stands. A workflow knows this too, but a terminated one cannot tell."""
+
+    conversation: str | None = None
+    transcript: str | None = None
+    prompts: list[str] = Field(default_factory=list)
+    turn: RunTurn | None = None
 
 
 class Hosted:
@@ -51,6 +75,9 @@ class Hosted:
         self.workspace = Workspace(
             self.processes, self.source, manifest.base, manifest.repository.copies, self.mask
         )
+        self.mailbox = Mailbox(root / "effects")
+        self.progress: Progress | None = None
+        self.sweeping = asyncio.Lock()
         self._catalog = catalog
 
     def ref(self, record: str | int) -> str:
@@ -68,6 +95,40 @@ class Hosted:
         if problem := self._catalog.missing_variable(name):
             raise Retry(problem)
         return self._catalog.agents[name]
+
+    @property
+    def harness(self) -> Harness:
+        return self._of_kind(Harness)
+
+    @property
+    def adapter(self) -> Adapter:
+        return self._of_kind(Adapter)  # type: ignore[type-abstract]
+
+    @property
+    def credentials(self) -> Credentials:
+        return credentials(self.adapter, isolated=self.processes.sandbox.isolated)
+
+    @property
+    def position(self) -> Position:
+        path = self.site.root / "position.json"
+        return Position.model_validate_json(path.read_bytes()) if path.exists() else Position()
+
+    def note(self, **changes: object) -> None:
+        """Update the position."""
+        position = self.position.model_copy(update=changes)
+        write_atomically(self.site.root / "position.json", position.model_dump_json().encode())
+
+    async def texts(self, prompts: Sequence[str], steers: Sequence[Steer]) -> list[str]:
+        """What to tell the agent, in order."""
+        stored = [_GO_ON if name == GO_ON else await self.store.text(name) for name in prompts]
+        return [*stored, *(self.mask(steer.text) for steer in steers)]
+
+    def _of_kind(self, kind: type[Kind]) -> Kind:
+        if not isinstance(harness := self.agent.harness, kind):
+            raise Retry(
+                f"Agent {self.manifest.plan.agent} has changed its kind. Change it back, or cancel the dispatch."
+            )
+        return harness
 
     def variable(self, name: str) -> str:
         return self._catalog.environ(self.manifest.plan.agent)[name]

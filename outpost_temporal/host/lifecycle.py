@@ -6,16 +6,22 @@ from pathlib import Path
 import structlog
 
 from outpost_temporal.domain import events
-from outpost_temporal.domain.calls import Opened, Saved
+from outpost_temporal.domain.calls import Opened, Saved, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.result import Check, Failure
 from outpost_temporal.domain.text import cut, line
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.host.effects import Retry
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
+from outpost_temporal.host.step import spent_on_step
+from outpost_temporal.host.turn import spent_on_turn
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
 from outpost_temporal.store.store import Record
+from outpost_temporal.store.turns import Ending
 
 _log = structlog.get_logger()
 
@@ -31,6 +37,7 @@ class Landing(Record):
 async def open_workspace(dispatch: Hosted, brief: str) -> Opened:
     async def work() -> Opened:
         await dispatch.store.write(dispatch.ref("brief"), dispatch.mask(brief).encode())
+        _note_start(dispatch)
         warnings = await _clone(dispatch)
         for number, command in enumerate(dispatch.manifest.repository.setup):
             done = await _run(dispatch, f"setup-{number}", command)
@@ -58,10 +65,24 @@ async def run_check(dispatch: Hosted) -> Check:
     return await dispatch.effects.once("check", work)
 
 
-async def stop(dispatch: Hosted) -> None:
+async def stop(dispatch: Hosted, key: int | None = None) -> TurnEnded:
+    """End all that runs, and report on the effect `key`, or on a CLI's latest turn."""
     await dispatch.effects.stop()
+    turn = dispatch.position.turn
     if dispatch.processes.installed:
+        if turn and (process := dispatch.processes[f"turn-{turn.key}"]).started and not process.exit:
+            await process.stop()
         await dispatch.processes.stop()
+    if turn and key in (turn.key, None):
+        try:
+            return await spent_on_turn(dispatch, turn)
+        except Retry as error:  # The adapter is gone from the config. That must not hold up the work.
+            return TurnEnded(usage=Usage(complete=False), warnings=[str(error)])
+    return (
+        await spent_on_step(dispatch, key)
+        if key and dispatch.manifest.plan.engine.kind == "loop"
+        else TurnEnded()
+    )
 
 
 async def save(dispatch: Hosted) -> Saved:
@@ -87,15 +108,49 @@ async def save(dispatch: Hosted) -> Saved:
 
 async def close(host: Host, dispatch: Hosted) -> None:
     """Leave nothing behind, except work that could not be saved."""
-    await stop(dispatch)
+    await dispatch.effects.stop()
+    if dispatch.processes.installed:
+        await dispatch.processes.stop()
     await dispatch.processes.uninstall()
     await dispatch.journal.append("close", [events.Closed()])
-    if await dispatch.store.get(Landing, dispatch.ref("landing")):
+    landing = await dispatch.store.get(Landing, dispatch.ref("landing"))
+    ending = _ending(dispatch, landing.saved if landing else Saved())
+    await dispatch.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
+    if landing:
         await dispatch.source.unpin(dispatch.name)
         await host.evict(dispatch)
     else:
         _log.error("work could not be saved, and is kept", folder=str(dispatch.site.workspace))
         (dispatch.site.root / MANIFEST).rename(dispatch.site.root / "unsaved.json")
+
+
+def _note_start(dispatch: Hosted) -> None:
+    previous, prompts = dispatch.manifest.plan.previous, [dispatch.ref("brief")]
+    if previous is None:
+        dispatch.note(prompts=prompts)
+    else:
+        conversation = None if dispatch.manifest.options.forks else previous.conversation
+        dispatch.note(
+            conversation=conversation,
+            transcript=previous.transcript,
+            prompts=[*previous.prompts[-9:], *prompts],
+        )
+
+
+def _ending(dispatch: Hosted, saved: Saved) -> Ending:
+    plan, base, position = dispatch.manifest.plan, dispatch.manifest.base, dispatch.position
+    previous = Previous(
+        agent=plan.agent,
+        engine=plan.engine.kind,
+        repository=plan.repository,
+        branch=saved.branch or base.branch,
+        head=saved.head or base.commit,
+        landed=base.exists or saved.branch is not None,
+        conversation=position.conversation,
+        transcript=position.transcript,
+        prompts=position.prompts,
+    )
+    return Ending(previous=previous)
 
 
 def _ready(dispatch: Hosted) -> Path:

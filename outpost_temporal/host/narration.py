@@ -1,11 +1,13 @@
 """Getting events into the journal while they happen."""
 
 import asyncio
+from collections.abc import Sequence
 
 from pydantic import JsonValue
 from pydantic_core import to_json
 
 from outpost_temporal.domain import events
+from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.text import cut
 from outpost_temporal.host.hosted import Hosted
 
@@ -27,6 +29,13 @@ def shown_input(value: JsonValue) -> JsonValue:
             key[:100]: item if isinstance(item, int) else cut(str(item), 1000) for key, item in value.items()
         }
     return cut(to_json(value).decode(), 2000)
+
+
+async def tell_of_steers(dispatch: Hosted, steers: Sequence[Steer]) -> None:
+    for steer in steers:
+        await dispatch.journal.append(
+            f"steer-{steer.number}", [events.Steered(text=shown(dispatch.mask(steer.text)))]
+        )
 
 
 class Narrator:
@@ -67,5 +76,38 @@ class Narrator:
         safe, self._text = self._dispatch.mask.split(self._text)
         pieces = (safe[at : at + _MAX_TEXT] for at in range(0, len(safe), _MAX_TEXT))
         batch, self._events = [*self._events, *(events.TextDelta(text=piece) for piece in pieces)], []
+        first, self._told = self._told, self._told + len(batch)
+        await self._dispatch.journal.append(self._source, batch, first)
+
+
+class Retelling:
+    """Journals a CLI's events, masked and at their size. The same events always get the same numbers."""
+
+    def __init__(self, dispatch: Hosted, source: str) -> None:
+        self._dispatch = dispatch
+        self._source = source
+        self._told = 0
+        self._events: list[events.Event] = []
+        self._held = ""
+
+    def add(self, event: events.Event) -> None:
+        mask = self._dispatch.mask
+        if isinstance(event, events.TextDelta):
+            safe, self._held = mask.split(self._held + event.text)
+            self._events += [
+                event if safe == event.text == shown(safe) else event.model_copy(update={"text": shown(safe)})
+            ]
+            return
+        if isinstance(event, events.Text):
+            self._held = ""
+        texts = {name: shown(mask(value)) for name, value in event if isinstance(value, str)}
+        if isinstance(event, events.Tool):
+            event = event.model_copy(update={"input": shown_input(mask.data(event.input))})
+        elif isinstance(event, events.FileChange):
+            event = event.model_copy(update={"paths": [cut(mask(path), 500) for path in event.paths[:100]]})
+        self._events.append(event.model_copy(update=texts))
+
+    async def flush(self) -> None:
+        batch, self._events = self._events, []
         first, self._told = self._told, self._told + len(batch)
         await self._dispatch.journal.append(self._source, batch, first)

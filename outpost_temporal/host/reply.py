@@ -16,9 +16,9 @@ MAX_CALLS = 200
 
 
 async def report(dispatch: Hosted, call: AskModel, segment: Segment) -> Replied:
-    name, reply, harness = dispatch.ref(call.key), segment.reply, dispatch.agent.harness
-    steered = [events.Steered(text=shown(dispatch.mask(steer.text))) for steer in call.steers]
-    await dispatch.journal.append(str(call.key), [*steered, *_events(name, segment)])
+    name, reply, harness = dispatch.ref(call.key), segment.reply, dispatch.harness
+    dispatch.note(conversation=dispatch.position.conversation or name, transcript=name, prompts=[])
+    await dispatch.journal.append(str(call.key), _events(name, segment))
     failure = _failure(harness, segment)
     calls = [] if failure else [_requested(harness, tool_call) for tool_call in reply.calls[:MAX_CALLS]]
     if calls:
@@ -28,7 +28,7 @@ async def report(dispatch: Hosted, call: AskModel, segment: Segment) -> Replied:
     return Replied(
         usage=segment.usage,
         delivered=segment.steers,
-        conversation=name,
+        transcript=name,
         elapsed_s=segment.elapsed_s,
         failure=failure,
         text=text,

@@ -5,7 +5,7 @@ import time
 from contextlib import aclosing
 
 from outpost_temporal.domain import events
-from outpost_temporal.domain.calls import AskModel, Replied, Spent
+from outpost_temporal.domain.calls import AskModel, Replied, TurnEnded
 from outpost_temporal.domain.errors import Code
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
 from outpost_temporal.domain.result import Failure
@@ -14,7 +14,7 @@ from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
 from outpost_temporal.host.effects import Retry
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.narration import Narrator
+from outpost_temporal.host.narration import Narrator, tell_of_steers
 from outpost_temporal.host.reply import report
 from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
 from outpost_temporal.store.transcript import Segment
@@ -30,11 +30,11 @@ async def ask_model(dispatch: Hosted, call: AskModel) -> Replied:
     return await dispatch.effects.once(str(call.key), _Step(dispatch, call).run, precious=True)
 
 
-async def spent_on_step(dispatch: Hosted, key: int) -> Spent:
+async def spent_on_step(dispatch: Hosted, key: int) -> TurnEnded:
     """What a request that was stopped has cost."""
     if segment := await dispatch.store.get(Segment, dispatch.ref(key)):
-        return Spent(usage=segment.usage, delivered=segment.steers, conversation=dispatch.ref(key))
-    return Spent(usage=(await attempts_at(dispatch.store, dispatch.ref(key))).usage)
+        return TurnEnded(usage=segment.usage, delivered=segment.steers, transcript=dispatch.ref(key))
+    return TurnEnded(usage=(await attempts_at(dispatch.store, dispatch.ref(key))).usage)
 
 
 class _Step:
@@ -55,7 +55,7 @@ class _Step:
         if earlier.elapsed_s >= self._call.time_left_s:
             return await self._failed(earlier, "timeout", self._dispatch.manifest.options.overdue("deadline"))
 
-        said = await self._said()
+        said = Message.user(*await self._dispatch.texts(self._call.prompts, self._call.steers))
         history = await self._dispatch.transcripts.messages(self._call.after)
         try:
             reply = await self._request((*history, said) if said.blocks else history)
@@ -81,17 +81,14 @@ class _Step:
         await self._dispatch.store.put(self._name, segment)
         return await report(self._dispatch, self._call, segment)
 
-    async def _said(self) -> Message:
-        prompts = [await self._dispatch.store.text(name) for name in self._call.prompts]
-        return Message.user(*prompts, *(self._dispatch.mask(steer.text) for steer in self._call.steers))
-
     async def _request(self, messages: tuple[Message, ...]) -> Reply:
         dispatch, agent, earlier = self._dispatch, self._dispatch.agent, self._earlier
-        harness, variable = agent.harness, agent.harness.provider.api_key_env
+        harness, variable = dispatch.harness, dispatch.harness.provider.api_key_env
         request = ModelRequest(
             agent.model, harness.instructions, messages, [tool.spec for tool in harness.tools.values()]
         )
         stream = harness.provider.stream(request, dispatch.variable(variable) if variable else None)
+        await tell_of_steers(dispatch, self._call.steers)
         narrator = Narrator(dispatch, f"{self._call.key}#{len(earlier.attempts)}")
         if not earlier.attempts:
             narrator.tell(events.Step(index=self._call.step, model=agent.model.name))
@@ -144,10 +141,9 @@ class _Step:
         return time.monotonic() - self._began
 
     def _attempt(self, *, complete: bool, fault: str | None = None) -> Attempt:
-        agent = self._dispatch.agent
         usage = Usage(complete=complete)
         if self._tokens.total:
-            usage = agent.usage(agent.model.name, self._tokens, complete=complete)
+            usage += self._dispatch.agent.usage(None, self._tokens)
         return Attempt(usage=usage, elapsed_s=self._elapsed_s, fault=fault)
 
     async def _note(self, *, complete: bool, fault: str | None = None) -> Attempts:

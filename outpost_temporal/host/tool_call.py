@@ -50,7 +50,7 @@ class _Execution:
     def __init__(self, dispatch: Hosted, request: RunTool, call: ToolCall) -> None:
         self._dispatch = dispatch
         self._call = call
-        self._harness = dispatch.agent.harness
+        self._harness = dispatch.harness
         self._name = outcome_name(request.reply, request.index)
         self.key = self._name.rpartition("/")[2]
         self.tool = self._harness.tools.get(call.name)

@@ -23,6 +23,10 @@ class HostSandbox(Input):
     def isolated(self) -> bool:
         return False
 
+    @property
+    def live_input(self) -> bool:
+        return True
+
     def root(self, site: Site) -> PurePosixPath:
         return PurePosixPath(site.root)
 

@@ -4,9 +4,8 @@ import asyncio
 from dataclasses import dataclass
 
 from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.sandbox.process import Launch, Process, Stream
-
-_CUT = "[… earlier output cut …]\n"
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,4 @@ def tail(process: Process, stream: Stream, limit: int, mask: Masker) -> str:
     reach = limit + mask.longest_bytes + 4
     text = process.read(stream, -reach, reach).decode(errors="replace")
     more = process.size(stream) > reach
-    data = mask.after(text, mask.longest_bytes if more else 0).encode()
-    if len(data) <= limit and not more:
-        return data.decode()
-    return _CUT + data[-limit:].decode(errors="ignore") if limit else ""
+    return keep_tail(mask.after(text, mask.longest_bytes if more else 0), limit, already_cut=more)

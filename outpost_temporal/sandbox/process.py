@@ -111,6 +111,7 @@ class Process:
         self.key = key
         self._control = processes.site.control
         self._output = processes.site.output
+        self._watched_at = time.monotonic()
 
     @property
     def started(self) -> bool:
@@ -153,23 +154,29 @@ class Process:
             environment={**launch.environment, **mark},
         )
 
-    async def follow(self) -> AsyncIterator[None]:
-        """Yield every few milliseconds until it has exited. Being followed keeps it from `orphan_s`."""
-        watched_s, alive_s, age_s = 0.0, 0.0, 0
-        async for now_s in _ticks():
+    async def follow(self, news: asyncio.Event | None = None) -> AsyncIterator[None]:
+        """Yield every few milliseconds, and at once on `news`, until it has exited."""
+        looked_s, alive_s, age_s = 0.0, 0.0, 0
+        async for now_s in _ticks(news):
             if self.exit:
                 return
             yield
-            if now_s - watched_s < 0.5:
+            if now_s - looked_s < 0.5:
                 continue
-            watched_s = now_s
-            with suppress(OSError):  # A full disk must not end the following.
-                self._processes.publish(f"{self.key}.watched", uuid.uuid4().hex.encode())
+            looked_s = now_s
+            self.keep_watched()
             if self.age_s != age_s:
                 alive_s, age_s = now_s, self.age_s
             elif now_s - alive_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
                 alive_s = now_s
                 await self._processes.control("probe", self.key)
+
+    def keep_watched(self) -> None:
+        """Tell the sandbox side that a worker is there, which keeps the process from `orphan_s`."""
+        if time.monotonic() - self._watched_at > 0.4:
+            self._watched_at = time.monotonic()
+            with suppress(OSError):  # A full disk must not end the following.
+                self._processes.publish(f"{self.key}.watched", uuid.uuid4().hex.encode())
 
     async def wait(self) -> Exit:
         async for _ in self.follow():
@@ -220,10 +227,17 @@ class Process:
         return read_untrusted(self._output / f"{self.key}.{name}", 32).decode("ascii", "replace").strip()
 
 
-async def _ticks() -> AsyncIterator[float]:
+async def _ticks(news: asyncio.Event | None = None) -> AsyncIterator[float]:
     """Yield the seconds since the first tick: quickly at first, since most commands are short."""
     start = time.monotonic()
     while True:
         elapsed_s = time.monotonic() - start
         yield elapsed_s
-        await asyncio.sleep(min(0.05, max(0.002, elapsed_s / 10)))
+        pause_s = min(0.05, max(0.002, elapsed_s / 10))
+        if news is None:
+            await asyncio.sleep(pause_s)
+            continue
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause_s):
+                await news.wait()
+        news.clear()

@@ -69,7 +69,8 @@ give_up() {
 # Ticks rather than clocks, so that a laptop's sleep does not count. A limit of 0 is none.
 watch() {
     deadline=$1 idle=$2 orphan=$3 max_bytes=$4 age=0 quiet=0 alone=0 size=0 seen=
-    while sleep 1; [ ! -e "$output.status" ] && [ -e "$output.pid" ]; do
+    trap 'kill $!; exit' TERM
+    while sleep 1 & wait $!; [ ! -e "$output.status" ] && [ -e "$output.pid" ]; do
         alive $$ || give_up lost
         age=$((age + 1)) quiet=$((quiet + 1)) alone=$((alone + 1))
         echo $age >"$output.age"
@@ -113,7 +114,7 @@ run() {
         feeder=$!
     fi
     watch "$@" &
-    trap : TERM HUP INT
+    trap 'claim "$output.reason" lost' TERM HUP INT # As when the machine shuts down.
     # In the foreground, since a background command would inherit an ignored SIGINT.
     (exec sh "$control.sh" <"$input" >>"$output.out" 2>>"$output.err" 3>&-)
     settle $?

@@ -42,6 +42,10 @@ class Sandbox(Protocol):
     def isolated(self) -> bool:
         """Whether a command in it is kept from harming the host."""
 
+    @property
+    def live_input(self) -> bool:
+        """Whether a process in it can be given input while it runs, which takes `mkfifo`."""
+
     def root(self, site: Site) -> PurePosixPath:
         """The folder that holds the site's four folders, as a process in the sandbox sees it."""
 

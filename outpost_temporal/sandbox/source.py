@@ -45,7 +45,8 @@ class Source:
                 "configuration", f"{self.path} is inside a git repository. Give its top folder."
             )
 
-    async def base(self, name: str, branch: Branch) -> Base:
+    async def base(self, branch: Branch) -> Base:
+        name = branch.name or ""
         heads = (
             await self.git("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads")
         ).split("\n")

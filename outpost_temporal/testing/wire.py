@@ -105,4 +105,6 @@ def count_steps(entries: Sequence[Entry]) -> int:
 
 def openai_fault(fault: Fault) -> Json:
     kind = "server_error" if fault.status >= 500 else "invalid_request_error"
-    return {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
+    return {
+        "error": {"message": fault.message, "type": fault.code or kind, "param": None, "code": fault.code}
+    }

@@ -92,15 +92,15 @@ class Context:
             with self._during("awaiting_host"):
                 await self._execute(Ping(), "Wait for the host", **host)
 
-    async def may_spend(self) -> None:
-        """Return once the budget allows another request. This is a boundary."""
+    async def may_spend(self, turn: int) -> None:
+        """Return once the budget allows a request in this turn. This is a boundary."""
         state = self.state
 
         def settled() -> bool:
-            return not state.ledger.refusal(state.turn) or state.ledger.budget.on_exhausted == "fail"
+            return not state.ledger.refusal(turn) or state.ledger.budget.on_exhausted == "fail"
 
         await self.wait("awaiting_budget", settled)
-        if refusal := state.ledger.refusal(state.turn):
+        if refusal := state.ledger.refusal(turn):
             raise OutpostError("budget", f'{refusal}. Allow more, or set on_exhausted = "pause".')
 
     async def approval(self, approval: Approval) -> Decision:

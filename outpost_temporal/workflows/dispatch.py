@@ -10,9 +10,9 @@ from temporalio.common import RawValue
 from outpost_temporal import wire
 from outpost_temporal.domain.approvals import START, Approval, DecisionSignal
 from outpost_temporal.domain.budget import Budget
-from outpost_temporal.domain.calls import Address, Close, MakePlan, Open, RunCheck, Save, Stop
+from outpost_temporal.domain.calls import Address, Close, MakePlan, Open, Progress, RunCheck, Save, Stop
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.plan import grant
+from outpost_temporal.domain.plan import LoopPlan, grant
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
@@ -20,6 +20,7 @@ from outpost_temporal.domain.steering import SteerSignal
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.arguments import argument, undecoded
+from outpost_temporal.workflows.cli import Cli
 from outpost_temporal.workflows.context import Carried, Context
 from outpost_temporal.workflows.loop import Loop
 
@@ -92,6 +93,8 @@ class OutpostDispatch:
         call = MakePlan(dispatch_id=workflow.info().workflow_id, options=state.options)
         state.plan = await self._context.on_any_worker(call, "Plan")
         state.ledger.budget = state.plan.budget
+        if state.plan.previous:
+            state.take_over(state.plan.previous)
         if state.early_budget:
             with self._warning():
                 self._replace_budget(state.early_budget)
@@ -116,16 +119,13 @@ class OutpostDispatch:
         self._host_was_used = True
         state.opened = await self._context.on_host(call, f"Open a workspace on {plan.repository}")
         state.brief, state.phase = "", "running"
+        state.prompts.append(state.opened.brief)
         state.warn(*state.opened.warnings)
 
     async def _converse(self) -> None:
-        state = self._state
-        assert state.opened is not None
-        agent = Loop(self._context, self._context.plan.engine)
-        if state.turn == 0:
-            state.turn += 1
-            agent.begin(state.opened.brief)
-        await agent.finish()
+        context, engine = self._context, self._context.plan.engine
+        agent = Loop(context, engine) if isinstance(engine, LoopPlan) else Cli(context, engine)
+        await agent.answer()
 
     async def _save(self) -> None:
         state = self._state
@@ -144,8 +144,7 @@ class OutpostDispatch:
             with self._warning():
                 stopped = await on_host(Stop(key=state.key), "Stop the agent")
                 if state.key > state.ledger.settled_key:
-                    state.record(stopped)
-                    state.conversation = stopped.conversation or state.conversation
+                    state.record_turn(stopped)
             with self._failing():
                 await self._save()
         with self._warning():
@@ -174,6 +173,12 @@ class OutpostDispatch:
     def set_budget(self, *arguments: RawValue) -> None:
         with self._warning():
             self._replace_budget(parse(Budget, argument(arguments, "set_budget signal"), "set_budget signal"))
+
+    @workflow.signal(name=wire.PROGRESS_SIGNAL)
+    @undecoded
+    def progress(self, *arguments: RawValue) -> None:
+        with self._warning():
+            self._state.note(parse(Progress, argument(arguments, "progress signal"), "progress signal"))
 
     @workflow.query
     def status(self) -> RawValue:

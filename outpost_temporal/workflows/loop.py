@@ -15,12 +15,13 @@ class Loop:
         self._state = context.state
         self._plan = plan
 
-    def begin(self, prompt: str) -> None:
-        self._state.frames = [Frame(conversation=self._state.conversation, prompts=[prompt])]
-
-    async def finish(self) -> None:
-        """Run the turn in progress, from wherever the state says it is, up to its answer."""
+    async def answer(self) -> None:
+        """Run a turn, or the rest of the one that the state says is in progress."""
         state = self._state
+        if not state.frames:
+            await self._context.may_spend(state.turn + 1)
+            state.turn, state.active_s = state.turn + 1, 0
+            state.frames = [Frame(transcript=state.transcript, prompts=state.prompts)]
         while state.frames:
             self._context.boundary()
             frame = state.frames[-1]
@@ -28,18 +29,18 @@ class Loop:
                 await self._run_tools(frame)
                 continue
             reply = await self._ask_model(frame)
-            if reply.conversation and not reply.calls and not self._steered_on(frame):
+            if reply.transcript and not reply.calls and not self._steered_on(frame):
                 state.frames.pop()
 
     async def _ask_model(self, frame: Frame) -> Replied:
         state, limits = self._state, self._plan.limits
         if frame.steps >= limits.max_steps:
             raise _limit("max_steps", f"{frame.steps} steps gave no answer")
-        await self._context.may_spend()
+        await self._context.may_spend(state.turn)
         call = AskModel(
             key=state.next_key(),
             step=state.step + 1,
-            after=frame.conversation,
+            after=frame.transcript,
             prompts=frame.prompts,
             steers=state.inbox.pending,
             allowance=state.ledger.left(),
@@ -48,8 +49,9 @@ class Loop:
         reply = await self._context.on_host(call, f"Step {call.step}: ask the model")
         state.record(reply)
         frame.usage += reply.usage
-        if reply.conversation:
-            state.step, state.conversation = call.step, reply.conversation
+        if reply.transcript:
+            state.step = call.step
+            state.move_on(reply.transcript)
             frame.advance(reply)
             if not reply.calls:
                 state.text = reply.text
@@ -62,7 +64,7 @@ class Loop:
 
     async def _run_tools(self, frame: Frame) -> None:
         state, batch = self._state, frame.next_batch(self._plan.concurrency)
-        calls = [RunTool(reply=frame.conversation, index=i, time_left_s=state.time_left_s) for i in batch]
+        calls = [RunTool(reply=frame.transcript, index=i, time_left_s=state.time_left_s) for i in batch]
         results = await asyncio.gather(
             *(self._context.on_host(call, frame.calls[call.index].summary) for call in calls)
         )
@@ -73,13 +75,7 @@ class Loop:
                 raise result.failure.error()
 
     def _steered_on(self, frame: Frame) -> bool:
-        """Whether an instruction sends the model back to work. It never costs an answer that was paid for."""
-        state = self._state
-        return (
-            bool(state.inbox.pending)
-            and frame.steps < self._plan.limits.max_steps
-            and (not state.ledger.refusal(state.turn) or state.ledger.budget.on_exhausted == "pause")
-        )
+        return frame.steps < self._plan.limits.max_steps and self._state.steered_on(self._state.turn)
 
 
 def _limit(name: str, cause: str) -> OutpostError:

@@ -138,6 +138,14 @@ class Rig(AsyncExitStack):
                 tree.update(process.children(recursive=True))
         return tree
 
+    async def power_cut(self, run):
+        """End all the dispatch's processes at one instant."""
+        tree = await self.process_tree(run)
+        for action in (psutil.Process.suspend, psutil.Process.kill):
+            for process in tree:
+                with suppress(psutil.NoSuchProcess):
+                    action(process)
+
     @staticmethod
     def alive(processes):
         living = []

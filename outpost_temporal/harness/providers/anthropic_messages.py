@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Block
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.harness.model import Delta, Model, ModelRequest, Reply
+from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.providers import blocks
 from outpost_temporal.harness.providers.blocks import Json, Stop
 from outpost_temporal.harness.providers.sdk import Reader, SdkProvider

@@ -19,8 +19,9 @@ from urllib.parse import urlsplit
 from pydantic_core import to_json
 
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.harness.model import Delta, Model, ModelRequest, ProviderError, Reply
+from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
 from outpost_temporal.harness.providers.blocks import Json
 from outpost_temporal.harness.providers.failures import StreamFailed, Target
 

@@ -1,0 +1,205 @@
+"""Claude Code, through its stream-json input and output."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Self
+
+from outpost_temporal.adapters.contract import Adapter, Auth, Command, Heard, LiveInput, Turn, decode
+from outpost_temporal.domain import events
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.usage import Tokens
+
+Json = dict[str, Any]
+
+_QUOTA = re.compile(
+    r"hit your .*limit|usage limit|credit balance is too low|out of extra usage", re.IGNORECASE
+)
+_QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DISABLE_TELEMETRY": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+    "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+}
+
+
+class ClaudeCode(Adapter):
+    model_options = ("reasoning", "max_output_tokens")
+    resumable = forkable = requires_finished = reports_usd = True
+    key_variables: ClassVar[Mapping[Auth, str]] = {
+        "api_key": "ANTHROPIC_API_KEY",
+        "token": "CLAUDE_CODE_OAUTH_TOKEN",
+    }
+    home_variable = "CLAUDE_CONFIG_DIR"
+    conversation_paths = ("projects",)
+
+    def bind(self, model: Model | None) -> Self:
+        if model and model.reasoning in ("none", "minimal"):
+            raise OutpostError(
+                "configuration", f'Claude Code has no reasoning "{model.reasoning}". Use "low".'
+            )
+        return super().bind(model)
+
+    def request(self, turn: Turn) -> Command:
+        arguments = ["-p", "--verbose", "--output-format=stream-json", "--include-partial-messages"]
+        arguments += ["--input-format=stream-json", "--replay-user-messages"]
+        if turn.isolated:
+            arguments += ["--dangerously-skip-permissions"]
+        else:
+            arguments += ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
+        if turn.resume:
+            arguments += [f"--resume={turn.resume}", *(["--fork-session"] if turn.fork else [])]
+        if turn.usd_left is not None:
+            arguments += [f"--max-budget-usd={turn.usd_left:.6f}"]
+        environment = dict(_QUIET)
+        if model := self.model:
+            arguments += [
+                f"--model={model.name}",
+                *([f"--effort={model.reasoning}"] if model.reasoning else []),
+            ]
+            if model.max_output_tokens:
+                environment["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(model.max_output_tokens)
+        if self.options.base_url:
+            environment["ANTHROPIC_BASE_URL"] = self.options.base_url
+        if turn.auth != "login":
+            environment[self.key_variables[turn.auth]] = turn.key or "keyless"
+        return Command("claude", arguments, _Stdin(turn).prompt, environment)
+
+    def live_input(self, turn: Turn) -> LiveInput:
+        return _Stdin(turn)
+
+    def quota(self, text: str) -> bool:
+        return bool(_QUOTA.search(text))
+
+    def lost_conversation(self, text: str) -> bool:
+        return "No conversation found" in text
+
+    def events(self, line: str) -> Iterator[events.Event]:
+        data = decode(line)
+        subagent = data.get("parent_tool_use_id")
+        match data:
+            case {"type": "stream_event", "event": dict(event)}:
+                yield from _streamed(event, data.get("api_message_id"), subagent)
+            case {"type": "assistant", "message": {"content": list(blocks)} as message} if (
+                "error" not in data
+            ):
+                yield from _started(message)
+                for block in blocks:
+                    yield from _said(block, subagent)
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    yield from _returned(block, data.get("tool_use_result"), subagent)
+            case {"type": "system", "subtype": "init", "session_id": str(id)}:
+                yield events.Conversation(id=id)
+            case {"type": "system", "subtype": "api_retry", "error_status": 401}:
+                # Left alone, it would try a refused key for three minutes.
+                if data.get("attempt", 0) >= 2:
+                    yield events.Failed(
+                        message="The API refused its credentials (401). Check the key or the login."
+                    )
+            case {"type": "system", "subtype": "api_retry", "error": str(error)}:
+                yield events.Notice(message=f"Claude Code is retrying: {error}")
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": int(at)}}:
+                yield events.Quota(
+                    message="The usage limit is reached.", reset_at=datetime.fromtimestamp(at, UTC)
+                )
+            case {"type": "result"}:
+                yield from _ended(data)
+
+
+def _tokens(usage: Json) -> Tokens:
+    cached, created = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+    fresh, output = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
+    return Tokens(input=fresh + cached + created, cached=cached, cache_created=created, output=output)
+
+
+def _started(message: Json) -> Iterator[events.Event]:
+    if isinstance(usage := message.get("usage"), dict):
+        yield events.MessageUsage(
+            message_id=message.get("id"), model=message.get("model"), tokens=_tokens(usage)
+        )
+
+
+def _streamed(event: Json, message_id: str | None, subagent: str | None) -> Iterator[events.Event]:
+    match event:
+        case {"delta": {"type": "text_delta", "text": str(text)}}:
+            yield events.TextDelta(text=text, subagent=subagent)
+        case {"type": "message_start", "message": dict(message)}:
+            yield from _started(message)
+        case {"type": "message_delta", "usage": dict(usage)} if message_id:
+            yield events.MessageUsage(message_id=message_id, tokens=_tokens(usage))
+
+
+def _said(block: object, subagent: str | None) -> Iterator[events.Event]:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            yield events.Text(text=text, subagent=subagent)
+        case {"type": "thinking", "thinking": str(text)} if text:
+            yield events.Reasoning(text=text, subagent=subagent)
+        case {"type": "tool_use", "id": str(id), "name": str(name), "input": input}:
+            yield events.Tool(name=name, input=input, call_id=id, subagent=subagent)
+
+
+def _returned(block: Any, details: object, subagent: str | None) -> Iterator[events.Event]:
+    match block:
+        case {"type": "tool_result", "tool_use_id": str(id)}:
+            content = block.get("content") or ""
+            text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+            yield events.ToolResult(
+                call_id=id, preview=text, is_error=bool(block.get("is_error")), subagent=subagent
+            )
+            match details:
+                case {"filePath": str(path), "structuredPatch": _}:
+                    yield events.FileChange(paths=[path], call_id=id, subagent=subagent)
+
+
+def _ended(result: Json) -> Iterator[events.Event]:
+    # `usage` leaves out subagents, and `modelUsage` goes back to before a resume or a fork.
+    for model, usage in (result.get("model_usage_since_last_result") or {}).items():
+        cached, created = usage["cacheReadInputTokens"], usage["cacheCreationInputTokens"]
+        tokens = Tokens(
+            input=usage["inputTokens"] + cached + created,
+            cached=cached,
+            cache_created=created,
+            output=usage["outputTokens"],
+            usd=usage.get("costUSD") if usage.get("costBasis") != "unknown" else None,
+        )
+        yield events.Spend(tokens=tokens, model=model)
+    if result.get("is_error"):  # Its `subtype` may still say "success".
+        message = result.get("result") or "; ".join(result.get("errors") or []) or str(result.get("subtype"))
+        yield events.Failed(message=message, over_budget=result.get("subtype") == "error_max_budget_usd")
+    else:
+        yield events.Answer(text=result.get("result") or "")
+    yield events.Finished()
+
+
+class _Stdin:
+    """Messages that wait are merged, so only their uuids tell which were taken."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = uuid.UUID(turn.id)
+        self._sent = 0
+        self._waiting: set[str] = set()
+        self.prompt = self.encode(turn.text)
+
+    def encode(self, text: str) -> str:
+        id = str(uuid.uuid5(self._turn, str(self._sent)))
+        self._sent += 1
+        self._waiting.add(id)
+        # A leading slash would make it a command of the CLI's own.
+        content = f"Message: {text}" if text.lstrip().startswith("/") else text
+        return (
+            json.dumps({"type": "user", "uuid": id, "message": {"role": "user", "content": content}}) + "\n"
+        )
+
+    def read(self, line: str) -> Heard:
+        if self._waiting and '"command_lifecycle"' in line:
+            match decode(line):
+                case {"state": "started", "command_uuid": str(id)} if id in self._waiting:
+                    self._waiting.remove(id)
+                    return Heard(consumed=1)
+        return Heard()

@@ -1,0 +1,189 @@
+"""Codex, through the JSON-RPC lines of `codex app-server`."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from outpost_temporal.adapters.contract import Adapter, Auth, Command, Heard, LiveInput, Turn, decode
+from outpost_temporal.domain import events
+from outpost_temporal.domain.usage import Tokens
+
+Json = dict[str, Any]
+
+_QUOTA = re.compile(r"hit your usage limit|quota exceeded", re.IGNORECASE)
+_OFF = (
+    "instant_interrupt",  # A steer would discard the reply in progress, and its usage.
+    "unbounded_connection_retries",  # Its notices would keep a dead server from ever looking idle.
+    "multi_agent",  # Other threads' usage would go uncounted.
+    "shell_snapshot",  # It would write the environment, with the key, to a file.
+)
+_INITIALIZE, _THREAD = 1, 2
+
+
+class Codex(Adapter):
+    model_options = ("reasoning",)
+    resumable = forkable = requires_finished = True
+    key_variables: ClassVar[Mapping[Auth, str]] = {"api_key": "OPENAI_API_KEY", "token": "CODEX_ACCESS_TOKEN"}
+    home_variable = "CODEX_HOME"
+    conversation_paths = ("sessions",)
+
+    def request(self, turn: Turn) -> Command:
+        arguments = ["app-server", *(f"--disable={feature}" for feature in _OFF)]
+        environment = {self.key_variables[turn.auth]: turn.key or "keyless"} if turn.auth != "login" else {}
+        hello = _call(_INITIALIZE, "initialize", clientInfo={"name": "outpost", "version": "1"})
+        return Command("codex", arguments, hello, environment)
+
+    def home_files(self, turn: Turn) -> Mapping[str, str]:
+        lines = [
+            "check_for_update_on_startup = false",
+            "analytics.enabled = false",
+            "feedback.enabled = false",
+            "features.plugins = false",
+            "features.apps = false",
+            f"shell_environment_policy.exclude = {json.dumps(list(self.key_variables.values()))}",
+        ]
+        if (
+            turn.auth == "api_key"
+        ):  # With its built-in provider, `app-server` reads no key from the environment.
+            lines += [
+                'model_provider = "outpost"',
+                "[model_providers.outpost]",
+                'name = "OpenAI API"',
+                f"base_url = {json.dumps(self.options.base_url or 'https://api.openai.com/v1')}",
+                'env_key = "OPENAI_API_KEY"',
+                'wire_api = "responses"',
+            ]
+        return {"config.toml": "\n".join(lines) + "\n"}
+
+    def live_input(self, turn: Turn) -> LiveInput:
+        settings: Json = {
+            "cwd": turn.workspace,
+            "approvalPolicy": "never",
+            # Its own sandbox cannot start inside a container.
+            "sandbox": "danger-full-access" if turn.isolated else "workspace-write",
+            "config": {},
+        }
+        if self.model:
+            settings["model"] = self.model.name
+            if self.model.reasoning:
+                settings["config"]["model_reasoning_effort"] = self.model.reasoning
+        if self.options.base_url and turn.auth != "api_key":
+            settings["config"]["openai_base_url"] = self.options.base_url
+        return _Session(turn, settings)
+
+    def quota(self, text: str) -> bool:
+        return bool(_QUOTA.search(text))
+
+    def lost_conversation(self, text: str) -> bool:
+        return "no rollout found" in text or "missing source rollout" in text
+
+    def events(self, line: str) -> Iterator[events.Event]:
+        match decode(line):
+            case {"method": "item/agentMessage/delta", "params": {"delta": str(text)}}:
+                yield events.TextDelta(text=text)
+            case {"method": "item/started", "params": {"item": {"type": "commandExecution"} as item}}:
+                yield events.Tool(name="shell", input={"command": item["command"]}, call_id=item["id"])
+            case {"method": "item/completed", "params": {"item": dict(item)}}:
+                yield from _completed(item)
+            case {"method": "thread/tokenUsage/updated", "params": {"tokenUsage": {"total": dict(total)}}}:
+                yield events.Spend(tokens=_tokens(total), cumulative=True)
+            case {"method": "account/rateLimits/updated", "params": {"rateLimits": dict(limits)}}:
+                yield from _exhausted(limits)
+            case {"method": "error", "params": {"willRetry": True, "error": {"message": str(message)}}}:
+                yield events.Notice(message=message)
+            case {"method": "turn/completed", "params": {"turn": {"status": str(status)} as turn}}:
+                if status != "completed":  # The process still exits with 0.
+                    yield events.Failed(
+                        message=(turn.get("error") or {}).get("message") or f"The turn was {status}."
+                    )
+                yield events.Finished()
+            case {"id": int(id), "result": {"thread": {"id": str(thread)}}} if id == _THREAD:
+                yield events.Conversation(id=thread)
+            case {"id": int(), "error": {"message": str(message)}}:
+                yield events.Failed(message=message)
+
+
+def _call(id: int, method: str, **params: object) -> str:
+    return json.dumps({"id": id, "method": method, "params": params}) + "\n"
+
+
+def _tokens(usage: Json) -> Tokens:
+    return Tokens(
+        input=usage["inputTokens"],
+        cached=usage["cachedInputTokens"],
+        cache_created=usage.get("cacheWriteInputTokens", 0),
+        output=usage["outputTokens"],
+    )
+
+
+def _completed(item: Json) -> Iterator[events.Event]:
+    match item:
+        case {"type": "agentMessage", "text": str(text)}:
+            yield events.Text(text=text)
+            yield events.Answer(text=text)  # Commentary looks the same; the last one stands.
+        case {"type": "reasoning", "summary": [_, *_] as parts}:
+            yield events.Reasoning(text="\n".join(parts))
+        case {"type": "commandExecution", "id": str(id)}:
+            output, failed = item.get("aggregatedOutput") or "", item.get("exitCode") != 0
+            yield events.ToolResult(call_id=id, name="shell", preview=output, is_error=failed)
+        case {"type": "fileChange", "id": str(id), "status": "completed", "changes": list(changes)}:
+            yield events.FileChange(paths=[change["path"] for change in changes], call_id=id)
+
+
+def _exhausted(limits: Json) -> Iterator[events.Event]:
+    windows = [limits.get("primary") or {}, limits.get("secondary") or {}]
+    if resets := [
+        window["resetsAt"]
+        for window in windows
+        if window.get("usedPercent", 0) >= 100 and window.get("resetsAt")
+    ]:
+        yield events.Quota(
+            message="The usage limit is reached.", reset_at=datetime.fromtimestamp(max(resets), UTC)
+        )
+
+
+class _Session:
+    def __init__(self, turn: Turn, settings: Json) -> None:
+        self._turn = turn
+        self._settings = settings
+        self._thread: str | None = None
+        self._calls = _THREAD
+        self._waiting: set[str] = set()
+
+    def encode(self, text: str) -> str:
+        """`turn/start` steers a running turn too, and unlike `turn/steer` cannot come too late."""
+        self._calls += 1
+        id = f"{self._turn.id}-{self._calls}"
+        self._waiting.add(id)
+        message = [{"type": "text", "text": text}]
+        return _call(self._calls, "turn/start", threadId=self._thread, clientUserMessageId=id, input=message)
+
+    def read(self, line: str) -> Heard:
+        if line.startswith('{"method":"item/agentMessage/delta"'):
+            return Heard()
+        match decode(line):
+            case {"id": id, "method": str(method)}:
+                refusal = {
+                    "id": id,
+                    "error": {"code": -32601, "message": f"Nobody is here to answer {method}."},
+                }
+                return Heard(replies=[json.dumps(refusal) + "\n"])
+            case {"id": id, "result": _} if id == _INITIALIZE:
+                return Heard(replies=['{"method":"initialized"}\n', self._open()])
+            case {"id": id, "result": {"thread": {"id": str(thread)}}} if id == _THREAD:
+                self._thread = thread
+                return Heard(replies=[self.encode(self._turn.text)])
+            case {"method": "item/completed", "params": {"item": {"clientId": str(id)}}} if (
+                id in self._waiting
+            ):
+                self._waiting.remove(id)
+                return Heard(consumed=1)
+        return Heard()
+
+    def _open(self) -> str:
+        if self._turn.resume is None:
+            return _call(_THREAD, "thread/start", **self._settings)
+        method = "thread/fork" if self._turn.fork else "thread/resume"
+        return _call(_THREAD, method, threadId=self._turn.resume, excludeTurns=True, **self._settings)

@@ -1,0 +1,164 @@
+"""What Outpost needs to know about an agent CLI: how it starts, and what its output means."""
+
+import copy
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.domain.values import Count, Input, Url, Variable, parse
+
+Auth = Literal["api_key", "token", "login"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What one run of the CLI is to do. Paths are as the sandbox sees them."""
+
+    text: str
+    id: str
+    """A UUID of this turn's own, for a CLI that wants to be given ids."""
+    workspace: str
+    resume: str | None = None
+    """The conversation to go on with, or with `fork` to branch from."""
+    fork: bool = False
+    live: bool = False
+    """Whether stdin stays open, for the adapter's `live_input`."""
+    isolated: bool = False
+    """Whether the sandbox is a boundary, so that the CLI's own may be switched off."""
+    auth: Auth = "login"
+    key: str | None = field(default=None, repr=False)
+    """The API key or token, unless `auth` is `login` or the server needs none."""
+    usd_left: float | None = None
+
+    @classmethod
+    def sample(cls) -> "Turn":
+        return cls("Say hello.", "00000000-0000-4000-8000-000000000000", "/workspace")
+
+
+@dataclass(frozen=True)
+class Command:
+    """A program to run in the workspace, without a shell. Secrets belong in `environment`."""
+
+    executable: str
+    arguments: Sequence[str] = ()
+    stdin: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Heard:
+    """How many more messages a line confirms, and what to write in answer to it."""
+
+    consumed: int = 0
+    replies: Sequence[str] = ()
+
+
+class LiveInput(Protocol):
+    """One process's stdin protocol. After a worker's restart, the same calls must give the same results."""
+
+    def encode(self, text: str) -> str:
+        """What to write for an instruction. It is called only once the prompt has been confirmed."""
+
+    def read(self, line: str) -> Heard:
+        """Look at each line of stdout. The prompt is the first message to confirm."""
+
+
+class Options(Input):
+    binary: str | None = None
+    args: tuple[str, ...] = ()
+    base_url: Url | None = None
+    api_key_env: Variable | Literal[False] | None = None
+    auth: Auth | None = None
+    max_output_bytes: Count = 2**20
+
+
+class Adapter(ABC):
+    """Implement `request` and `events`. Each other member declares one thing that the CLI can do."""
+
+    model_options: ClassVar[Sequence[Literal["reasoning", "max_output_tokens"]]] = ()
+    resumable: ClassVar[bool] = False
+    forkable: ClassVar[bool] = False
+    requires_finished: ClassVar[bool] = False
+    """Whether an exit without a `Finished` event is a failure."""
+    reports_usd: ClassVar[bool] = False
+    key_variables: ClassVar[Mapping[Auth, str]] = {}
+    """For each kind of `auth` with a secret, the variable in which the CLI looks for it."""
+    home_variable: ClassVar[str] = "HOME"
+    """The variable that is pointed at the private home."""
+    conversation_paths: ClassVar[Sequence[str]] = ()
+    """What to keep of the private home after a turn, so that a new sandbox can resume."""
+
+    options = Options()
+    model: Model | None = None
+
+    def __init__(self, **options: object) -> None:
+        """The options are `binary`, `args`, `base_url`, `api_key_env`, `auth` and `max_output_bytes`."""
+        self.options = parse(Options, options, f"{self.name} options")
+
+    @abstractmethod
+    def request(self, turn: Turn) -> Command:
+        """The command for a turn. The options `binary` and `args` are applied to it."""
+
+    @abstractmethod
+    def events(self, line: str) -> Iterable[Event]:
+        """What a line of stdout means, from that line alone. Skip those you do not know: to raise fails the turn."""
+
+    def live_input(self, turn: Turn) -> LiveInput:
+        """Lets instructions be written to the running process."""
+        raise NotImplementedError
+
+    def quota(self, text: str) -> bool:
+        """Whether a failure's message, or a line of its stderr, says that the quota is spent."""
+        return False
+
+    def lost_conversation(self, text: str) -> bool:
+        """Likewise, whether it says that the conversation to resume is gone."""
+        return False
+
+    def home_files(self, turn: Turn) -> Mapping[str, str]:
+        """Credentials and configuration to install in the private home, by relative path."""
+        return {}
+
+    def usage_command(self, conversation: str) -> Command:
+        """A command that prints a conversation's totals for `usage_result`, within five seconds."""
+        raise NotImplementedError
+
+    def usage_result(self, stdout: str) -> Tokens:
+        raise NotImplementedError
+
+    def transcript_usage(self, conversation: str, files: Mapping[str, bytes]) -> Tokens | None:
+        """A conversation's totals, from the files under `conversation_paths`. They replace those of events."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def has(
+        self, capability: Literal["live_input", "home_files", "usage_command", "transcript_usage"]
+    ) -> bool:
+        return getattr(type(self), capability) is not getattr(Adapter, capability)
+
+    def bind(self, model: Model | None) -> Self:
+        """A copy for this model. Override it to refuse more than the options that are not in `model_options`."""
+        for option in ("reasoning", "max_output_tokens"):
+            if model and getattr(model, option) is not None and option not in self.model_options:
+                raise OutpostError("configuration", f"{self.name} has no {option} setting. Remove it.")
+        bound = copy.copy(self)
+        bound.model = model
+        return bound
+
+
+def decode(line: str) -> dict[str, Any]:
+    """The JSON object on a line, or an empty one for a banner or anything else."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

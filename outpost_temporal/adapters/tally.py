@@ -1,0 +1,136 @@
+"""What a turn's events add up to. It is pure, so reading the output again rebuilds it."""
+
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.usage import Tokens, Usage
+
+_MAX_TEXT = 16 * 2**20
+
+
+class _Tail:
+    """The end of a text that arrives in pieces."""
+
+    def __init__(self) -> None:
+        self._pieces: deque[str] = deque()
+        self._size = 0
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        self._size += len(text) + 64  # What a string costs beyond its characters.
+        while self._size > _MAX_TEXT and len(self._pieces) > 1:
+            self._size -= len(self._pieces.popleft()) + 64
+
+    def __str__(self) -> str:
+        return "".join(self._pieces)
+
+
+class Tally:
+    def __init__(
+        self, price: Callable[[str | None, Tokens], Usage], baseline: Tokens | None, *, fork: bool
+    ) -> None:
+        """`baseline` is what the conversation had spent before this turn, or None if that is unknown."""
+        self.conversation: str | None = None
+        self.failure: str | None = None
+        self.over_budget = False
+        self.finished = False
+        self.quota: str | None = None
+        self.reset_at: datetime | None = None
+        self.action = ""
+        self.active = False
+        """Whether the model has said or done anything."""
+        self.in_tool = False
+        """Whether the latest thing that it did was to call a tool, so that another request will follow."""
+        self.requests = 0
+        """How many reports of usage began a new request."""
+        self.totals = baseline
+        self.totalled = False
+        self._counted = Usage()
+        self._provisional: dict[str | None, tuple[str | None, Tokens]] = {}
+        self._price = price
+        self._baseline = baseline
+        self._fork = fork
+        self._answer: str | None = None
+        self._text = _Tail()
+        self._deltas = _Tail()
+
+    @property
+    def text(self) -> str | None:
+        return self._answer if self._answer is not None else str(self._text) or str(self._deltas) or None
+
+    @property
+    def usage(self) -> Usage:
+        """Incomplete while it rests on provisional counts."""
+        by_model: dict[str | None, Tokens] = {}
+        for model, tokens in self._provisional.values():
+            by_model[model] = by_model.get(model, Tokens()).plus(tokens)
+        provisional = [self._price(model, tokens) for model, tokens in by_model.items()]
+        return sum(provisional, self._counted + Usage(complete=not provisional))
+
+    def take(self, event: events.Event) -> events.Event | None:
+        """Returns the event as observers should see it, if they should."""
+        match event:
+            case events.Spend():
+                return self._spend(event)
+            case events.MessageUsage():
+                self._note(event)
+                return None
+            case events.Tool():
+                self.active = self.in_tool = True
+                self.action = events.summary(event.name, event.input)
+            case _ if event.subagent:
+                pass
+            case events.TextDelta() | events.Text():
+                self.active, self.in_tool = True, False
+                (self._text if isinstance(event, events.Text) else self._deltas).add(event.text)
+            case events.Answer():
+                self._answer = event.text
+            case events.Conversation():
+                if event.id == self.conversation:
+                    return None
+                self.conversation = event.id
+            case events.Failed():
+                self.failure = self.failure or event.message
+                self.over_budget |= event.over_budget
+            case events.Quota():
+                self.quota, self.reset_at = event.message, event.reset_at or self.reset_at
+            case events.Finished():
+                self.finished, self.in_tool = True, False
+        return event
+
+    def recount(self, totals: Tokens) -> Usage:
+        """The whole turn's usage, from a total that overrules the events."""
+        self.totals, self.totalled = self._baseline, False
+        return self._reach(totals, None)
+
+    def _reach(self, totals: Tokens, model: str | None) -> Usage:
+        """Move the conversation's running total, and return what that adds."""
+        before, first = self.totals, not self.totalled
+        self.totals, self.totalled = totals, True
+        if before is None:
+            return Usage(complete=False)
+        if first and self._fork and totals.total < before.total:
+            before = Tokens()  # This CLI's forks do not inherit their parent's count.
+        return self._price(model, totals.since(before))
+
+    def _spend(self, event: events.Spend) -> events.Event | None:
+        usage = (
+            self._reach(event.tokens, event.model)
+            if event.cumulative
+            else self._price(event.model, event.tokens)
+        )
+        self._counted += usage
+        self._provisional.clear()
+        if not usage.total:
+            return None
+        self.requests += 1
+        ((model, tokens),) = usage.by_model.items()
+        return events.Spend(tokens=tokens, model=model)
+
+    def _note(self, event: events.MessageUsage) -> None:
+        if event.message_id not in self._provisional:
+            self.requests += 1
+        model, known = self._provisional.get(event.message_id, (event.model, Tokens()))
+        self._provisional[event.message_id] = (model, known.plus(event.tokens.since(known)))

@@ -1,0 +1,179 @@
+"""Following a CLI's process: reading what it prints, and writing to it what the workflow sends."""
+
+import asyncio
+import time
+
+from outpost_temporal.adapters.contract import Adapter, LiveInput
+from outpost_temporal.adapters.lines import Lines
+from outpost_temporal.adapters.tally import Tally
+from outpost_temporal.domain import events
+from outpost_temporal.domain.calls import Progress, RunTurn
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.steering import Steer
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.narration import Retelling
+from outpost_temporal.sandbox.process import Process
+
+_CHUNK = 256 * 1024
+_ANSWER_GRACE_S = 2
+"""Over budget, how long a reply in progress has to turn out to be the answer."""
+_LINGER_S = 10
+"""How long a CLI that has finished may take to confirm a message, or one that has failed to exit."""
+
+
+class Follower:
+    """All its state comes from the process's files, so a new one carries on where a dead one stopped."""
+
+    def __init__(
+        self, dispatch: Hosted, call: RunTurn, adapter: Adapter, session: LiveInput | None, tally: Tally
+    ) -> None:
+        self.process: Process = dispatch.processes[f"turn-{call.key}"]
+        self.tally = tally
+        self.fault: OutpostError | None = None
+        """What made the output unreadable."""
+        self.confirmed = 0
+        """How many messages the CLI has taken, its prompt first."""
+        self._dispatch = dispatch
+        self._call = call
+        self._adapter = adapter
+        self._session = session
+        self._allowance = call.allowance
+        self._letters = 0
+        self._steers: list[Steer] = []
+        self._written = 0
+        self._written_at = [
+            int(name.rpartition("@")[2]) for name in self.process.sent() if name.startswith("steer")
+        ]
+        """For each steer that an earlier follower wrote, how many lines it had read."""
+        self._lines, self._line_count, self._offset = Lines(), 0, 0
+        self._retelling = Retelling(dispatch, str(call.key))
+        self._closed = "end" in self.process.sent()
+        self._stalled_at: float | None = None
+        self._overspent: tuple[float, int] | None = None
+
+    @property
+    def injected(self) -> list[int]:
+        return [steer.number for steer in self._steers[: max(0, self.confirmed - 1)]]
+
+    async def run(self) -> None:
+        """Return when the process has exited and all that it printed has been read."""
+        async for _ in self.process.follow(self._dispatch.mailbox.news):
+            await self._catch_up()
+            if reason := self._reason_to_stop():
+                await self.process.stop(reason)
+            else:
+                self._write()
+        await self._catch_up(final=True)
+
+    async def _catch_up(self, *, final: bool = False) -> None:
+        while letter := self._dispatch.mailbox.letter(self._call.key, self._letters):
+            self._letters += 1
+            self._steers += letter.steers
+            self._allowance = letter.allowance
+        size, read = self.process.size("out"), False
+        while not self.fault and (self._offset < size or final):
+            data = await asyncio.to_thread(self._read_chunk, size, final)
+            await self._retelling.flush()
+            self.process.keep_watched()
+            read = True
+            if not data:
+                break
+        if read:
+            self._dispatch.progress = Progress(
+                dispatch=self._dispatch.name,
+                key=self._call.key,
+                usage=self.tally.usage,
+                injected=self.injected,
+                action=self._dispatch.mask(self.tally.action),
+            )
+
+    def _read_chunk(self, size: int, final: bool) -> bytes:
+        data = self.process.read("out", self._offset, min(_CHUNK, size - self._offset))
+        self._offset += len(data)
+        try:
+            for line in self._lines.feed(data) if data or final else ():
+                self._read_line(line)
+        except OutpostError as error:
+            self.fault = error
+        except Exception as error:
+            problem = f"{type(error).__name__} at line {self._line_count} of the output: {error}"
+            self.fault = OutpostError(
+                "process", f"Mend the adapter {self._adapter.name}. It raised {problem}"
+            )
+        return data
+
+    def _read_line(self, line: str) -> None:
+        self._redo_writes()
+        self._line_count += 1
+        if self._session:
+            heard = self._session.read(line)
+            for number, reply in enumerate(heard.replies):
+                self._send(f"reply-{self._line_count}-{number}", reply)
+            for _ in range(heard.consumed):
+                self._confirm()
+        for event in self._adapter.events(line):
+            if seen := self.tally.take(event):
+                self._retelling.add(seen)
+
+    def _confirm(self) -> None:
+        if 0 < self.confirmed <= len(self._steers):
+            self._retelling.add(events.Steered(text=self._steers[self.confirmed - 1].text))
+        self.confirmed += 1
+        self.tally.finished = False
+
+    def _redo_writes(self) -> None:
+        """Have the session see the steers of an earlier follower at the same points as it did then."""
+        while self._written < len(self._written_at) and self._written_at[self._written] <= self._line_count:
+            self._write_steer()
+
+    def _write(self) -> None:
+        if self._session is None or self._closed:
+            return
+        self._redo_writes()
+        tally = self.tally
+        welcome = self.confirmed and not tally.failure and not self._overspent
+        while welcome and self._written < len(self._steers):
+            self._write_steer()
+        waiting = self.confirmed <= self._written
+        if tally.failure or (tally.finished and (not waiting or self._stalled())):
+            self.process.send("end", b"")
+            self._closed = True
+        if not (tally.finished or tally.failure):
+            self._stalled_at = None
+
+    def _write_steer(self) -> None:
+        assert self._session is not None
+        text = self._session.encode(self._dispatch.mask(self._steers[self._written].text))
+        if self._written >= len(self._written_at):
+            self._send(f"steer-{self._written}@{self._line_count}", text)
+        self._written += 1
+
+    def _send(self, name: str, text: str) -> None:
+        if text:
+            self.process.send(name, text.encode())
+
+    def _stalled(self, for_s: float = _LINGER_S) -> bool:
+        self._stalled_at = self._stalled_at or time.monotonic()
+        return time.monotonic() - self._stalled_at > for_s
+
+    def _reason_to_stop(self) -> str | None:
+        tally, progress = self.tally, self._dispatch.progress
+        if self.fault or (tally.failure and self._closed and self._stalled(2)):
+            return "failed"
+        if progress and progress.key == self._call.key and self._allowance.reached(progress.usage):
+            since, requests = self._overspent = self._overspent or (time.monotonic(), tally.requests)
+            spends_on = tally.in_tool or tally.requests > requests + 1
+            if spends_on or time.monotonic() - since > _ANSWER_GRACE_S:
+                return "budget"
+        else:
+            self._overspent = None
+        known = tally.conversation or (self._call.transcript and not self._call.fork and tally.active)
+        if (
+            self._steers
+            and self._session is None
+            and self._adapter.resumable
+            and known
+            and not tally.finished
+        ):
+            return "steer"
+        return None

@@ -1,0 +1,117 @@
+"""Deciding whether and how a request can run, before anything is allocated or anyone is asked."""
+
+import shutil
+
+from outpost_temporal.adapters.contract import Adapter, Turn
+from outpost_temporal.domain.calls import MakePlan
+from outpost_temporal.domain.errors import Code, OutpostError
+from outpost_temporal.domain.plan import CliPlan, LoopPlan, Plan, Previous, grant
+from outpost_temporal.domain.request import Branch, Options, default_branch
+from outpost_temporal.host.agent import Agent
+from outpost_temporal.host.host import Host
+from outpost_temporal.sandbox.protocol import Sandbox
+from outpost_temporal.sandbox.source import Source
+from outpost_temporal.store.turns import Ending
+
+
+async def make_plan(host: Host, call: MakePlan, name: str) -> Plan:
+    catalog, options = host.catalog, call.options
+    previous = await _previous(host, options)
+    agent_name, agent = catalog.agent(previous.agent if previous else options.agent)
+    repository_name, repository = catalog.repository(previous.repository if previous else options.repository)
+    if problem := catalog.missing_variable(agent_name):
+        raise OutpostError("configuration", problem)
+    sandbox = catalog.sandbox(agent_name)
+    engine = _engine(agent, sandbox)
+    _check_abilities(agent_name, engine, options, previous)
+    if isinstance(agent.harness, Adapter) and not sandbox.isolated:
+        _check_binary(agent.harness, catalog.environ(agent_name).get("PATH"))
+    source = Source(repository.path)
+    await source.verify()
+    branch = _branch(call, previous, name)
+    await source.base(branch)
+    return Plan(
+        agent=agent_name,
+        repository=repository_name,
+        branch=branch,
+        host=host.queue,
+        engine=engine,
+        previous=previous,
+        budget=grant(options.budget, agent.budget, priced=agent.priced),
+        ceiling=agent.budget,
+        priced=agent.priced,
+        requires_approval=catalog.requires_approval(agent_name),
+        checks=repository.check is not None,
+        heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
+        max_history_events=host.settings.max_history_events,
+    )
+
+
+async def _previous(host: Host, options: Options) -> Previous | None:
+    if (wanted := options.continuation) is None:
+        return None
+    ending = await host.store.get(Ending, host.ending(wanted.dispatch))
+    if ending is None:
+        if wanted.if_missing == "start":
+            return None
+        raise _refusal(
+            f'No dispatch {wanted.dispatch} has ended here. Wait for its end, or set if_missing = "start".',
+            "conversation",
+        )
+    for key in ("agent", "repository"):
+        if getattr(options, key) not in (None, kept := getattr(ending.previous, key)):
+            raise _refusal(f"A continuation keeps its {key}, which is {kept}. Leave {key} out.")
+    return ending.previous
+
+
+def _engine(agent: Agent, sandbox: Sandbox) -> LoopPlan | CliPlan:
+    harness = agent.harness
+    if isinstance(harness, Adapter):
+        return CliPlan(
+            injects=sandbox.live_input and harness.has("live_input"),
+            resumable=harness.resumable,
+            forkable=harness.forkable,
+            probes=harness.has("usage_command"),
+        )
+    return LoopPlan(limits=harness.limits, concurrency=harness.tool_execution.concurrency)
+
+
+def _check_abilities(
+    agent: str, engine: LoopPlan | CliPlan, options: Options, previous: Previous | None
+) -> None:
+    if previous and previous.engine != engine.kind:
+        raise _refusal(f"Agent {agent} is now of another kind. Start a new dispatch.", "conversation")
+    if isinstance(engine, LoopPlan):
+        return
+    if options.steerable and not (engine.injects or engine.resumable):
+        raise _refusal(
+            f"Agent {agent} can neither take live input nor resume, so it cannot be steered. Use another."
+        )
+    if previous and not (engine.forkable if options.forks else engine.resumable):
+        raise _refusal(f"Agent {agent} cannot {'fork' if options.forks else 'resume'}. Start a new dispatch.")
+
+
+def _check_binary(adapter: Adapter, path: str | None) -> None:
+    binary = adapter.options.binary or adapter.request(Turn.sample()).executable
+    # A relative path is one in the workspace, which does not exist yet.
+    if ("/" not in binary or binary.startswith("/")) and not shutil.which(binary, path=path):
+        raise _refusal(
+            f"The worker cannot find the program {binary}. Install it, or set the agent's `binary`."
+        )
+
+
+def _branch(call: MakePlan, previous: Previous | None, name: str) -> Branch:
+    asked, own = call.options.branch, default_branch(call.dispatch_id)
+    if previous is None:
+        return asked.model_copy(update={"name": asked.name or own})
+    if not call.options.forks:
+        chosen = asked.name or previous.branch
+    else:
+        chosen = asked.name or (own if own != previous.branch else f"{own}-{name[-6:]}")
+    # A branch that is gone was merged or given up, and starts again from HEAD.
+    base = asked.base or (previous.head if chosen != previous.branch or not previous.landed else None)
+    return asked.model_copy(update={"name": chosen, "base": base})
+
+
+def _refusal(message: str, code: Code = "configuration") -> OutpostError:
+    return OutpostError(code, message)

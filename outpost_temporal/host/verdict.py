@@ -1,0 +1,74 @@
+"""Whether a CLI's turn succeeded, failed, or was only interrupted."""
+
+import signal
+from dataclasses import dataclass
+
+from outpost_temporal.adapters.contract import Adapter
+from outpost_temporal.adapters.tally import Tally
+from outpost_temporal.domain.calls import Interruption
+from outpost_temporal.domain.errors import Code, OutpostError
+from outpost_temporal.domain.request import Options
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.sandbox.process import Exit
+
+
+@dataclass(frozen=True)
+class Verdict:
+    failure: Failure | None = None
+    interrupted: Interruption | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def judge(
+    adapter: Adapter, options: Options, tally: Tally, exit: Exit, stderr: str, fault: OutpostError | None
+) -> Verdict:
+    if fault:
+        return Verdict(Failure.of(fault))
+    if tally.over_budget:
+        return Verdict(interrupted="budget")
+    if tally.failure:
+        return _failed(adapter, tally, f"{adapter.name} failed: {tally.failure}", stderr)
+    if tally.finished and exit.reason:
+        return Verdict(
+            warnings=(f"{adapter.name} had answered but not exited, and was stopped ({exit.reason}).",)
+        )
+    match exit.reason:
+        case "deadline" | "idle":
+            return Verdict(Failure(code="timeout", message=options.overdue(exit.reason)))
+        case "output":
+            return Verdict(
+                Failure(code="process", message=f"{adapter.name} printed over 4 GiB. Have it print less.")
+            )
+        case "steer" | "budget":
+            return Verdict(interrupted=exit.reason)
+        case str():
+            return Verdict(interrupted="lost")
+    said = f" Its stderr ends: {stderr[-2000:].strip()}" if stderr.strip() else ""
+    if exit.code in (126, 127) and not tally.active:
+        remedy = "Install it where the agent runs, or set `binary`."
+        return Verdict(
+            Failure(code="configuration", message=f"{adapter.name} could not be started. {remedy}{said}")
+        )
+    if exit.code - 128 in set(signal.Signals):
+        return _failed(
+            adapter,
+            tally,
+            f"{adapter.name} was killed by {signal.Signals(exit.code - 128).name}.{said}",
+            stderr,
+        )
+    if exit.code:
+        return _failed(adapter, tally, f"{adapter.name} exited with {exit.code}.{said}", stderr)
+    if adapter.requires_finished and not tally.finished:
+        return _failed(adapter, tally, f"{adapter.name} exited without finishing its turn.{said}", stderr)
+    return Verdict()
+
+
+def _failed(adapter: Adapter, tally: Tally, message: str, stderr: str) -> Verdict:
+    """A quota counts only here: a notice of one means nothing in a turn that went on."""
+    evidence = [tally.failure or "", *stderr.splitlines()[-100:]]
+    code: Code = "process"
+    if any(map(adapter.lost_conversation, evidence)):
+        code, message = "conversation", f"{message} Start a new dispatch, with no continuation."
+    elif tally.quota or any(map(adapter.quota, evidence)):
+        code = "quota"
+    return Verdict(Failure(code=code, message=message))
