@@ -20,9 +20,10 @@ async def main():
         binary.write_text(f"#!/bin/sh\nexec cat '{output}'\n")
         binary.chmod(0o755)
         worker = rig.spawn(
-            {"cli": "claude", "binary": binary, "api_key_env": False, "requires_approval": False}
+            {"cli": "claude", "binary": binary, "api_key_env": "KEY", "requires_approval": False},
+            environment={"KEY": "sk-" + "x" * 100},
         )
-        for count in (1000, 250_000, 1_000_000):
+        for count in (1000, 1_000_000, 3_000_000):
             with output.open("w") as file:
                 file.writelines(f"{streamed[number % len(streamed)]}\n" for number in range(count))
                 file.write(lines[-1])

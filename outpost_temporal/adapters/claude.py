@@ -81,9 +81,10 @@ class ClaudeCode(Adapter):
     def events(self, line: str) -> Iterator[events.Event]:
         data = decode(line)
         subagent = data.get("parent_tool_use_id")
+        if data.get("type") == "stream_event":  # Most lines, so they skip the slower patterns.
+            yield from _streamed(data.get("event") or {}, data.get("api_message_id"), subagent)
+            return
         match data:
-            case {"type": "stream_event", "event": dict(event)}:
-                yield from _streamed(event, data.get("api_message_id"), subagent)
             case {"type": "assistant", "message": {"content": list(blocks)} as message} if (
                 "error" not in data
             ):
@@ -125,13 +126,13 @@ def _started(message: Json) -> Iterator[events.Event]:
 
 
 def _streamed(event: Json, message_id: str | None, subagent: str | None) -> Iterator[events.Event]:
-    match event:
-        case {"delta": {"type": "text_delta", "text": str(text)}}:
+    match event.get("type"):
+        case "content_block_delta" if text := event["delta"].get("text"):
             yield events.TextDelta(text=text, subagent=subagent)
-        case {"type": "message_start", "message": dict(message)}:
-            yield from _started(message)
-        case {"type": "message_delta", "usage": dict(usage)} if message_id:
-            yield events.MessageUsage(message_id=message_id, tokens=_tokens(usage))
+        case "message_start":
+            yield from _started(event["message"])
+        case "message_delta" if message_id and event.get("usage"):
+            yield events.MessageUsage(message_id=message_id, tokens=_tokens(event["usage"]))
 
 
 def _said(block: object, subagent: str | None) -> Iterator[events.Event]:

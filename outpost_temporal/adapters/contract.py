@@ -5,7 +5,9 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
+
+from pydantic_core import from_json
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Event
@@ -51,8 +53,7 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True)
-class Heard:
+class Heard(NamedTuple):
     """How many more messages a line confirms, and what to write in answer to it."""
 
     consumed: int = 0
@@ -158,7 +159,8 @@ class Adapter(ABC):
 def decode(line: str) -> dict[str, Any]:
     """The JSON object on a line, or an empty one for a banner or anything else."""
     try:
-        value = json.loads(line)
+        # The faster parser refuses half a surrogate pair, which JavaScript writes when it cuts a string.
+        value = json.loads(line) if "\\ud" in line else from_json(line)
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

@@ -72,6 +72,9 @@ class Tally:
     def take(self, event: events.Event) -> events.Event | None:
         """Returns the event as observers should see it, if they should."""
         match event:
+            case events.TextDelta() if not event.subagent:
+                self.active, self.in_tool = True, False
+                self._deltas.add(event.text)
             case events.Spend():
                 return self._spend(event)
             case events.MessageUsage():
@@ -82,9 +85,9 @@ class Tally:
                 self.action = events.summary(event.name, event.input)
             case _ if event.subagent:
                 pass
-            case events.TextDelta() | events.Text():
+            case events.Text():
                 self.active, self.in_tool = True, False
-                (self._text if isinstance(event, events.Text) else self._deltas).add(event.text)
+                self._text.add(event.text)
             case events.Answer():
                 self._answer = event.text
             case events.Conversation():
@@ -132,5 +135,5 @@ class Tally:
     def _note(self, event: events.MessageUsage) -> None:
         if event.message_id not in self._provisional:
             self.requests += 1
-        model, known = self._provisional.get(event.message_id, (event.model, Tokens()))
-        self._provisional[event.message_id] = (model, known.plus(event.tokens.since(known)))
+        model, known = self._provisional.get(event.message_id, (event.model, event.tokens))
+        self._provisional[event.message_id] = (model, known.at_least(event.tokens))

@@ -65,17 +65,26 @@ async def _started(
     brief, options = _brief(request), _options(request, budget)
     make_request(brief, options)  # A mistake should not cost the start of a server.
     embedded = "target_host" not in connection
-    if request.continues and agent == AgentFlags() and not (request.agent or request.repository):
-        choice = Choice()  # The worker knows them from the earlier dispatch.
-    else:
+    if not request.continues:
         choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
+    elif agent != AgentFlags():
+        raise OutpostError(
+            "configuration", "A continuation keeps its agent. Leave out the flags that choose one."
+        )
+    else:
+        choice = Choice(request.agent, request.repository)
+    session = Session(place, config, connection, choice)
+    if request.continues and (earlier := session.recall(request.continues)):
+        config, choice = earlier, Choice(agent_table=next(iter(earlier.agents.values()), None))
     await _announce(config, choice)
-    async with Session(place, config, connection, choice) as session:
+    async with session:
         names = session.registration if embedded else choice
         options["agent"], options["repository"] = names.agent, names.repository
         if not embedded:
             await session.require_worker()
-        yield session, (await session.outpost.start(brief, id=request.id, **options)).id
+        run = await session.outpost.start(brief, id=request.id, **options)
+        session.remember(run.id)
+        yield session, run.id
 
 
 async def _announce(config: Config, choice: Choice) -> None:

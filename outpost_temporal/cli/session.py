@@ -27,6 +27,7 @@ from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Status
 from outpost_temporal.domain.text import line
+from outpost_temporal.files import write_atomically
 from outpost_temporal.serve import configured_connection, connect
 
 T = TypeVar("T")
@@ -60,6 +61,17 @@ class Session:
     @classmethod
     def at(cls, place: PlaceFlags) -> Self:
         return cls(place, config_of(place), configured_connection())
+
+    def remember(self, id: str) -> None:
+        if self.link:
+            write_atomically(self._folder.dispatch(id), self.registration.model_dump_json().encode())
+
+    def recall(self, id: str) -> Config | None:
+        """Register again what the dispatch `id` was started with, if a command here started it."""
+        if "target_host" in self._connection or not (path := self._folder.dispatch(id)).exists():
+            return None
+        self.registration = Registration.model_validate_json(path.read_bytes()).renewed(self._environ)
+        return self.registration.config()
 
     async def __aenter__(self) -> Self:
         await self.connect()

@@ -29,6 +29,7 @@ class Masker:
         }
         longest_first = sorted(self._names, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._beginnings = {form[:length] for form in self._names for length in range(1, len(form))}
         self.longest_bytes = max((len(well_formed(form).encode()) for form in self._names), default=0)
 
     def __call__(self, text: str) -> str:
@@ -62,11 +63,9 @@ class Masker:
 
     def split(self, text: str) -> tuple[str, str]:
         """Part a stream's text into what is safe to show, masked, and an end that may begin a secret."""
-        floor = max(0, len(text) - self.longest_bytes)
-        matches = list(self._pattern.finditer(text))
-        for at in range(floor, len(text)):
-            end = text[at:]
-            if any(form != end and form.startswith(end) for form in self._names):
-                at = next((match.start() for match in matches if match.start() < at < match.end()), at)
+        for at in range(max(0, len(text) - self.longest_bytes), len(text)):
+            if text[at:] in self._beginnings:
+                inside = (match for match in self._pattern.finditer(text) if match.start() < at < match.end())
+                at = next((match.start() for match in inside), at)
                 return self(text[:at]), text[at:]
         return self(text), ""

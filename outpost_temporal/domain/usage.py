@@ -26,6 +26,10 @@ class Tokens(Value):
         known = [price for price in prices if price is not None]
         return Tokens(**counts, usd=round(sum(known), 10) if known and known == prices else None)
 
+    def at_least(self, other: "Tokens") -> "Tokens":
+        """The greater of each count, unpriced."""
+        return Tokens(**{name: max(getattr(self, name), getattr(other, name)) for name in _COUNTERS})
+
     def since(self, earlier: "Tokens") -> "Tokens":
         """What a running total has gained, unpriced."""
         return Tokens(**{name: max(0, getattr(self, name) - getattr(earlier, name)) for name in _COUNTERS})

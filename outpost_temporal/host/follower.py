@@ -103,7 +103,8 @@ class Follower:
         return data
 
     def _read_line(self, line: str) -> None:
-        self._redo_writes()
+        if self._written_at:
+            self._redo_writes()
         self._line_count += 1
         if self._session:
             heard = self._session.read(line)

@@ -4,18 +4,19 @@ import asyncio
 import fcntl
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
 import structlog
 
 from outpost_temporal.domain.calls import Page
-from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.events import Event, TextDelta
 from outpost_temporal.domain.values import Value
 from outpost_temporal.store.store import Store
 
 _PAGE_BYTES = 256 * 1024
+_JOINED_TEXT = 16_000
 _log = structlog.get_logger()
 
 
@@ -71,13 +72,17 @@ class Journal:
                 line = json.loads(text)
                 self._written[line["source"]] = line["index"]
                 self._scanned += len(text)
+            known = max(0, self._written.get(source, -1) + 1 - first)
             now = {"at": datetime.now(UTC)}
             lines = [
                 _Line(source=source, index=index, event=event.model_copy(update=now))
-                for index, event in enumerate(events, first)
-                if index > self._written.get(source, -1)
+                for index, event in _joined(events[known:], first + known)
             ]
-            file.write("".join(f"{line.model_dump_json(exclude_none=True)}\n" for line in lines).encode())
+            data = "".join(f"{line.model_dump_json(exclude_none=True)}\n" for line in lines).encode()
+            file.write(data)
+            file.flush()
+            if lines:
+                self._written[source], self._scanned = lines[-1].index, self._scanned + len(data)
 
     def _read(self, cursor: int) -> Page:
         events: list[Event] = []
@@ -90,3 +95,22 @@ class Journal:
                     cursor += len(text)
                     events.append(_Line.model_validate_json(text).event.model_copy(update={"cursor": cursor}))
         return Page(events=events, cursor=cursor)
+
+
+def _joined(events: Sequence[Event], first: int) -> Iterator[tuple[int, Event]]:
+    """Number the events, and make one of each run of text deltas, under its last number."""
+    pieces: list[str] = []
+    size = 0
+    for at, event in enumerate(events):
+        if isinstance(event, TextDelta):
+            pieces.append(event.text)
+            size += len(event.text)
+            following = events[at + 1] if at + 1 < len(events) else None
+            if (
+                isinstance(following, TextDelta)
+                and following.subagent == event.subagent
+                and size < _JOINED_TEXT
+            ):
+                continue
+            event, pieces, size = TextDelta(text="".join(pieces), subagent=event.subagent), [], 0
+        yield first + at, event

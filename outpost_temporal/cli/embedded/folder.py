@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.text import digest
 
 # A socket's address holds about 100 bytes, so it is given relative to the folder, however deep that is.
 _SOCKET = "socket"
@@ -23,10 +24,14 @@ class Folder:
         self.worker_log = self.path / "worker.log"
         self.registrations = self.path / "registrations"
 
+    def dispatch(self, id: str) -> Path:
+        """Where the registration that a dispatch was started with is kept, for `--continue`."""
+        return self.path / "dispatches" / f"{digest(id)}.json"
+
     def try_lock(self) -> BinaryIO | None:
         """The right to run the pair. It lasts until every copy of the file is closed, as by a SIGKILL."""
         try:
-            for folder in (self.state, self.path, self.registrations):
+            for folder in (self.state, self.path, self.registrations, self.path / "dispatches"):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = (self.path / "lock").open("ab")
         except OSError as error:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, JsonValue
 
 from outpost_temporal.cli.choice import Choice, variables
 from outpost_temporal.config import Config, parse_config
+from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import Value
 from outpost_temporal.sandbox.host import basics
@@ -49,6 +50,15 @@ class Registration(Value):
             variables=names,
             fingerprint=fingerprint,
         )
+
+    def renewed(self, environ: Mapping[str, str]) -> Self:
+        """The same entries under the same names, for a continuation: this terminal's variables now pay."""
+        for name in self.variables:
+            if not environ.get(name):
+                raise OutpostError(
+                    "configuration", f"That dispatch's agent needs {name}, which is not set. Export it."
+                )
+        return self.model_copy(update={"fingerprint": _fingerprint(self.variables, environ, self.folder)})
 
     @property
     def name(self) -> str:
