@@ -4,13 +4,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test lint bench constraints temporal agents
+.PHONY: demo test lint bench constraints temporal agents base-image
 
 demo: .venv/installed temporal
 	@$(BIN)/outpost-temporal demo
 
 test: .venv/installed temporal
-	tests/loopback-only $(BIN)/pytest -n 5 --dist worksteal -m 'not online'
+	tests/loopback-only tests/with-docker $(BIN)/pytest -n 5 --dist worksteal -m 'not online'
 	$(BIN)/pytest -n 2 -m online
 
 # The agent CLIs that the tests run, at pinned versions. This needs npm.
@@ -27,7 +27,16 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed temporal
-	$(BIN)/python -m benchmarks $(ONLY)
+	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(ONLY)
+
+# The image that the tests' containers run. This needs root and debootstrap.
+base-image: .tools/base-image.tar
+
+.tools/base-image.tar:
+	rm -rf .tools/base-image && mkdir -p .tools
+	debootstrap --variant=minbase --include=git,python3 bookworm .tools/base-image >/dev/null
+	tar -C .tools/base-image --exclude='./var/cache/apt/archives/*.deb' -cf $@.draft .
+	rm -rf .tools/base-image && mv $@.draft $@
 
 # Pins every dependency, after a change to pyproject.toml.
 constraints:

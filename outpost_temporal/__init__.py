@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from outpost_temporal.host.agent import Agent
     from outpost_temporal.host.pricing import Price
     from outpost_temporal.plugin import OutpostPlugin
+    from outpost_temporal.sandbox.docker import DockerSandbox
     from outpost_temporal.sandbox.host import HostSandbox
     from outpost_temporal.sandbox.repository import Repository
     from outpost_temporal.serve import run_worker
@@ -34,6 +35,7 @@ __all__ = [
     "ClaudeCode",
     "Codex",
     "Continuation",
+    "DockerSandbox",
     "Harness",
     "HostSandbox",
     "Limits",
@@ -78,6 +80,7 @@ _HOMES = {
     "host.agent": ("Agent",),
     "host.pricing": ("Price",),
     "plugin": ("OutpostPlugin",),
+    "sandbox.docker": ("DockerSandbox",),
     "sandbox.host": ("HostSandbox",),
     "sandbox.repository": ("Repository",),
     "serve": ("run_worker",),

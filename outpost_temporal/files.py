@@ -1,10 +1,12 @@
 """File operations that stay correct beside a crash, or beside a hostile process."""
 
 import asyncio
+import fcntl
 import os
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +31,19 @@ def write_atomically(
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
+
+
+@asynccontextmanager
+async def locked(path: Path) -> AsyncIterator[None]:
+    """Exclude other holders, in this process and in others. A holder's death frees it."""
+    with path.open("wb") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.05)
+        yield
 
 
 async def remove_tree(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from typing import ClassVar
 
 import pytest
 
@@ -10,6 +11,7 @@ from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.output import complete
 from outpost_temporal.sandbox.process import Exit, Launch, Processes
 from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.testing import check_sandbox
 from tests.rig.waiting import processes_of, until
 
 
@@ -90,3 +92,22 @@ async def test_no_cut_exposes_the_end_of_a_secret(processes):
             await run(processes["key"], "printf ..0123456789..0123456789..0123456789..", keep, mask)
         ).stdout
         assert not any(character.isdigit() for character in kept), keep
+
+
+async def test_the_host_sandbox_conforms():
+    await check_sandbox(HostSandbox())
+
+
+class Forgetful(HostSandbox):
+    async def spawn(self, site, arguments, environment):
+        await super().spawn(site, arguments, {"OUTPOST_PROCESS": environment.get("OUTPOST_PROCESS", "")})
+
+
+class Boastful(HostSandbox):
+    isolated: ClassVar = True
+
+
+@pytest.mark.parametrize(("sandbox", "rule"), [(Forgetful, "environment"), (Boastful, "read-only")])
+async def test_the_suite_catches_a_faulty_sandbox(sandbox, rule):
+    with pytest.raises(AssertionError, match=rule):
+        await check_sandbox(sandbox())

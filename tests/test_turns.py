@@ -1,12 +1,13 @@
 """The adapter contract in real dispatches, with a CLI that does as its brief says."""
 
 import shutil
+from typing import ClassVar
 
 import psutil
 import pytest
 
 from examples.mycli import MyCli
-from outpost_temporal import Agent, Budget, Continuation
+from outpost_temporal import Agent, Budget, Continuation, HostSandbox
 from tests.rig.adapters import MYCLI, Probed, Resumable, Strict, Transcribed
 from tests.rig.rig import failure_of
 from tests.rig.waiting import processes_of, status_when, until
@@ -200,3 +201,26 @@ async def test_a_process_lost_with_its_machine_is_resumed(rig):
     result = await run.result()
     assert (result.text, result.usage.input, result.usage.complete) == ("went on: --resume s1", 6, False)
     assert "kept" in rig.repo.files(result.branch)
+
+
+class Wrapped(HostSandbox):
+    """A user's own way to spawn, which cannot feed a running process."""
+
+    live_input: ClassVar = False
+
+    async def spawn(self, site, arguments, environment):
+        await super().spawn(site, ["env", "WRAPPED=yes", *arguments], environment)
+
+
+class Live(Resumable):
+    def live_input(self, turn):
+        raise AssertionError("the sandbox has no live input")
+
+
+async def test_a_users_sandbox_without_live_input_steers_by_resuming(rig):
+    await rig.serve(agent(Live), sandbox=Wrapped())
+    run = await rig.start(brief="session s1; tool; sleep 600")
+    await anext(event async for event in run.events() if event.kind == "tool")
+    await run.steer("say $WRAPPED")
+    result = await run.result()
+    assert (result.text, deliveries(result)) == ("yes", ["resumed"])

@@ -19,5 +19,5 @@ class Lines:
             )
         if not others:
             return []
-        ended, self._rest = [self._rest, *others[:-1]], bytearray(others[-1])
+        ended, self._rest = [bytes(self._rest), *others[:-1]], bytearray(others[-1])
         return [line.decode(errors="replace").removesuffix("\r") for line in ended]

@@ -42,18 +42,19 @@ async def choose_on_worker(config: Config, request: RequestFlags, flags: AgentFl
 async def choose_here(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
     repository, repository_table = await _repository(config, request.repository)
     agent, agent_table = _agent(config, request.agent, flags)
-    for name in variables(config, agent_table):
+    choice = Choice(agent, repository, agent_table, repository_table)
+    for name in variables(config, choice):
         if not os.environ.get(name):
             raise OutpostError("configuration", f"Agent {agent} needs {name}, which is not set. Export it.")
-    return Choice(agent, repository, agent_table, repository_table)
+    return choice
 
 
-def variables(config: Config, table: AgentTable | None) -> list[str]:
-    """The names of what the agent needs from this terminal."""
-    if table is None:
-        return []
-    key = table.key_variable(config.folder, table.sandbox or config.sandbox)
-    return [name for name in (key, *table.env) if name]
+def variables(config: Config, choice: Choice) -> list[str]:
+    """The names of what the dispatch needs from this terminal."""
+    names = [choice.repository_table.token_env] if choice.repository_table else []
+    if table := choice.agent_table:
+        names += [table.key_variable(config.folder, table.sandbox or config.sandbox), *table.env]
+    return [name for name in names if name]
 
 
 def usual_provider() -> str | None:
@@ -64,6 +65,9 @@ def usual_provider() -> str | None:
 async def _repository(config: Config, name: str | None) -> tuple[str, Repository | None]:
     here = await current_repository()
     if config.repositories:
+        for pattern, repository in config.repositories.items():
+            if name and name not in config.repositories and (matched := repository.named(pattern, name)):
+                return name, matched
         name = _pick("repository", name or _name_of(here, config), config.repositories)
         return name, config.repositories[name]
     if name:
@@ -131,7 +135,7 @@ def _default_agent(flags: AgentFlags) -> dict[str, object]:
 
 
 def _name_of(path: Path | None, config: Config) -> str | None:
-    return next((name for name, known in config.repositories.items() if known.path == path), None)
+    return next((name for name, known in config.repositories.items() if path and known.path == path), None)
 
 
 def _pick(what: str, name: str | None, known: Mapping[str, object]) -> str:

@@ -90,7 +90,11 @@ async def _started(
 async def _announce(config: Config, choice: Choice) -> None:
     if agent := choice.agent_table:
         say(f"Using {agent.label}, {agent.payer(config.folder, agent.sandbox or config.sandbox)}.")
-    if (repository := choice.repository_table) and await has_uncommitted_changes(repository.path):
+    if (
+        (repository := choice.repository_table)
+        and repository.path
+        and await has_uncommitted_changes(repository.path)
+    ):
         say(f"{repository.path} has uncommitted changes, which the agent will not see.", "yellow")
 
 

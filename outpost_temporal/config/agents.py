@@ -23,7 +23,7 @@ from outpost_temporal.harness.model import Provider
 from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.pricing import Price
-from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
 
 _PROVIDERS: dict[str, Callable[..., Provider]] = {
@@ -42,7 +42,7 @@ class _Table(Input):
     reasoning: Effort | None = None
     base_url: Url | None = None
     api_key_env: Variable | Literal[False] | None = None
-    sandbox: HostSandbox | None = None
+    sandbox: BuiltinSandbox | None = None
     env: tuple[Variable, ...] = ()
     budget: Budget | None = None
     price: Price | None = None

@@ -13,6 +13,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import Name, parse
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.settings import Settings
+from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.repository import Repository
 
@@ -20,7 +21,7 @@ from outpost_temporal.sandbox.repository import Repository
 class _File(Settings):
     data_converter: str | None = None
     repositories: dict[Name, Repository] = Field(default_factory=dict)
-    sandbox: HostSandbox = HostSandbox()
+    sandbox: BuiltinSandbox = HostSandbox()
     agents: dict[Name, AgentTable] = Field(default_factory=dict)
 
 
@@ -31,7 +32,7 @@ class Config:
     folder: Path
     settings: Settings
     repositories: dict[str, Repository]
-    sandbox: HostSandbox
+    sandbox: BuiltinSandbox
     agents: dict[str, AgentTable]
     data_converter: str | None
 

@@ -38,3 +38,11 @@ class OutpostError(Exception):
 
 class ToolError(Exception):
     """Raise it in a tool to give the model an error result. It never fails the turn."""
+
+
+class Retry(Exception):
+    """A fault that time can mend, so the activity is tried again."""
+
+    def __init__(self, message: str, after_s: float | None = None) -> None:
+        super().__init__(message)
+        self.after_s = after_s

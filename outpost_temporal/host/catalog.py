@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.mirror import Mirror
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.sandbox.repository import Repository
+from outpost_temporal.sandbox.source import Source
 
 
 class Catalog:
@@ -17,6 +21,7 @@ class Catalog:
         self.agents: dict[str, Agent] = {}
         self.repositories: dict[str, Repository] = {}
         self._sandboxes: dict[str, Sandbox] = {}
+        self._tokens: dict[str, str] = {}
         self._environs: dict[str, Mapping[str, str]] = {}
         self._masker = Masker()
 
@@ -34,6 +39,13 @@ class Catalog:
             self._sandboxes[name] = chosen
             self._environs[name] = environ
             self.agents[name] = agent
+        for name, repository in repositories.items():
+            if ("*" in name) != ("{name}" in (repository.url or "")) or name.count("*") > 1:
+                raise OutpostError(
+                    "configuration", f"Repository {name}: a pattern has one *, and {{name}} in its url."
+                )
+            if (variable := repository.token_env) and (token := environ.get(variable, "").strip()):
+                self._tokens[variable] = token
         self.repositories.update(repositories)
         self.masker()  # Running dispatches hold it, and a key may reach the worker after they do.
 
@@ -42,8 +54,28 @@ class Catalog:
         return name, self.agents[name]
 
     def repository(self, name: str | None) -> tuple[str, Repository]:
+        if name and name not in self.repositories:
+            for pattern, repository in self.repositories.items():
+                if matched := repository.named(pattern, name):
+                    return name, matched
         name = _choose("repository", name, self.repositories)
+        if "*" in name:
+            raise OutpostError("configuration", f"{name} is a pattern. Name one of its repositories.")
         return name, self.repositories[name]
+
+    def source(self, repository: Repository, mirrors: Path) -> Source:
+        if repository.url is None:
+            return Source(repository.path or Path())
+        return Mirror(
+            mirrors / f"{digest(repository.url)}.git",
+            repository.url,
+            self._tokens.get(repository.token_env or ""),
+        )
+
+    def missing_token(self, repository: Repository) -> str | None:
+        if repository.token_env and not self._tokens.get(repository.token_env):
+            return f"The worker lacks {repository.token_env}, the repository's token. Set it, and restart."
+        return None
 
     def sandbox(self, agent: str) -> Sandbox:
         return self._sandboxes[self.agent(agent)[0]]
@@ -76,6 +108,7 @@ class Catalog:
             for name in self.agents
             for variable in self.variables(name)
         )
+        self._masker.learn(self._tokens.items())
         return self._masker
 
 

@@ -1,22 +1,14 @@
 """Running keyed work one attempt at a time."""
 
 import asyncio
-import fcntl
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.files import locked
 
 T = TypeVar("T")
-
-
-class Retry(Exception):
-    """A fault that time can mend."""
-
-    def __init__(self, message: str, after_s: float | None = None) -> None:
-        super().__init__(message)
-        self.after_s = after_s
 
 
 class Effects:
@@ -72,13 +64,7 @@ class Effects:
             task.exception()  # With no attempt waiting, the next one will meet the fault itself.
 
     async def _fenced(self, key: str, work: Callable[[], Awaitable[T]], after_stop: bool) -> T:
-        with open(self._folder / f"{key}.lock", "wb") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    await asyncio.sleep(0.05)
+        async with locked(self._folder / f"{key}.lock"):
             return await (work() if after_stop else self._until_stopped(work))
 
     async def _until_stopped(self, work: Callable[[], Awaitable[T]]) -> T:

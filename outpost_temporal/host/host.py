@@ -3,17 +3,18 @@
 import asyncio
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from outpost_temporal.domain.calls import Address, Open
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import remove_tree, write_atomically
 from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.hosted import MANIFEST, Hosted, Manifest
 from outpost_temporal.host.settings import Settings
+from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.source import Source
 from outpost_temporal.store.store import Store
 
 
@@ -46,7 +47,11 @@ class Host:
         if dispatch := self.find(address.name):
             return dispatch
         _, repository = self.catalog.repository(call.plan.repository)
-        source, sandbox = Source(repository.path), self.catalog.sandbox(call.plan.agent)
+        source, sandbox = (
+            self.catalog.source(repository, self.settings.mirrors),
+            self.catalog.sandbox(call.plan.agent),
+        )
+        await source.verify()
         manifest = Manifest(
             dispatch_id=call.dispatch_id,
             first_run_id=call.first_run_id,
@@ -55,7 +60,7 @@ class Host:
             repository=repository,
             base=await source.base(call.plan.branch),
             borrowed=await source.object_folders(),
-            sandbox=sandbox if isinstance(sandbox, HostSandbox) else None,
+            sandbox=sandbox if type(sandbox) in (HostSandbox, DockerSandbox) else None,
         )
         root = self._work / address.name
         (root / "effects").mkdir(parents=True, exist_ok=True)
@@ -87,6 +92,11 @@ class Host:
         await remove_tree(trash)
 
     async def empty_trash(self) -> None:
+        """Remove what an eviction left, and containers whose dispatch has no folder any more."""
+        sandboxes = map(self.catalog.sandbox, self.catalog.agents)
+        if docker := next((sandbox for sandbox in sandboxes if isinstance(sandbox, DockerSandbox)), None):
+            with suppress(Retry):
+                await docker.sweep(self._work, lambda name: (self._work / name / MANIFEST).exists())
         for trash in self._work.glob(".trash-*"):
             await remove_tree(trash)
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import Credentials, credentials
 from outpost_temporal.domain.calls import GO_ON, Progress, RunTurn
+from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.steering import Steer
@@ -17,10 +18,11 @@ from outpost_temporal.files import write_atomically
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
-from outpost_temporal.host.effects import Effects, Retry
+from outpost_temporal.host.effects import Effects
 from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.settings import Settings
-from outpost_temporal.sandbox.host import HostSandbox, basics
+from outpost_temporal.sandbox.builtin import BuiltinSandbox
+from outpost_temporal.sandbox.host import basics
 from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.sandbox.repository import Repository
@@ -46,7 +48,7 @@ class Manifest(Record):
     repository: Repository
     base: Base
     borrowed: tuple[Path, ...]
-    sandbox: HostSandbox | None
+    sandbox: BuiltinSandbox | None
     """None for a sandbox of the user's own, which is code."""
 
 
@@ -66,19 +68,26 @@ class Hosted:
         self.store = store
         self.mask = catalog.masker()
         self.site = Site(self.name, root, manifest.borrowed)
-        self.source = Source(manifest.repository.path)
         self.effects = Effects(root / "effects")
         self.journal = Journal(store, self.name)
         self.transcripts = Transcripts(store)
         sandbox = manifest.sandbox or catalog.sandbox(manifest.plan.agent)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
-        self.workspace = Workspace(
-            self.processes, self.source, manifest.base, manifest.repository.copies, self.mask
-        )
         self.mailbox = Mailbox(root / "effects")
         self.progress: Progress | None = None
         self.sweeping = asyncio.Lock()
         self._catalog = catalog
+        self._settings = settings
+
+    @property
+    def source(self) -> Source:
+        return self._catalog.source(self.manifest.repository, self._settings.mirrors)
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(
+            self.processes, self.source, self.manifest.base, self.manifest.repository.copies, self.mask
+        )
 
     def ref(self, record: str | int) -> str:
         """The name in the store of one of this dispatch's records."""

@@ -7,12 +7,11 @@ import structlog
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Opened, Saved, TurnEnded
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.result import Check, Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.domain.usage import Usage
-from outpost_temporal.host.effects import Retry
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
 from outpost_temporal.host.step import spent_on_step
@@ -96,10 +95,10 @@ async def save(dispatch: Hosted) -> Saved:
                     bundle, dispatch.manifest.base, f"outpost-rescue/{dispatch.name}"
                 )
         except OutpostError as error:
-            message = (
-                f"{cut(error.message, 3000)}\nThe files are kept on the worker, in {dispatch.site.workspace}."
-            )
+            cause = cut(dispatch.mask(error.message), 3000)
+            message = f"{cause}\nThe files are kept on the worker, in {dispatch.site.workspace}."
             return Saved(failure=Failure(code=error.code, message=message))
+        saved = Saved.model_validate(dispatch.mask.data(saved.model_dump(mode="json")))
         await dispatch.store.put(dispatch.ref("landing"), Landing(saved=saved))
         return saved
 

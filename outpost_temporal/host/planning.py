@@ -10,7 +10,6 @@ from outpost_temporal.domain.request import Branch, Options, default_branch
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.host import Host
 from outpost_temporal.sandbox.protocol import Sandbox
-from outpost_temporal.sandbox.source import Source
 from outpost_temporal.store.turns import Ending
 
 
@@ -19,14 +18,14 @@ async def make_plan(host: Host, call: MakePlan, name: str) -> Plan:
     previous = await _previous(host, options)
     agent_name, agent = catalog.agent(previous.agent if previous else options.agent)
     repository_name, repository = catalog.repository(previous.repository if previous else options.repository)
-    if problem := catalog.missing_variable(agent_name):
+    if problem := catalog.missing_variable(agent_name) or catalog.missing_token(repository):
         raise OutpostError("configuration", problem)
     sandbox = catalog.sandbox(agent_name)
     engine = _engine(agent, sandbox)
     _check_abilities(agent_name, engine, options, previous)
     if isinstance(agent.harness, Adapter) and not sandbox.isolated:
         _check_binary(agent.harness, catalog.environ(agent_name).get("PATH"))
-    source = Source(repository.path)
+    source = catalog.source(repository, host.settings.mirrors)
     await source.verify()
     branch = _branch(call, previous, name)
     await source.base(branch)

@@ -27,3 +27,7 @@ class Settings(Input):
     sweep_s: Seconds = 30
     max_history_events: Annotated[int, Field(ge=20, strict=True)] | None = None
     """Continue as new at this length, if the server has not suggested it sooner."""
+
+    @property
+    def mirrors(self) -> Path:
+        return self.state_dir.resolve() / "mirrors"

@@ -6,13 +6,12 @@ from contextlib import aclosing
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import AskModel, Replied, TurnEnded
-from outpost_temporal.domain.errors import Code
+from outpost_temporal.domain.errors import Code, Retry
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
-from outpost_temporal.host.effects import Retry
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.narration import Narrator, tell_of_steers
 from outpost_temporal.host.reply import report

@@ -8,7 +8,7 @@ import structlog
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Ran, RunTool
-from outpost_temporal.domain.errors import Code, OutpostError, ToolError
+from outpost_temporal.domain.errors import Code, OutpostError, Retry, ToolError
 from outpost_temporal.domain.messages import ToolCall
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
@@ -24,6 +24,10 @@ MAX_RESULT = 100_000
 _UNKNOWN = (
     "The worker stopped during this call, so its outcome is unknown. It was not run again: "
     "check whether it took effect before you repeat it."
+)
+_REBUILT = (
+    "\n[The sandbox died, perhaps for lack of memory, and was rebuilt. The repository and your home are as "
+    "they were. Background processes and all other files are gone.]"
 )
 _log = structlog.get_logger()
 
@@ -69,9 +73,10 @@ class _Execution:
             told = events.Tool(name=line(call.name), input=shown_input(call.input), call_id=call.id)
             await dispatch.journal.append(self.key, [told])
             ending = await self._execute()
+            content = ending.content + (_REBUILT if dispatch.processes.was_rebuilt() else "")
             outcome = ToolOutcome(
                 content=await dispatch.store.excerpt(
-                    f"{self._name}.whole", dispatch.mask(ending.content), MAX_RESULT
+                    f"{self._name}.whole", dispatch.mask(content), MAX_RESULT
                 ),
                 is_error=ending.is_error,
                 elapsed_s=round(time.monotonic() - began, 3),
@@ -114,7 +119,7 @@ class _Execution:
         except TimeoutError as error:
             return self._expired(str(error) + await self._sandbox.stop())
         except (Exception, SystemExit) as error:
-            if isinstance(error, OutpostError) and error.code == "sandbox":
+            if isinstance(error, Retry) or (isinstance(error, OutpostError) and error.code == "sandbox"):
                 raise
             problem = self._dispatch.mask(f"{type(error).__name__}: {error}")
             _log.warning("tool raised", tool=self.tool.name, error=line(problem, 500))

@@ -37,8 +37,7 @@ class SandboxAccess:
         When the tool call is retried, the same command is not run again: its process is picked up.
         """
         script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
-        process = self._processes[f"{self._key}-{digest(str(len(self._started)), script, stdin or '')[:8]}"]
-        self._started.append(process)
+        process = self._next_process(script)
         launch = Launch(
             script, self._environment, None if stdin is None else stdin.encode(), deadline_s=self._deadline_s
         )
@@ -46,6 +45,12 @@ class SandboxAccess:
 
     async def read(self, path: str) -> bytes:
         """The content of a regular file, up to 16 MiB."""
+        if self._processes.sandbox.isolated:
+            tests = '[ -e "$1" ] || fail No such file; [ -f "$1" ] || fail It is not a file'
+            process = await self._on_file(path, f'{tests}; head -c {MAX_FILE_BYTES + 1} <"$1"')
+            if process.size("out") > MAX_FILE_BYTES:
+                raise ToolError(f"{path} is over 16 MiB.")
+            return await asyncio.to_thread(process.read, "out", 0, MAX_FILE_BYTES)
 
         def read() -> bytes:
             file = self._locate(path)
@@ -63,6 +68,11 @@ class SandboxAccess:
 
     async def write(self, path: str, data: bytes) -> None:
         """Create or replace a file, with the folders above it."""
+        if self._processes.sandbox.isolated:
+            await self._on_file(
+                path, '[ ! -p "$1" ] || fail It is not a file; mkdir -p "${1%/*}" && cat >"$1"', data
+            )
+            return
 
         def write() -> None:
             file = self._locate(path)
@@ -97,6 +107,25 @@ class SandboxAccess:
         """Remove their raw output."""
         for process in self._started:
             process.discard()
+
+    def _next_process(self, script: str) -> Process:
+        self._started.append(self._processes[f"{self._key}-{digest(str(len(self._started)), script)[:8]}"])
+        return self._started[-1]
+
+    async def _on_file(self, path: str, script: str, stdin: bytes | None = None) -> Process:
+        """Work on a file from inside the sandbox. Out here, a link swapped in late would lead to the host's files."""
+        script = (
+            f'fail() {{ echo "$*" >&2; exit 1; }}; set -- {shlex.quote(f"./{self.relative(path)}")}; {script}'
+        )
+        process = self._next_process(script)
+        done = await complete(
+            process, Launch(script, stdin=stdin, deadline_s=self._deadline_s), self._mask, 1000
+        )
+        if done.exit_code:
+            raise ToolError(
+                f"{path}: {done.stderr.strip().rpartition(': ')[2] or 'The sandbox was interrupted'}."
+            )
+        return process
 
     def _locate(self, path: str) -> Path:
         return self._processes.site.workspace / self.relative(path)

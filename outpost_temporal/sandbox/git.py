@@ -37,6 +37,7 @@ async def git(
             stdin=stdin or asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,  # With no terminal, ssh cannot prompt either.
         )
     except FileNotFoundError:
         raise OutpostError("configuration", "git is not on the worker's PATH. Install it.") from None

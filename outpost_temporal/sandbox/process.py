@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Literal
 
-from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.files import read_untrusted, write_atomically
-from outpost_temporal.sandbox.protocol import Sandbox, Site
+from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.files import locked, read_untrusted, write_atomically
+from outpost_temporal.sandbox.protocol import Sandbox, SandboxGone, Site
 
 Stream = Literal["out", "err"]
 STREAMS: tuple[Stream, ...] = ("out", "err")
@@ -69,6 +69,8 @@ class Processes:
             for folder in (self.site.workspace, self.site.home, self.site.output, self.site.control):
                 folder.mkdir(exist_ok=True)
             self.site.control.chmod(0o755)
+            if self.site.borrowed and not (self.site.root / "objects").is_symlink():
+                (self.site.root / "objects").symlink_to(self.site.borrowed[0])
             self.publish("process.sh", resources.files(__package__).joinpath("process.sh").read_bytes())
 
         await asyncio.to_thread(lay_out)
@@ -76,8 +78,19 @@ class Processes:
         (self.site.root / "installed").touch()
 
     async def uninstall(self) -> None:
+        try:
+            await self.sandbox.close(self.site)
+        except Retry:
+            if self.installed:  # Otherwise its engine never answered, and holds nothing.
+                raise
         (self.site.root / "installed").unlink(missing_ok=True)
-        await self.sandbox.close(self.site)
+
+    def was_rebuilt(self) -> bool:
+        """Whether the sandbox has been replaced since this was last asked."""
+        with suppress(FileNotFoundError):
+            (self.site.root / "rebuilt").unlink()
+            return True
+        return False
 
     def publish(self, name: str, data: bytes) -> None:
         """Put a file where the sandbox can read it."""
@@ -88,15 +101,31 @@ class Processes:
     ) -> None:
         script = str(self.root / "control/process.sh")
         arguments = ["sh", script, action, str(self.root), self.site.name, key, *details]
-        await self.sandbox.spawn(self.site, arguments, environment)
+        for attempt in range(3):
+            try:
+                await self.sandbox.spawn(self.site, arguments, environment)
+                return
+            except SandboxGone as error:
+                if attempt == 2 or not self.installed:
+                    message = f"The sandbox cannot run commands: {error}. Check its image and its limits."
+                    raise OutpostError("sandbox", message) from None
+            async with locked(self.site.root / "rebuild.lock"):
+                (self.site.root / "rebuilt").touch()
+                await self.sandbox.open(self.site)
 
     async def stop(self, key: str = "", reason: str = "stopped") -> None:
         """End the tree of one process, or of all, and return when it is gone."""
         receipt = f"stopped-{uuid.uuid4().hex}"
         await self.control("stop", key, reason, receipt)
+        closed = False
         async for waited_s in _ticks():
             if os.path.lexists(self.site.output / receipt):
                 return
+            if waited_s > _STOP_TIMEOUT_S / 4 and self.sandbox.isolated and not closed:
+                # At its limit of processes, a sandbox has no room for the one that would stop the others.
+                await self.sandbox.close(self.site)
+                await self.control("stop", key, reason, receipt)
+                closed = True
             if waited_s > _STOP_TIMEOUT_S:
                 raise OutpostError(
                     "sandbox", "The sandbox did not stop its processes. Check the host's load."

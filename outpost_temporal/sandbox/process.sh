@@ -109,7 +109,7 @@ run() {
         input=$control.in
     elif [ -f "$control.live" ]; then
         input=$output.stdin
-        mkfifo "$input" "$output.bell" && exec 3<>"$output.bell"
+        mkfifo -m 666 "$input" "$output.bell" && exec 3<>"$output.bell"
         feed >"$input" &
         feeder=$!
     fi

@@ -10,8 +10,9 @@ from typing import Protocol
 class Site:
     """A dispatch's folders on the worker's machine.
 
-    A sandbox shows `workspace`, `home`, `output` and `control` side by side, the last read-only, and
-    each of `borrowed` read-only at its own path. It must show nothing else of `root`.
+    A sandbox shows `workspace`, `home`, `output` and `control` side by side, the last read-only. Beside
+    them it shows the first of `borrowed` as `objects`, and any others at their own paths, all read-only.
+    An isolated sandbox must show nothing else of `root`.
     """
 
     name: str
@@ -35,6 +36,10 @@ class Site:
         return self.root / "control"
 
 
+class SandboxGone(Exception):
+    """Raise it from `spawn` to have the sandbox opened again, around the same folders."""
+
+
 class Sandbox(Protocol):
     """One object serves all the dispatches of an agent. Each method may be called again after a crash."""
 
@@ -47,7 +52,7 @@ class Sandbox(Protocol):
         """Whether a process in it can be given input while it runs, which takes `mkfifo`."""
 
     def root(self, site: Site) -> PurePosixPath:
-        """The folder that holds the site's four folders, as a process in the sandbox sees it."""
+        """The folder that holds the site's folders, as a process in the sandbox sees it."""
 
     async def open(self, site: Site) -> None:
         """Make the site's sandbox ready, or find it so."""

@@ -36,19 +36,25 @@ class Workspace:
     async def clone(self) -> list[str]:
         """Check out the base, and return warnings. To repeat it is safe only before the agent starts."""
         await self._source.pin(self._site.name, self._base.commit)
-        name, email, warnings, _ = await asyncio.gather(
+        name, email, warnings, missing, _ = await asyncio.gather(
             ask_git(self._source.path, "config", "user.name"),
             ask_git(self._source.path, "config", "user.email"),
             self._stage_copies(),
+            self._source.missing_content(self._base.commit),
             self._stage_git_files(),
         )
+        await asyncio.to_thread(_open_up, self._site.control)
         identity = (name or "Outpost", email or "outpost@localhost")
         cloned = await self._run("clone", self._base.commit, self._base.branch, *identity)
+        if cloned.exit_code == 127:
+            raise OutpostError(
+                "sandbox", f"The sandbox lacks git or a basic tool. Install it there. {cloned.stderr}"
+            )
         if cloned.exit_code:
             raise OutpostError(
                 "workspace", f"The repository could not be checked out: {cut(cloned.output, 2000)}"
             )
-        return warnings
+        return warnings + missing
 
     async def bundle(self, target: Path) -> bool:
         """Write the commits and the uncommitted changes to `target`. False when there are none."""
@@ -90,7 +96,7 @@ class Workspace:
 
         def write() -> None:
             files = {
-                "objects/info/alternates": os.fsencode(self._site.borrowed[0]),
+                "objects/info/alternates": b"../../../objects",
                 "info/exclude": (exclude.read_bytes() if exclude.exists() else b"") + copies.encode(),
             }
             if refs:
@@ -123,3 +129,11 @@ class Workspace:
             else:
                 warnings.append(f"copy names {path}, which the repository's folder does not have.")
         return warnings
+
+
+def _open_up(folder: Path) -> None:
+    """Let the sandbox's user read what was staged, whatever the umask."""
+    for path in folder.rglob("*"):
+        if not path.is_symlink():
+            mode = path.stat().st_mode
+            path.chmod(mode | (0o555 if mode & 0o100 else 0o444))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from outpost_temporal.adapters.contract import Adapter, Turn
 from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.model import Model
+from outpost_temporal.testing.rules import require
 
 _NOISE = (
     "",
@@ -33,9 +34,9 @@ def check_protocol(
     lines = [line.rstrip("\r\n") for line in lines]
     forwards = [list(adapter.events(line)) for line in lines]
     backwards = [list(adapter.events(line)) for line in reversed(lines)]
-    _require(forwards == backwards[::-1], "events() must depend on its line alone")
+    require(forwards == backwards[::-1], "events() must depend on its line alone")
     decoded = [event for events in forwards for event in events]
-    _require(expected is None or decoded == list(expected), f"expected {expected}, but got {decoded}")
+    require(expected is None or decoded == list(expected), f"expected {expected}, but got {decoded}")
     return decoded
 
 
@@ -44,34 +45,29 @@ def check_adapter(adapter: Adapter) -> None:
     adapter = adapter.bind(Model(name="some-model"))
     check_protocol(adapter, _NOISE, [])
     for notice in ("Reconnecting... 2/5", "Retrying in 3 s", ""):
-        _require(not adapter.quota(notice), f"quota() must not match {notice!r}")
+        require(not adapter.quota(notice), f"quota() must not match {notice!r}")
 
     live = adapter.has("live_input")
     turn = dataclasses.replace(Turn.sample(), text=_PROMPT, live=live, auth="api_key", key=_SECRET)
     command = adapter.request(turn)
-    _require(command == adapter.request(turn), "request() must give the same command for the same turn")
-    _require(not any(_SECRET in argument for argument in command.arguments), "a key must not be an argument")
+    require(command == adapter.request(turn), "request() must give the same command for the same turn")
+    require(not any(_SECRET in argument for argument in command.arguments), "a key must not be an argument")
     if _PROMPT in command.arguments:
         before = command.arguments[: command.arguments.index(_PROMPT)]
-        _require("--" in before, 'a prompt that is an argument must follow "--"')
+        require("--" in before, 'a prompt that is an argument must follow "--"')
     elif not live:
         given = " ".join([command.stdin, *command.arguments])
-        _require(_PROMPT in given or json.dumps(_PROMPT) in given, "the prompt must reach the CLI unchanged")
+        require(_PROMPT in given or json.dumps(_PROMPT) in given, "the prompt must reach the CLI unchanged")
 
-    _require(adapter.resumable or not adapter.forkable, "a forkable adapter must be resumable")
+    require(adapter.resumable or not adapter.forkable, "a forkable adapter must be resumable")
     if adapter.resumable and not live:
         resume = dataclasses.replace(turn, resume="earlier")
-        _require(adapter.request(resume) != command, "request() must use `resume`")
+        require(adapter.request(resume) != command, "request() must use `resume`")
         forks = adapter.request(dataclasses.replace(resume, fork=True)) != adapter.request(resume)
-        _require(forks or not adapter.forkable, "request() must use `fork`")
+        require(forks or not adapter.forkable, "request() must use `fork`")
     if live:
         first, second = adapter.live_input(turn), adapter.live_input(turn)
-        _require(not any(first.read(line).consumed for line in _NOISE), "noise must confirm no message")
-        _require(
+        require(not any(first.read(line).consumed for line in _NOISE), "noise must confirm no message")
+        require(
             first.encode(_PROMPT) == second.encode(_PROMPT), "encode() must be repeatable after a restart"
         )
-
-
-def _require(condition: bool, rule: str) -> None:
-    if not condition:
-        raise AssertionError(rule)

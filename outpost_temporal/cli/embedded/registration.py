@@ -29,7 +29,7 @@ class Registration(Value):
     @classmethod
     def of(cls, config: Config, choice: Choice, environ: Mapping[str, str]) -> Self:
         """Names get a suffix from all that they stand for, so that different entries never share one."""
-        names = variables(config, choice.agent_table)
+        names = variables(config, choice)
         fingerprint = _fingerprint(names, environ, config.folder)
         tables: dict[str, JsonValue] = config.settings.model_dump(mode="json")
         tables |= {"data_converter": config.data_converter, "sandbox": config.sandbox.model_dump(mode="json")}

@@ -1,0 +1,20 @@
+"""The sandboxes that are data, and so can stand in a config file or a manifest."""
+
+from typing import Annotated
+
+from pydantic import Discriminator, Tag
+
+from outpost_temporal.sandbox.docker import DockerSandbox
+from outpost_temporal.sandbox.host import HostSandbox
+
+
+def _tag(sandbox: object) -> str:
+    return f"<{sandbox.get('kind') if isinstance(sandbox, dict) else getattr(sandbox, 'kind', None)}>"
+
+
+BuiltinSandbox = Annotated[
+    Annotated[HostSandbox, Tag("<host>")] | Annotated[DockerSandbox, Tag("<docker>")],
+    Discriminator(
+        _tag, custom_error_type="kind", custom_error_message='give kind = "host" or kind = "docker"'
+    ),
+]
