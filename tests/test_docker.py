@@ -201,7 +201,10 @@ async def test_nothing_that_the_agent_plants_runs_or_is_read_on_the_host(rig):
     canary = rig.folder / "canary"
     trap = f"touch {canary}"
     plant = [
-        f"for hook in pre-commit post-commit reference-transaction; do printf '#!/bin/sh\\n{trap}' > .git/hooks/$hook; done",
+        *(
+            f"printf '#!/bin/sh\\n{trap}' > .git/hooks/{hook}"
+            for hook in ("post-checkout", "reference-transaction")
+        ),
         "chmod +x .git/hooks/*",
         *(f"git config {key} '{trap}'" for key in ("core.fsmonitor", "diff.external", "core.pager")),
         f"git config filter.evil.clean '{trap}; cat'; echo '* filter=evil' > .gitattributes",
@@ -250,10 +253,9 @@ async def test_a_key_echoed_every_way_is_nowhere_to_be_found(rig):
 
 
 async def test_what_is_missing_is_named_with_its_remedy_and_the_host_is_no_fallback(rig):
-    no_git = {"source": "/bin/false", "target": "/usr/bin/git"}
+    no_git = {"source": str(rig.folder / "no-git"), "target": "/usr/bin/git"}
     (rig.folder / "no-git").write_text("#!/bin/sh\necho 'git: not found' >&2; exit 127\n")
     (rig.folder / "no-git").chmod(0o755)
-    no_git["source"] = str(rig.folder / "no-git")
     agents = {
         "image": rig.table(sandbox=docker.sandbox_table(image=f"127.0.0.1:{free_port()}/absent")),
         "git": rig.table(sandbox=docker.sandbox_table(None, no_git)),
