@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test lint bench constraints temporal agents base-image
+.PHONY: demo test lint bench constraints temporal agents base-image deploy-tools
 
 demo: .venv/installed temporal
 	@$(BIN)/outpost-temporal demo
@@ -37,6 +37,26 @@ base-image: .tools/base-image.tar
 	debootstrap --variant=minbase --include=git,python3 bookworm .tools/base-image >/dev/null
 	tar -C .tools/base-image --exclude='./var/cache/apt/archives/*.deb' -cf $@.draft .
 	rm -rf .tools/base-image && mv $@.draft $@
+
+# What the tests need to check deploy/, and to build its images with no network. This needs micromamba.
+deploy-tools: .tools/compose/bin/docker-compose .tools/offline/node/ready .tools/offline/wheels/ready
+
+.tools/compose/bin/docker-compose:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/compose --channel conda-forge docker-compose
+
+# npm files what it caches under the registry's address, so an offline install must be told the same one.
+.tools/offline/node/ready: deploy/agent-clis.txt
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D)/runtime --channel conda-forge nodejs=22
+	export PATH="$(CURDIR)/$(@D)/runtime/bin:$$PATH" && npm config get registry >$(@D)/registry && \
+		npm install --silent --global --ignore-scripts --prefix $(@D)/scratch --cache $(@D)/cache $$(cat $<)
+	rm -rf $(@D)/scratch && touch $@
+
+.tools/offline/wheels/ready: .venv/installed
+	rm -rf $(@D)
+	$(BIN)/pip download --quiet --dest $(@D) --constraint constraints.txt --only-binary :all: \
+		--python-version 3.11 . hatchling pip
+	touch $@
 
 # Pins every dependency, after a change to pyproject.toml.
 constraints:

@@ -159,3 +159,32 @@ async def worker(place: PlaceFlags, port: Port = None) -> None:
     from outpost_temporal.cli import hosting
 
     await hosting.worker(place, port)
+
+
+@command
+async def doctor(place: PlaceFlags, json: Json = False) -> None:
+    """Check Temporal, git, Docker and the config. Spends no tokens.
+
+    Run it where the worker runs, as its user and with its variables.
+    """
+    from outpost_temporal.cli.doctor import doctor
+
+    await doctor(place, json=json)
+
+
+@command
+async def prune(
+    place: PlaceFlags,
+    older_than: Annotated[
+        int, Option(min=0, max=36_500, metavar="DAYS", help="Keep what was written since.")
+    ] = 30,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be removed.")] = False,
+    json: Json = False,
+) -> None:
+    """Remove old transcripts and journals.
+
+    What a running or a newer dispatch needs is kept.
+    """
+    from outpost_temporal.cli.prune import prune
+
+    await prune(place, days=older_than, dry_run=dry_run, json=json)

@@ -19,6 +19,7 @@ from outpost_temporal.host.turn import spent_on_turn
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.store.prune import note_lineage
 from outpost_temporal.store.store import Record
 from outpost_temporal.store.turns import Ending
 
@@ -36,6 +37,7 @@ class Landing(Record):
 async def open_workspace(dispatch: Hosted, brief: str) -> Opened:
     async def work() -> Opened:
         await dispatch.store.write(dispatch.ref("brief"), dispatch.mask(brief).encode())
+        await note_lineage(dispatch.store, dispatch.name, dispatch.manifest.plan.previous)
         _note_start(dispatch)
         warnings = await _clone(dispatch)
         for number, command in enumerate(dispatch.manifest.repository.setup):

@@ -1,8 +1,12 @@
 """Named records, each written whole."""
 
 import asyncio
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut
@@ -17,6 +21,12 @@ class Record(Value):
 
 
 Stored = TypeVar("Stored", bound=Record)
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    modified: datetime
 
 
 def lost(name: str) -> OutpostError:
@@ -58,3 +68,29 @@ class Store:
         if len(text) > limit:
             await self.write(name, text.encode())
         return cut(text, limit, name)
+
+    async def list(self, prefix: str) -> list[Entry]:
+        """All that is stored under the folder `prefix`, which may be empty."""
+        return await asyncio.to_thread(lambda: sorted(self._entries(self.folder / prefix)))
+
+    async def delete(self, names: Iterable[str]) -> None:
+        """In the order given. A name that is already gone is no error."""
+
+        def delete() -> None:
+            for name in names:
+                (self.folder / name).unlink(missing_ok=True)
+                for folder in Path(name).parents[:-1]:
+                    with suppress(OSError):  # It holds more.
+                        (self.folder / folder).rmdir()
+
+        await asyncio.to_thread(delete)
+
+    def _entries(self, path: Path) -> Iterable[Entry]:
+        with suppress(FileNotFoundError):
+            if path.is_dir():
+                for name in os.listdir(path):
+                    yield from self._entries(path / name)
+            elif not path.name.startswith("."):  # A draft is not yet a record.
+                status = path.stat()
+                modified = datetime.fromtimestamp(status.st_mtime, UTC)
+                yield Entry(str(path.relative_to(self.folder)), status.st_size, modified)

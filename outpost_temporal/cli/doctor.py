@@ -1,0 +1,244 @@
+"""`doctor`. Each check returns what it found, or raises with the remedy."""
+
+import asyncio
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Awaitable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import typer
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    DescribeTaskQueueRequest,
+    GetSystemInfoRequest,
+)
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from outpost_temporal.adapters.contract import Adapter, Turn
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.place import config_of
+from outpost_temporal.cli.terminal import show, show_json
+from outpost_temporal.config import Config
+from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.request import Branch
+from outpost_temporal.domain.text import line
+from outpost_temporal.files import remove_tree
+from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.sandbox.docker import DockerSandbox
+from outpost_temporal.sandbox.git import git
+from outpost_temporal.sandbox.output import Completed, complete
+from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.serve import configured_connection, connect
+
+_SERVER = (1, 31)  # Standalone activities.
+_WORKER_GIT = (2, 33)  # `rev-list --no-commit-header`.
+_SANDBOX_GIT = (2, 29)  # `for-each-ref` with `--no-merged` twice.
+# A live worker polls anew each minute, and the server lists a dead one for five.
+_POLLED_WITHIN = timedelta(seconds=90)
+_PATIENCE = timedelta(seconds=10)
+
+
+async def doctor(place: PlaceFlags, *, json: bool) -> None:
+    examination = _Examination(place, json)
+    await examination.run()
+    healthy = all(finding["ok"] for finding in examination.findings)
+    if json:
+        show_json({"ok": healthy, "checks": examination.findings})
+    if not healthy:
+        raise typer.Exit(1)
+
+
+class _Examination:
+    """A check is left out when one that it depends on has failed."""
+
+    _config: Config
+    _client: Client | None = None
+
+    def __init__(self, place: PlaceFlags, quiet: bool) -> None:
+        self.findings: list[dict[str, str | bool]] = []
+        self._place = place
+        self._quiet = quiet
+        self._catalog = Catalog()
+
+    async def run(self) -> None:
+        if not await self._check("config", self._load()):
+            return
+        await self._check("temporal", self._server())
+        if self._client:
+            await self._check("workers", _workers(self._client, self._config.settings.task_queue))
+        has_git = await self._check("git", _worker_git())
+        if not (self._config.agents or self._config.repositories):
+            return
+        if not await self._check("state", self._state()):
+            return
+        for name in self._catalog.repositories if has_git else ():
+            await self._check(f"repository {name}", self._repository(name))
+        agents = self._catalog.agents
+        contained = [name for name in agents if isinstance(self._catalog.sandbox(name), DockerSandbox)]
+        has_engine = contained and await self._check("docker", asyncio.to_thread(_engine))
+        for name in agents:
+            await self._check(f"agent {name} variables", self._variables(name))
+            if has_engine or name not in contained:
+                await self._sandbox(name)
+
+    async def _check(self, name: str, check: Awaitable[str]) -> bool:
+        try:
+            ok, detail = True, await check
+        except (OutpostError, Retry) as error:
+            ok, detail = False, str(error)
+        except RPCError as error:
+            ok, detail = False, f"Temporal answered: {error.message}. Check the server and the credentials."
+        detail = line(self._catalog.masker()(detail), 2000)
+        self.findings.append({"name": name, "ok": ok, "detail": detail})
+        if not self._quiet:
+            show(f"{'ok  ' if ok else 'FAIL'}  {name}: {detail}", "" if ok else "red")
+        return ok
+
+    async def _load(self) -> str:
+        config = self._config = config_of(self._place)
+        self._catalog.add(config.build_agents(), config.repositories, config.sandbox)
+        config.build_converter()
+        for agent in self._catalog.agents.values():
+            await asyncio.to_thread(agent.prepare)
+        return f"agents: {len(config.agents)}, repositories: {len(config.repositories)}"
+
+    async def _server(self) -> str:
+        connection = configured_connection()
+        if "target_host" not in connection:
+            return f"no address is set, so commands start their own: {await asyncio.to_thread(_embedded)}"
+        client = self._client = await connect(connection)
+        service = client.workflow_service
+        system = await service.get_system_info(GetSystemInfoRequest(), timeout=_PATIENCE)
+        version = _at_least(_SERVER, system.server_version, "The server")
+        namespace = await service.describe_namespace(
+            DescribeNamespaceRequest(namespace=client.namespace), timeout=_PATIENCE
+        )
+        if not namespace.namespace_info.capabilities.standalone_activities:
+            raise _failure(
+                "Standalone activities are off, and events are read through them. "
+                "Set activity.enableStandalone in the server's dynamic config."
+            )
+        return f"{version} at {connection['target_host']}, namespace {client.namespace}"
+
+    async def _state(self) -> str:
+        state = self._config.settings.state_dir
+        try:
+            state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=state).close()
+        except OSError as error:
+            raise _failure(
+                f"{state} cannot be written: {error.strerror}. "
+                "Run this as the worker's user, or set another state_dir."
+            ) from None
+        return str(state)
+
+    async def _repository(self, name: str) -> str:
+        repository = self._catalog.repositories[name]
+        if problem := self._catalog.missing_token(repository):
+            raise _failure(problem)
+        if "*" in name:
+            return "a pattern, so nothing was fetched"
+        source = self._catalog.source(repository, self._config.settings.mirrors)
+        await source.verify()
+        return f"HEAD is {(await source.base(Branch())).commit[:12]}"
+
+    async def _variables(self, agent: str) -> str:
+        if problem := self._catalog.missing_variable(agent):
+            raise _failure(problem)
+        names = self._catalog.variables(agent)
+        return f"set: {', '.join(names)}" if names else "it needs none"
+
+    async def _sandbox(self, agent: str) -> None:
+        """Open it as a dispatch would, in the state folder, which shows that an engine can see that."""
+        name = f"doctor-{uuid.uuid4().hex[:12]}"
+        site = Site(name, self._config.settings.state_dir / name)
+        processes = Processes(self._catalog.sandbox(agent), site, orphan_s=60)
+        site.root.mkdir(mode=0o700)
+        try:
+            if await self._check(f"agent {agent} sandbox", self._open(processes)):
+                await self._check(f"agent {agent} git", self._sandbox_git(processes))
+                if isinstance(adapter := self._catalog.agents[agent].harness, Adapter):
+                    await self._check(f"agent {agent} binary", self._binary(processes, adapter))
+        finally:
+            await processes.uninstall()
+            await remove_tree(site.root)
+
+    async def _open(self, processes: Processes) -> str:
+        await processes.install()
+        sandbox = processes.sandbox
+        return f"image {sandbox.image}" if isinstance(sandbox, DockerSandbox) else "the host"
+
+    async def _sandbox_git(self, processes: Processes) -> str:
+        done = await self._run(processes, "git", "git --version")
+        if done.exit_code:
+            raise _failure(f"git does not run in the sandbox ({line(done.output)}). Install it there.")
+        return _at_least(_SANDBOX_GIT, done.stdout, "The sandbox's git")
+
+    async def _binary(self, processes: Processes, adapter: Adapter) -> str:
+        binary = adapter.options.binary or adapter.request(Turn.sample()).executable
+        if "/" in binary and not binary.startswith("/"):
+            return f"{binary} is in the repository, so it was not looked for"
+        # It is not run: an unknown CLI might take `--version` for a prompt.
+        script = f'path=$(command -v {shlex.quote(binary)}) && test -x "$path" && echo "$path"'
+        done = await self._run(processes, "binary", script)
+        if done.exit_code:
+            raise _failure(f"There is no program {binary} where the agent runs. Install it, or set `binary`.")
+        return done.stdout
+
+    async def _run(self, processes: Processes, key: str, script: str) -> Completed:
+        return await complete(processes[key], Launch(script, deadline_s=30), self._catalog.masker(), 1000)
+
+
+async def _workers(client: Client, queue: str) -> str:
+    request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=TaskQueue(name=queue))
+    pollers = (await client.workflow_service.describe_task_queue(request, timeout=_PATIENCE)).pollers
+    since = datetime.now(UTC) - _POLLED_WITHIN
+    names = sorted(poller.identity for poller in pollers if poller.last_access_time.ToDatetime(UTC) > since)
+    if not names:
+        raise _failure(f"None polls task queue {queue!r}. Start one with `outpost-temporal worker`.")
+    return f"{len(names)} on task queue {queue!r}: {', '.join(names)}"
+
+
+async def _worker_git() -> str:
+    return _at_least(_WORKER_GIT, await git(Path("/"), "--version"), "git")
+
+
+def _embedded() -> str:
+    if (binary := shutil.which("temporal")) is None:
+        return "the SDK's download"
+    printed = subprocess.run([binary, "--version"], capture_output=True, text=True).stdout
+    return f"{_at_least(_SERVER, printed.partition('Server')[2], f'The server in {binary}')}, from {binary}"
+
+
+def _engine() -> str:
+    import docker
+    import requests
+
+    try:
+        return str(docker.from_env(timeout=_PATIENCE.seconds).version()["Version"])
+    except (docker.errors.DockerException, requests.RequestException) as error:
+        raise _failure(
+            f"The engine does not answer: {error}. "
+            "Start Docker, let the worker's user reach its socket, or set DOCKER_HOST."
+        ) from None
+
+
+def _at_least(needed: tuple[int, int], text: str, what: str) -> str:
+    """The first version in `text`, if it is new enough."""
+    found = re.search(r"(\d+)\.(\d+)[.\d]*", text)
+    if not found or (int(found[1]), int(found[2])) < needed:
+        version = f"version {found[0]}" if found else "of an unknown version"
+        raise _failure(f"{what} is {version}. Upgrade it to {needed[0]}.{needed[1]} or later.")
+    return found[0]
+
+
+def _failure(message: str) -> OutpostError:
+    return OutpostError("configuration", message)

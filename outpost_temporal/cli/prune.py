@@ -1,0 +1,50 @@
+"""`prune`."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.place import config_of
+from outpost_temporal.cli.terminal import show, show_json
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.host.hosted import MANIFEST, Manifest
+from outpost_temporal.store.prune import find_expired, folders_of
+from outpost_temporal.store.store import Store
+
+
+async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool) -> None:
+    state = config_of(place).settings.state_dir
+    store, cutoff = Store(state / "store"), datetime.now(UTC) - timedelta(days=days)
+    try:
+        expired = await find_expired(store, cutoff, _in_use(state))
+        if not dry_run:
+            await store.delete(entry.name for entry in expired.entries)
+    except OSError as error:
+        raise OutpostError(
+            "configuration",
+            f"{error.filename} cannot be pruned: {error.strerror}. "
+            "Check the state folder, and run this as the worker's user.",
+        ) from None
+    size = sum(entry.size for entry in expired.entries)
+    if json:
+        show_json({"dispatches": list(expired.dispatches), "bytes": size, "dry_run": dry_run})
+        return
+    for name in expired.dispatches:
+        show(name)
+    count = f"{len(expired.dispatches)} dispatch{'' if len(expired.dispatches) == 1 else 'es'}"
+    show(f"{'Would remove' if dry_run else 'Removed'} {count} ({decimal(size)}) from {store.folder}.")
+
+
+def _in_use(state: Path) -> set[str]:
+    """The dispatches that have a workspace, on any task queue, and those that they continue."""
+    names = set()
+    for folder in state.glob("work/*/*"):
+        names.add(folder.name)
+        # A dispatch has its manifest before it has a lineage.
+        with suppress(FileNotFoundError):
+            if previous := Manifest.model_validate_json((folder / MANIFEST).read_bytes()).plan.previous:
+                names |= folders_of(previous)
+    return names

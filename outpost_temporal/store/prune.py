@@ -1,0 +1,75 @@
+"""Which of the store's records are old, and needed by no dispatch that stays."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from outpost_temporal.domain.calls import GO_ON
+from outpost_temporal.domain.plan import Previous
+from outpost_temporal.store.store import Entry, Record, Store
+from outpost_temporal.store.turns import Ending
+
+_DISPATCH = re.compile("[a-z0-9-]+-[0-9a-f]{16}")
+_ENDED = "ended"
+
+
+class Lineage(Record):
+    """The folders that a continuation starts from. Each may have a lineage of its own."""
+
+    earlier: list[str]
+
+
+@dataclass(frozen=True)
+class Expired:
+    dispatches: Mapping[str, list[Entry]]
+    endings: list[Entry]
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Endings come first, so that a removal which is cut short leaves none that points to nothing."""
+        return [*self.endings, *(entry for entries in self.dispatches.values() for entry in entries)]
+
+
+def folders_of(previous: Previous) -> set[str]:
+    names = [previous.transcript, *previous.prompts]
+    return {name.partition("/")[0] for name in names if name and name != GO_ON}
+
+
+async def note_lineage(store: Store, dispatch: str, previous: Previous | None) -> None:
+    if previous:
+        await store.put(f"{dispatch}/lineage", Lineage(earlier=sorted(folders_of(previous))))
+
+
+async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) -> Expired:
+    """All that was last written before `cutoff`, less the folders `in_use` and what any kept one needs."""
+    folders: dict[str, list[Entry]] = defaultdict(list)
+    for entry in await store.list(""):
+        folders[entry.name.partition("/")[0]].append(entry)
+    dispatches = {name: entries for name, entries in folders.items() if _DISPATCH.fullmatch(name)}
+    endings = {
+        entry: folders_of(ending.previous)
+        for entry in folders[_ENDED]
+        if (ending := await store.get(Ending, entry.name))
+    }
+    recent = {name for name, entries in dispatches.items() if max(e.modified for e in entries) >= cutoff}
+    recent.update(*(needs for entry, needs in endings.items() if entry.modified >= cutoff))
+    kept = await _with_ancestors(store, {*in_use, *recent})
+    return Expired(
+        dispatches={name: dispatches[name] for name in sorted(dispatches.keys() - kept)},
+        endings=[
+            entry
+            for entry, needs in endings.items()
+            if entry.modified < cutoff and not (needs and needs <= kept)
+        ],
+    )
+
+
+async def _with_ancestors(store: Store, dispatches: set[str]) -> set[str]:
+    found, unread = set(dispatches), set(dispatches)
+    while unread:
+        if lineage := await store.get(Lineage, f"{unread.pop()}/lineage"):
+            unread |= set(lineage.earlier) - found
+            found |= unread
+    return found
