@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from outpost_temporal.adapters import ClaudeCode, Codex
     from outpost_temporal.client import Outpost, Run
-    from outpost_temporal.domain import events
+    from outpost_temporal.domain import events, messages
     from outpost_temporal.domain.budget import Budget, Cap
     from outpost_temporal.domain.errors import OutpostError, ToolError
     from outpost_temporal.domain.model import Model
@@ -15,8 +15,14 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.result import Result, Status
     from outpost_temporal.domain.usage import Tokens, Usage
     from outpost_temporal.harness import tools
-    from outpost_temporal.harness.harness import Harness
+    from outpost_temporal.harness.context import Crowded, ShortenResults, Summarize
+    from outpost_temporal.harness.harness import Harness, Subagent
+    from outpost_temporal.harness.hooks import Deny, Hooks, Rewrite
+    from outpost_temporal.harness.mcp import McpServer
+    from outpost_temporal.harness.permissions import Permissions, Rule
     from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
+    from outpost_temporal.harness.routing import Routing
+    from outpost_temporal.harness.skills import FromRepository, Skill
     from outpost_temporal.harness.tool import ToolContext, tool
     from outpost_temporal.host.agent import Agent
     from outpost_temporal.host.pricing import Price
@@ -35,27 +41,41 @@ __all__ = [
     "ClaudeCode",
     "Codex",
     "Continuation",
+    "Crowded",
+    "Deny",
     "DockerSandbox",
+    "FromRepository",
     "Harness",
+    "Hooks",
     "HostSandbox",
     "Limits",
+    "McpServer",
     "Model",
     "OpenAI",
     "OpenAIResponses",
     "Outpost",
     "OutpostError",
     "OutpostPlugin",
+    "Permissions",
     "Price",
     "Repository",
     "Result",
+    "Rewrite",
+    "Routing",
+    "Rule",
     "Run",
+    "ShortenResults",
+    "Skill",
     "Status",
+    "Subagent",
+    "Summarize",
     "Tokens",
     "ToolContext",
     "ToolError",
     "ToolExecution",
     "Usage",
     "events",
+    "messages",
     "run_worker",
     "tool",
     "tools",
@@ -65,7 +85,7 @@ __all__ = [
 _HOMES = {
     "adapters": ("ClaudeCode", "Codex"),
     "client": ("Outpost", "Run"),
-    "domain": ("events",),
+    "domain": ("events", "messages"),
     "domain.budget": ("Budget", "Cap"),
     "domain.errors": ("OutpostError", "ToolError"),
     "domain.model": ("Model",),
@@ -74,8 +94,14 @@ _HOMES = {
     "domain.result": ("Result", "Status"),
     "domain.usage": ("Tokens", "Usage"),
     "harness": ("tools",),
-    "harness.harness": ("Harness",),
+    "harness.context": ("Crowded", "ShortenResults", "Summarize"),
+    "harness.harness": ("Harness", "Subagent"),
+    "harness.hooks": ("Deny", "Hooks", "Rewrite"),
+    "harness.mcp": ("McpServer",),
+    "harness.permissions": ("Permissions", "Rule"),
     "harness.providers": ("Anthropic", "OpenAI", "OpenAIResponses"),
+    "harness.routing": ("Routing",),
+    "harness.skills": ("FromRepository", "Skill"),
     "harness.tool": ("ToolContext", "tool"),
     "host.agent": ("Agent",),
     "host.pricing": ("Price",),

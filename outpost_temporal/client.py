@@ -2,16 +2,16 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import timedelta
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 from temporalio import exceptions
 from temporalio.client import ActivityFailureError, Client, WorkflowFailureError, WorkflowHandle
 from temporalio.common import RawValue, RetryPolicy
 
 from outpost_temporal import wire
-from outpost_temporal.arguments import RequestOptions, make_request
+from outpost_temporal.arguments import RequestOptions, make_request, typed
 from outpost_temporal.domain.approvals import DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import Address, Page, ReadJournal
@@ -35,11 +35,27 @@ class Outpost:
         self._client = client
         self._task_queue = task_queue
 
+    @overload
     async def start(
-        self, brief: str, *, id: str | None = None, **options: Unpack[RequestOptions]
-    ) -> "Run[None]":
-        """Start a dispatch. By default its id is made from the brief's first words."""
-        request = make_request(brief, options)
+        self, brief: str, *, response: type[Answer], id: str | None = None, **options: Unpack[RequestOptions]
+    ) -> "Run[Answer]": ...
+    @overload
+    async def start(
+        self,
+        brief: str,
+        *,
+        response: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> "Run[Any]": ...
+    async def start(
+        self, brief: str, *, response: object = None, id: str | None = None, **options: Unpack[RequestOptions]
+    ) -> "Run[Any]":
+        """Start a dispatch. By default its id is made from the brief's first words.
+
+        With `response`, a type or a JSON Schema, the result's `value` is such an answer.
+        """
+        request = make_request(brief, options, response)
         id = id or f"{slug(line(brief), 24)}-{uuid.uuid4().hex[:6]}"
         try:
             handle = await self._client.start_workflow(
@@ -53,18 +69,19 @@ class Outpost:
             raise OutpostError(
                 "conflict", f"Dispatch {id} is running. Steer it, or choose another id."
             ) from None
-        return Run(self._client, handle)
+        return Run(self._client, handle, response)
 
-    def attach(self, id: str) -> "Run[Any]":
+    def attach(self, id: str, *, response: object = None) -> "Run[Any]":
         """The latest dispatch with this id, running or ended."""
-        return Run(self._client, self._client.get_workflow_handle(id, result_type=RawValue))
+        return Run(self._client, self._client.get_workflow_handle(id, result_type=RawValue), response)
 
 
 class Run(Generic[Answer]):
     """One dispatch."""
 
-    def __init__(self, client: Client, handle: WorkflowHandle[Any, RawValue]) -> None:
+    def __init__(self, client: Client, handle: WorkflowHandle[Any, RawValue], response: object) -> None:
         self._client = client
+        self._response = response
         self.handle = handle
         """The workflow's handle, for all that Temporal itself offers."""
 
@@ -98,7 +115,7 @@ class Run(Generic[Answer]):
     async def result(self) -> Result[Answer]:
         """Wait for the end. A failure raises `OutpostError`; a cancelled dispatch returns its result."""
         try:
-            return wire.decode(Result[Any], await self.handle.result())
+            return typed(wire.decode(Result[Any], await self.handle.result()), self._response)
         except WorkflowFailureError as failure:
             cause = failure.cause
         if isinstance(cause, exceptions.CancelledError) and (result := (await self.status()).result):

@@ -12,10 +12,10 @@ from typing import TypeVar
 import psutil
 from pydantic import TypeAdapter, ValidationError
 
-from outpost_temporal.adapters.lines import Lines
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut, keep_tail
 from outpost_temporal.domain.values import explain
+from outpost_temporal.lines import Lines
 
 __all__ = ["Completed", "Failed", "InvalidJson", "Invocation", "Stopped", "run"]
 

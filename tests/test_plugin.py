@@ -79,8 +79,6 @@ async def test_the_plugin_works_on_the_worker_alone_and_each_activity_has_a_read
         run = await rig.start(FIX)
         await run.result()
 
-    events = (await run.handle.fetch_history()).events
-    scheduled = [event for event in events if event.HasField("activity_task_scheduled_event_attributes")]
-    summaries = await rig.client.data_converter.decode([event.user_metadata.summary for event in scheduled])
+    summaries = await rig.summaries(run)
     assert summaries[2:5] == ["Step 1: ask the model", "read_file: calc.py", "search: add"]
     assert "shell: python3 test_calc.py && git commit -qam 'Fix add'" in summaries

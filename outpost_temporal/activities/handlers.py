@@ -1,20 +1,25 @@
 """Which part of a host answers which activity."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 import structlog
 from temporalio import activity
 
-from outpost_temporal.activities.edge import Activity, serve
+from outpost_temporal.activities.edge import Activity, Input, serve
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
 from outpost_temporal.domain import calls
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.result import Check
-from outpost_temporal.host import lifecycle, step, tool_call, turn
+from outpost_temporal.domain.values import Value
+from outpost_temporal.host import answers, lifecycle
 from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.host.cli import turn
 from outpost_temporal.host.host import Host
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.loop import compaction, step, tool_call
 from outpost_temporal.host.planning import make_plan
 from outpost_temporal.store.journal import Journal
 
@@ -36,17 +41,22 @@ class Handlers:
         return [
             serve(catalog, calls.Ping, self._ping),
             serve(catalog, calls.Open, self._open),
-            serve(catalog, calls.AskModel, self._ask_model),
-            serve(catalog, calls.RunTool, self._run_tool),
+            self._on_dispatch(calls.AskModel, step.ask_model),
+            self._on_dispatch(calls.Compact, compaction.compact),
+            self._on_dispatch(calls.RunTool, tool_call.run_tool),
+            self._on_dispatch(calls.ProbeUsage, turn.probe_usage),
+            self._on_dispatch(calls.Assess, answers.assess),
             serve(catalog, calls.RunTurn, self._run_turn),
             serve(catalog, calls.Tell, self._tell),
-            serve(catalog, calls.ProbeUsage, self._probe_usage),
             serve(catalog, calls.Stop, self._stop),
             serve(catalog, calls.Save, self._save),
             serve(catalog, calls.RunCheck, self._run_check),
             serve(catalog, calls.Close, self._close),
             serve(catalog, calls.ReadJournal, self._read_journal),
         ]
+
+    def _on_dispatch(self, kind: type[Input], work: Callable[[Hosted, Input], Awaitable[Value]]) -> Activity:
+        return serve(self._catalog, kind, lambda call, address: work(self.host.require(address), call))
 
     async def _plan(self, call: calls.MakePlan, address: Address) -> Plan:
         if call.options.continuation:
@@ -60,12 +70,6 @@ class Handlers:
         _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
         return await lifecycle.open_workspace(await self.host.admit(address, call), call.request.brief)
 
-    async def _ask_model(self, call: calls.AskModel, address: Address) -> calls.Replied:
-        return await step.ask_model(self.host.require(address), call)
-
-    async def _run_tool(self, call: calls.RunTool, address: Address) -> calls.Ran:
-        return await tool_call.run_tool(self.host.require(address), call)
-
     async def _run_turn(self, call: calls.RunTurn, address: Address) -> calls.TurnEnded:
         dispatch = self.host.require(address)
         reporting = asyncio.create_task(report_progress(activity.client(), dispatch))
@@ -77,9 +81,6 @@ class Handlers:
     async def _tell(self, call: calls.Tell, address: Address) -> Done:
         self.host.require(address).mailbox.post(call)
         return Done()
-
-    async def _probe_usage(self, call: calls.ProbeUsage, address: Address) -> calls.Spent:
-        return await turn.probe_usage(self.host.require(address), call)
 
     async def _stop(self, call: calls.Stop, address: Address) -> calls.TurnEnded:
         dispatch = self.host.find(address.name)

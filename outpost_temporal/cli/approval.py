@@ -1,6 +1,7 @@
 """Asking the person at the terminal."""
 
 import asyncio
+import json
 import os
 import sys
 import termios
@@ -16,10 +17,19 @@ def user() -> str | None:
     return os.environ.get("USER") or None
 
 
+def described(approval: Approval) -> str:
+    """A tool call in full, since its summary may leave out the part that matters."""
+    if approval.tool is None:
+        return approval.summary
+    asker = f"[{approval.subagent}] " if approval.subagent else ""
+    why = f"\n  {approval.reason}" if approval.reason else ""
+    return f"{asker}{approval.tool} {json.dumps(approval.input, ensure_ascii=False)}{why}"
+
+
 def how_to_decide(session: Session, id: str, approval: Approval) -> str:
     words = [id] if approval.id == START else [id, approval.id]
     return (
-        f"Waiting for approval. {approval.summary}\n"
+        f"Waiting for approval. {described(approval)}\n"
         f"  Allow it:  {session.hint('approve', *words)}\n"
         f"  Refuse it: {session.hint('deny', *words)}"
     )
@@ -41,7 +51,7 @@ async def _ask(approval: Approval) -> bool | None:
     """None when there is nobody to ask."""
     if not (sys.stdin and sys.stdin.isatty()):
         return None
-    say(approval.summary, "yellow")
+    say(described(approval), "yellow")
     if approval.id == START:
         say("An agent with a shell and no sandbox can do whatever its worker's user can.", "dim")
     try:

@@ -8,7 +8,8 @@ from pathlib import Path
 from outpost_temporal.cli.flags import AgentFlags, RequestFlags
 from outpost_temporal.cli.place import current_repository
 from outpost_temporal.config import Config
-from outpost_temporal.config.agents import AgentTable, CliTable, LoopTable, usual_variable
+from outpost_temporal.config.agents import AgentTable, CliTable, LoopTable
+from outpost_temporal.config.loop import usual_variable
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import slug
 from outpost_temporal.domain.values import parse, unknown
@@ -53,7 +54,7 @@ def variables(config: Config, choice: Choice) -> list[str]:
     """The names of what the dispatch needs from this terminal."""
     names = [choice.repository_table.token_env] if choice.repository_table else []
     if table := choice.agent_table:
-        names += [table.key_variable(config.folder, table.sandbox or config.sandbox), *table.env]
+        names += table.variables(config.folder, table.sandbox or config.sandbox)
     return [name for name in names if name]
 
 

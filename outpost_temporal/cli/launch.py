@@ -127,6 +127,8 @@ def _options(request: RequestFlags, budget: BudgetFlags) -> RequestOptions:
         else None,
         "branch": parse(Branch, {"name": request.branch, "base": request.base}, "branch"),
         "budget": parse(Budget, budget.table(), "budget") if budget.table() else None,
+        "passes": request.passes,
+        "until": request.until or None,
         "deadline_s": request.deadline_s,
         "idle_s": request.idle_s,
         "metadata": dict(pair.split("=", 1) for pair in request.metadata or ()),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from outpost_temporal.cli.approval import described
 from outpost_temporal.cli.terminal import say, show, show_json, stderr, stdout
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
@@ -46,7 +47,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
         ("Branch", current.branch),
         ("Spend", str(current.usage)),
         ("Budget", budget(current.budget)),
-        *(("Approval", f"{asked.id}: {asked.summary}") for asked in current.pending_approvals),
+        *(("Approval", f"{asked.id}: {described(asked)}") for asked in current.pending_approvals),
         *(("Steer", f"{steer.delivery}: {line(steer.text)}") for steer in current.steering),
         *(("Warning", warning) for warning in current.warnings),
     )

@@ -34,7 +34,11 @@ class View:
         match event:
             case events.Step():
                 self._streamed = False
-                self.note(f"\nStep {event.index}", "bold")
+                self.note(
+                    f"\nStep {event.index}" + (f" [{line(event.subagent)}]" if event.subagent else ""), "bold"
+                )
+            case events.Compaction():
+                self._detail(f"compacted to {event.messages} messages", "dim")
             case events.TextDelta():
                 self._streamed = True
                 self._stream(event.text)

@@ -2,59 +2,52 @@
 
 import copy
 import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from pydantic import Discriminator, StrictBool, Tag
 
 from outpost_temporal.adapters import ClaudeCode, Codex
 from outpost_temporal.adapters.contract import Adapter, Auth, Options
 from outpost_temporal.adapters.credentials import credentials
+from outpost_temporal.config.loop import LoopKeys, ModelKeys, ProviderName
 from outpost_temporal.config.references import resolve
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.model import Effort, Model
-from outpost_temporal.domain.plan import Limits, ToolExecution
-from outpost_temporal.domain.values import Count, Input, Name, Positive, Url, Variable, unknown
-from outpost_temporal.harness import tools
+from outpost_temporal.domain.values import Count, Name, Variable, unknown
 from outpost_temporal.harness.harness import Harness
-from outpost_temporal.harness.model import Provider
-from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.pricing import Price
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
 
-_PROVIDERS: dict[str, Callable[..., Provider]] = {
-    "anthropic": Anthropic,
-    "openai": OpenAI,
-    "openai-responses": OpenAIResponses,
-}
 _CLIS = {"claude": ClaudeCode, "codex": Codex}
 
 
-class _Table(Input):
+def _price_shape(price: object) -> str:
+    by_model = isinstance(price, dict) and all(isinstance(value, dict | Price) for value in price.values())
+    return "<by model>" if by_model else "<one>"
+
+
+_Prices = Annotated[
+    Annotated[Price, Tag("<one>")] | Annotated[dict[str, Price], Tag("<by model>")],
+    Discriminator(_price_shape),
+]
+
+
+class _Table(ModelKeys):
     """The keys of any agent."""
 
-    model: Name | None = None
-    max_output_tokens: Positive | None = None
-    reasoning: Effort | None = None
-    base_url: Url | None = None
-    api_key_env: Variable | Literal[False] | None = None
     sandbox: BuiltinSandbox | None = None
     env: tuple[Variable, ...] = ()
     budget: Budget | None = None
-    price: Price | None = None
+    price: _Prices | None = None
     requires_approval: StrictBool | None = None
 
     def _agent(self, harness: Harness | Adapter) -> Agent:
-        options = self.model_dump(include={"max_output_tokens", "reasoning"}, exclude_none=True)
-        if options and self.model is None:
-            raise OutpostError("configuration", f"{next(iter(options))} needs a model. Name one.")
         return Agent(
             harness,
-            model=self.model and Model(name=self.model, **options),
+            model=self.build_model(),
             sandbox=self.sandbox,
             env=self.env,
             budget=self.budget,
@@ -63,43 +56,23 @@ class _Table(Input):
         )
 
 
-class LoopTable(_Table):
-    provider: Literal["anthropic", "openai", "openai-responses"]
+class LoopTable(_Table, LoopKeys):
+    provider: ProviderName
     model: Name
-    client: str | None = None
-    instructions: str = ""
-    tools: tuple[str, ...] = ("files", "search", "edit", "git")
-    limits: Limits | None = None
-    tool_execution: ToolExecution | None = None
 
     def build(self, folder: Path) -> Agent:
-        harness = Harness(
-            self._provider(folder),
-            instructions=self.instructions,
-            tools=[_tools(name, folder) for name in self.tools],
-            limits=self.limits,
-            tool_execution=self.tool_execution,
-        )
-        return self._agent(harness)
+        return self._agent(self.harness(folder))
 
     @property
     def label(self) -> str:
         return self.model
 
-    def key_variable(self, folder: Path, sandbox: Sandbox) -> str | None:
-        if self.client or self.api_key_env is False:
-            return None
-        return self.api_key_env or usual_variable(self.provider, "API_KEY")
+    def variables(self, folder: Path, sandbox: Sandbox) -> list[str]:
+        return [*self.loop_variables, *self.env]
 
     def payer(self, folder: Path, sandbox: Sandbox) -> str:
-        key = self.key_variable(folder, sandbox)
+        key = self.key_variable
         return f"paid for by {key}" if key else "through its own client" if self.client else "with no key"
-
-    def _provider(self, folder: Path) -> Provider:
-        options = self.model_dump(include={"base_url", "api_key_env"}, exclude_none=True)
-        if self.client:
-            options["client"] = resolve(self.client, folder)()
-        return _PROVIDERS[self.provider](**options)
 
 
 class CliTable(_Table):
@@ -116,8 +89,9 @@ class CliTable(_Table):
     def label(self) -> str:
         return f"{self.cli} ({self.model})" if self.model else self.cli
 
-    def key_variable(self, folder: Path, sandbox: Sandbox) -> str | None:
-        return credentials(self._adapter(folder), isolated=sandbox.isolated).variable
+    def variables(self, folder: Path, sandbox: Sandbox) -> list[str]:
+        key = credentials(self._adapter(folder), isolated=sandbox.isolated).variable
+        return [*([key] if key else []), *self.env]
 
     def payer(self, folder: Path, sandbox: Sandbox) -> str:
         signed_in = credentials(self._adapter(folder), isolated=sandbox.isolated)
@@ -154,15 +128,3 @@ def _kind(table: object) -> str:
 AgentTable = Annotated[
     Annotated[LoopTable, Tag("<loop>")] | Annotated[CliTable, Tag("<cli>")], Discriminator(_kind)
 ]
-
-
-def usual_variable(provider: str, what: str) -> str:
-    return f"{provider.partition('-')[0].upper()}_{what}"
-
-
-def _tools(name: str, folder: Path) -> Any:
-    if ":" in name:
-        return resolve(name, folder)
-    if name not in tools.__all__:
-        raise OutpostError("configuration", f"tools has an {unknown('set', name, tools.__all__)}")
-    return getattr(tools, name)

@@ -1,6 +1,6 @@
 """Questions for a person, and their answers."""
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from outpost_temporal.domain.values import Input, Name, Value
 
@@ -29,11 +29,25 @@ class Approval(Value):
 
     id: str
     summary: str
+    tool: str | None = None
+    input: JsonValue = None
+    """The call's exact input. Past 32 KB it is cut, and the mark names the whole in the store."""
+    subagent: str | None = None
+    reason: str | None = None
 
 
 class Approvals(BaseModel):
     pending: dict[str, Approval] = Field(default_factory=dict)
     decided: dict[str, Decision] = Field(default_factory=dict)
+
+    def ask(self, approval: Approval) -> Approval:
+        if approval.id not in self.decided:
+            self.pending[approval.id] = approval
+        return approval
+
+    def forget(self, approval: Approval) -> None:
+        self.pending.pop(approval.id, None)
+        self.decided.pop(approval.id, None)
 
     def decide(self, signal: DecisionSignal, *, approved: bool) -> str | None:
         """Take the first decision on an approval. Only the start can be decided before it is asked.

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
+from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.events import Event
-from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.plan import LoopPlan, Plan
 from outpost_temporal.domain.request import Options, Request
 from outpost_temporal.domain.result import Check, Commit, Failure
 from outpost_temporal.domain.steering import Steer
@@ -95,15 +96,25 @@ class Requested(Value):
     read_only: bool = False
 
 
-class Replied(Spent):
-    """`text` is a preview when there are calls."""
+Crowding = Literal["reported", "refused"]
 
+
+class Replied(Spent):
+    model: str | None = None
     text: str = ""
+    """Only a preview, unless it is the answer of the dispatch's own agent."""
     calls: list[Requested] = Field(default_factory=list)
+    prompts: list[Ref] = Field(default_factory=list)
+    """What a hook sends the model back to work with."""
+    crowded: Crowding | None = None
+    """Why the conversation must be compacted before there can be a reply."""
 
 
 class AskModel(Call[Replied]):
     key: int
+    agent: list[str] = Field(default_factory=list)
+    session: int
+    """The key of this loop's first request."""
     step: int
     after: Ref | None = None
     prompts: list[Ref] = Field(default_factory=list)
@@ -112,18 +123,63 @@ class AskModel(Call[Replied]):
     time_left_s: float
 
 
+class Compact(Call[Replied]):
+    key: int
+    agent: list[str] = Field(default_factory=list)
+    after: Ref | None
+    refused: bool
+    allowance: Allowance = Allowance()
+    time_left_s: float
+
+
+class Delegation(Value):
+    name: str
+    prompt: Ref
+    plan: LoopPlan
+
+
+class Returned(Value):
+    """How a subagent ended: at the segment that has its answer, or in a failure."""
+
+    answer: Ref | None = None
+    failure: Failure | None = None
+
+
 class Ran(Value):
+    """With `asks` or `delegates`, the call has no result yet."""
+
     preview: str = ""
     stored: Ref | None = None
     is_error: bool = False
     elapsed_s: float = 0
     failure: Failure | None = None
+    asks: Approval | None = None
+    delegates: Delegation | None = None
 
 
 class RunTool(Call[Ran]):
+    agent: list[str] = Field(default_factory=list)
+    session: int
     reply: Ref
     index: int
+    decision: Decision | None = None
+    returned: Returned | None = None
     time_left_s: float
+
+
+class Assessed(Value):
+    marker: str | None = None
+    value: JsonValue = None
+    problem: str | None = None
+    repair: Ref | None = None
+    """What to tell the agent of the problem."""
+
+
+class Assess(Call[Assessed]):
+    """Look at the answer of effect `key` for a marker and a typed value."""
+
+    key: int
+    text: str
 
 
 Interruption = Literal["steer", "budget", "lost"]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from outpost_temporal.domain.text import line
-from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.domain.values import Value
 
 
@@ -130,6 +130,13 @@ class Finished(_Event):
     kind: Literal["finished"] = "finished"
 
 
+class Compaction(_Event):
+    """The conversation was made shorter, and now has this many messages."""
+
+    kind: Literal["compaction"] = "compaction"
+    messages: int
+
+
 class Steered(_Event):
     """An instruction was passed to the agent."""
 
@@ -146,6 +153,10 @@ class Closed(_Event):
     """The last event of a dispatch."""
 
     kind: Literal["closed"] = "closed"
+
+
+def spends(usage: Usage) -> list[Spend]:
+    return [Spend(tokens=tokens, model=model) for model, tokens in usage.by_model.items()]
 
 
 def summary(name: str, input: JsonValue) -> str:
@@ -174,6 +185,7 @@ Event = Annotated[
     | Failed
     | Quota
     | Finished
+    | Compaction
     | Steered
     | Notice
     | Closed,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from outpost_temporal.domain.values import Input, Name, Positive
+from outpost_temporal.domain.values import Input, Name, Positive, parse
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -13,3 +13,7 @@ class Model(Input):
     name: Name
     max_output_tokens: Positive | None = None
     reasoning: Effort | None = None
+
+    @classmethod
+    def of(cls, model: "Model | str") -> "Model":
+        return parse(cls, {"name": model} if isinstance(model, str) else model, "model")

@@ -1,6 +1,8 @@
 """What a worker decided about a request. Workflow code reads this, and never the worker's config."""
 
-from typing import Literal
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
 
 from outpost_temporal.domain.budget import Budget, Cap
 from outpost_temporal.domain.errors import OutpostError
@@ -15,6 +17,8 @@ class Limits(Input):
 
     max_steps: Positive = 100
     max_tool_calls: Count | None = None
+    max_depth: Annotated[Count, Field(le=8)] = 3
+    """Of subagents. 0 allows none."""
     usage: Cap | None = None
 
 
@@ -28,6 +32,7 @@ class ToolExecution(Input):
 
 class LoopPlan(Value):
     kind: Literal["loop"] = "loop"
+    resumable: ClassVar[bool] = True
     limits: Limits
     concurrency: int
 

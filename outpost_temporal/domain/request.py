@@ -4,11 +4,11 @@ import json
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBool
 
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.text import digest
-from outpost_temporal.domain.values import Input, Name, Seconds
+from outpost_temporal.domain.values import Count, Input, Name, Positive, Seconds
 
 DEFAULT_TASK_QUEUE = "outpost"
 MAX_BRIEF_BYTES = 2**20
@@ -30,6 +30,17 @@ def _check_branch(name: str) -> str:
     if _NOT_IN_A_REF.search(name) or len(name.encode()) > 200:
         raise ValueError(f"git would refuse {name!r}; use up to 200 letters, digits, '-', '_' and '/'")
     return name
+
+
+def _check_size(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    text = json.dumps(schema, indent=1)
+    if len(json.dumps(schema)) > 64 * 1024 or f"\n{' ' * 65}" in text:
+        raise ValueError("it is over 64 KiB, or nested more than 64 deep; simplify it")
+    return schema
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value or []
 
 
 def _check_revision(revision: str) -> str:
@@ -63,6 +74,13 @@ class Continuation(Input):
     if_missing: Literal["fail", "start"] = "fail"
 
 
+class Response(Input):
+    """An answer that must be JSON of this schema. A repair resumes the conversation with what was wrong."""
+
+    json_schema: Annotated[dict[str, JsonValue], AfterValidator(_check_size)] = Field(alias="schema")
+    repairs: Annotated[Count, Field(le=100)] = 2
+
+
 class Options(Input):
     """All of a request but its brief: small enough for the workflow to carry."""
 
@@ -72,6 +90,9 @@ class Options(Input):
     budget: Budget | None = None
     deadline_s: Seconds = 3600
     idle_s: Seconds = 600
+    passes: Annotated[Positive, Field(le=10_000)] = 1
+    until: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=20)] = Field(default_factory=list)
+    response: Response | None = None
     continuation: Continuation | None = None
     on_quota: Literal["wait", "fail"] = "wait"
     max_quota_wait_s: Seconds = 86_400

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from outpost_temporal.domain.approvals import Approvals
 from outpost_temporal.domain.budget import Allowance, Budget, Ledger
@@ -10,48 +10,19 @@ from outpost_temporal.domain.calls import (
     Address,
     Opened,
     Progress,
-    Replied,
-    Requested,
     RunTurn,
     Saved,
     Spent,
     TurnEnded,
 )
+from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import Plan, Previous
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Check, Failure, Phase, Result, Status
 from outpost_temporal.domain.steering import Delivery, Inbox
 from outpost_temporal.domain.text import cut
-from outpost_temporal.domain.usage import Usage
 
 MAX_WARNINGS = 50
-
-
-class Frame(BaseModel):
-    """One run of the built-in loop."""
-
-    transcript: str | None = None
-    prompts: list[str] = Field(default_factory=list)
-    """What the model has yet to be told, by name in the store."""
-    calls: list[Requested] = Field(default_factory=list)
-    """The tool calls of the last reply, of which `answered` have their result."""
-    answered: int = 0
-    steps: int = 0
-    tool_calls: int = 0
-    usage: Usage = Usage()
-
-    def advance(self, reply: Replied) -> None:
-        self.transcript, self.prompts = reply.transcript, []
-        self.calls, self.answered = reply.calls, 0
-        self.steps += 1
-        self.tool_calls += len(reply.calls)
-
-    def next_batch(self, concurrency: int) -> range:
-        """The calls that may run together now: neighbours that only read, or else one."""
-        end = self.answered
-        while end < min(len(self.calls), self.answered + concurrency) and self.calls[end].read_only:
-            end += 1
-        return range(self.answered, max(end, self.answered + 1))
 
 
 class Running(BaseModel):
@@ -86,6 +57,8 @@ class State(BaseModel):
 
     key: int = 0
     """The key of the latest effect that costs money."""
+    passes: int = 1
+    repairs: int = 0
     turn: int = 0
     step: int = 0
     active_s: float = 0
@@ -103,6 +76,8 @@ class State(BaseModel):
     prompts: list[str] = Field(default_factory=list)
     """What the agent has yet to be told, by name in the store."""
     text: str = ""
+    value: JsonValue = None
+    marker: str | None = None
 
     @property
     def time_left_s(self) -> float:
@@ -129,7 +104,8 @@ class State(BaseModel):
         self.record(ended, "resumed" if resumed else "injected")
         self.inbox.settle(ended.injected, "injected")
         self.warn(*ended.warnings)
-        self.running, self.text = None, ended.text or self.text
+        self.running = None
+        self.text = ended.text or self.text
         if ended.transcript:
             self.move_on(ended.transcript, ended.conversation)
 
@@ -143,6 +119,11 @@ class State(BaseModel):
         kept = None if self.forking else self.conversation
         self.conversation, self.transcript = conversation or kept or transcript, transcript
         self.forking, self.prompts = False, []
+
+    def begin_pass(self) -> None:
+        assert self.opened is not None
+        self.passes, self.repairs = self.passes + 1, 0
+        self.conversation, self.transcript, self.prompts = None, None, [self.opened.brief]
 
     def take_over(self, previous: Previous) -> None:
         self.transcript, self.prompts = previous.transcript, list(previous.prompts)
@@ -166,7 +147,8 @@ class State(BaseModel):
             outcome="cancelled" if cancelled else "failed" if failure else "succeeded",
             error=failure,
             text=self.text,
-            value=None,
+            value=self.value,
+            marker=self.marker,
             usage=self.ledger.usage,
             agent=(self.plan or self.options).agent,
             repository=(self.plan or self.options).repository,

@@ -1,35 +1,102 @@
 """The built-in loop, as its user sets it up."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.plan import Limits, ToolExecution
+from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.plan import Limits, LoopPlan, ToolExecution
+from outpost_temporal.harness.context import ContextStrategy, Summarize
+from outpost_temporal.harness.hooks import Hooks
+from outpost_temporal.harness.mcp import McpServer
 from outpost_temporal.harness.model import Provider
-from outpost_temporal.harness.tool import Tool
+from outpost_temporal.harness.permissions import Permissions
+from outpost_temporal.harness.routing import Routing
+from outpost_temporal.harness.skills import FromRepository, Skill, skills_in
+from outpost_temporal.harness.tool import FunctionTool, Tool, ToolContext, Traits
+
+Instruction = str | FromRepository | Callable[[ToolContext], str | Awaitable[str]]
 
 _PREAMBLE = (
     "You are a coding agent, working unattended in a git repository. Paths are relative to its top. "
     "Whatever you change is saved on a branch. When the task is done, answer with what you did."
 )
+_SUMMARIZE = Summarize()
 
 
 class Harness:
-    """A model provider, the tools that its model may call, and the rules of the loop."""
+    """A model provider, the tools that its model may call, and the rules of the loop.
+
+    With `context=None` nothing is compacted, and a conversation that outgrows the model fails with `limit`.
+    """
 
     def __init__(
         self,
         provider: Provider,
         *,
-        instructions: str = "",
+        instructions: Instruction | Sequence[Instruction] = (),
         tools: Iterable[Tool | Iterable[Tool]] = (),
         limits: Limits | None = None,
         tool_execution: ToolExecution | None = None,
+        permissions: Permissions | None = None,
+        hooks: Hooks | None = None,
+        context: ContextStrategy | None = _SUMMARIZE,
+        skills: Iterable[Skill | FromRepository | Path | str] = (),
+        mcp_servers: Mapping[str, McpServer] = {},
+        routing: Routing | None = None,
     ) -> None:
+        if context is not None and not isinstance(context, ContextStrategy):
+            raise OutpostError("configuration", "context needs `trigger_tokens` and an async `compact`.")
+        if isinstance(instructions, str) or not isinstance(instructions, Sequence):
+            instructions = [instructions] if instructions else []
         self.provider = provider
-        self.instructions = instructions or _PREAMBLE
-        self.tools = _by_name(tools)
+        self.instructions: Sequence[Instruction] = instructions or [_PREAMBLE]
+        self.skills = list(_skills(skills))
+        self.tools = _by_name([*tools, *(skill.tools for skill in self.skills if isinstance(skill, Skill))])
         self.limits = limits or Limits()
         self.tool_execution = tool_execution or ToolExecution()
+        self.permissions = permissions
+        self.hooks = hooks or Hooks()
+        self.context = context
+        self.mcp_servers = dict(mcp_servers)
+        self.routing = routing
+
+    @property
+    def plan(self) -> LoopPlan:
+        return LoopPlan(limits=self.limits, concurrency=self.tool_execution.concurrency)
+
+    def family(self, model: Model) -> Iterator[tuple["Harness", Model]]:
+        """This harness and those of its subagents, each with every model that it may use."""
+        for candidate in (model, *(self.routing.models.values() if self.routing else ())):
+            yield self, candidate
+        for tool in self.tools.values():
+            if isinstance(tool, Subagent):
+                yield from tool.harness.family(tool.model or model)
+
+
+class Subagent(FunctionTool):
+    """A tool that gives a task to another loop, in the same sandbox. By default it uses its parent's model."""
+
+    def __init__(
+        self, name: str, description: str, harness: Harness, *, model: Model | str | None = None
+    ) -> None:
+        def task(
+            prompt: Annotated[str, Field(pattern=r"\S", description="The whole task: it sees nothing else")],
+        ) -> str:
+            return prompt
+
+        task.__doc__ = description
+        super().__init__(task, Traits(), name)
+        self.harness = harness
+        self.model = None if model is None else Model.of(model)
+
+
+def _skills(entries: Iterable[Skill | FromRepository | Path | str]) -> Iterator[Skill | FromRepository]:
+    for entry in entries:
+        yield from skills_in(Path(entry)) if isinstance(entry, Path | str) else [entry]
 
 
 def _by_name(entries: Iterable[Tool | Iterable[Tool]]) -> dict[str, Tool]:

@@ -1,6 +1,7 @@
 """An agent, as a worker registers it."""
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Mapping, Sequence
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
@@ -8,7 +9,6 @@ from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens, Usage
-from outpost_temporal.domain.values import parse
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.host.pricing import Price, list_price
 from outpost_temporal.sandbox.protocol import Sandbox
@@ -29,7 +29,7 @@ class Agent:
         sandbox: Sandbox | None = None,
         env: Sequence[str] = (),
         budget: Budget | None = None,
-        price: Price | None = None,
+        price: Price | Mapping[str, Price] | None = None,
         requires_approval: bool | None = None,
     ) -> None:
         if isinstance(env, str) or not all(name.isidentifier() for name in env):
@@ -40,11 +40,7 @@ class Agent:
             raise OutpostError("configuration", f"An agent needs a Harness or an Adapter, not {harness!r}.")
         if model is None and isinstance(harness, Harness):
             raise OutpostError("configuration", "The built-in loop needs a model. Name one.")
-        chosen = (
-            None
-            if model is None
-            else parse(Model, {"name": model} if isinstance(model, str) else model, "model")
-        )
+        chosen = None if model is None else Model.of(model)
         self.harness = harness.bind(chosen) if isinstance(harness, Adapter) else harness
         self.model = chosen or Model(name="default")
         self.sandbox = sandbox
@@ -56,33 +52,49 @@ class Agent:
     def variables(self, sandbox: Sandbox) -> list[str]:
         """The names of all that it needs from the worker's environment. Their values are secrets."""
         if isinstance(self.harness, Adapter):
-            key = credentials(self.harness, isolated=sandbox.isolated).variable
+            names = [credentials(self.harness, isolated=sandbox.isolated).variable]
         else:
-            key = self.harness.provider.api_key_env
-        return [*([key] if key else []), *self.env]
+            names = [harness.provider.api_key_env for harness, _ in self._loops]
+            names += [
+                name
+                for harness, _ in self._loops
+                for server in harness.mcp_servers.values()
+                for name in server.variables
+            ]
+        return [name for name in dict.fromkeys([*names, *self.env]) if name]
 
     @property
     def runs_commands(self) -> bool:
-        return isinstance(self.harness, Adapter) or "shell" in self.harness.tools
+        """Whether its model decides what runs in the sandbox."""
+        tools = [tool for harness, _ in self._loops for tool in harness.tools.values()]
+        return isinstance(self.harness, Adapter) or any(tool.traits.command for tool in tools)
 
     @property
     def priced(self) -> bool:
-        reported = isinstance(self.harness, Adapter) and self.harness.reports_usd
-        return reported or self.usage(None, Tokens(input=1)).usd is not None
+        if isinstance(self.harness, Adapter):
+            return self.harness.reports_usd or self.usage(None, Tokens(input=1)).usd is not None
+        samples = [
+            self.usage(model.name, Tokens(input=1), harness.provider.vendor) for harness, model in self._loops
+        ]
+        return all(sample.usd is not None for sample in samples)
 
     def prepare(self) -> None:
         """Refuse unsupported settings, and load now what would later block the event loop."""
-        if isinstance(self.harness, Harness):
-            self.harness.provider.prepare(self.model)
+        for harness, model in self._loops:
+            harness.provider.prepare(model)
+            if harness.mcp_servers:
+                importlib.import_module("mcp.client.streamable_http")
         self.usage(None, Tokens())
 
-    def usage(self, model: str | None, tokens: Tokens) -> Usage:
+    def usage(self, model: str | None, tokens: Tokens, vendor: str | None = None) -> Usage:
         """`tokens`, priced: by the agent's `price`, else as reported, else by the list."""
         model, usd = model or self.model.name, tokens.usd
-        if self.price:
-            usd = self.price.of(tokens)
+        if price := self.price.get(model) if isinstance(self.price, Mapping) else self.price:
+            usd = price.of(tokens)
         elif usd is None:
-            usd = list_price(
-                self.harness.provider.vendor if isinstance(self.harness, Harness) else None, model, tokens
-            )
+            usd = list_price(vendor, model, tokens)
         return Usage.of(model, tokens.model_copy(update={"usd": usd}))
+
+    @property
+    def _loops(self) -> list[tuple[Harness, Model]]:
+        return list(self.harness.family(self.model)) if isinstance(self.harness, Harness) else []

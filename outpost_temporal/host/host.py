@@ -101,9 +101,9 @@ class Host:
             await remove_tree(trash)
 
     async def drain(self) -> None:
-        await asyncio.gather(
-            *(hosted.effects.drain(self.settings.drain_s) for hosted in self._hosted.values())
-        )
+        dispatches = list(self._hosted.values())
+        await asyncio.gather(*(dispatch.effects.drain(self.settings.drain_s) for dispatch in dispatches))
+        await asyncio.gather(*(dispatch.disconnect() for dispatch in dispatches))
 
 
 def _host_id(state: Path) -> str:

@@ -16,10 +16,11 @@ from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.files import write_atomically
 from outpost_temporal.harness.harness import Harness
+from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.host.cli.mailbox import Mailbox
 from outpost_temporal.host.effects import Effects
-from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.host import basics
@@ -75,6 +76,7 @@ class Hosted:
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
         self.mailbox = Mailbox(root / "effects")
         self.progress: Progress | None = None
+        self.connections: dict[str, Connection] = {}
         self.sweeping = asyncio.Lock()
         self._catalog = catalog
         self._settings = settings
@@ -131,6 +133,10 @@ class Hosted:
         """What to tell the agent, in order."""
         stored = [_GO_ON if name == GO_ON else await self.store.text(name) for name in prompts]
         return [*stored, *(self.mask(steer.text) for steer in steers)]
+
+    async def disconnect(self) -> None:
+        while self.connections:
+            await self.connections.popitem()[1].close()
 
     def _of_kind(self, kind: type[Kind]) -> Kind:
         if not isinstance(harness := self.agent.harness, kind):

@@ -12,10 +12,11 @@ from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.result import Check, Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.domain.usage import Usage
+from outpost_temporal.host.answers import with_format
+from outpost_temporal.host.cli.turn import spent_on_turn
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
-from outpost_temporal.host.step import spent_on_step
-from outpost_temporal.host.turn import spent_on_turn
+from outpost_temporal.host.loop.step import spent_on_step
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
@@ -36,7 +37,10 @@ class Landing(Record):
 
 async def open_workspace(dispatch: Hosted, brief: str) -> Opened:
     async def work() -> Opened:
-        await dispatch.store.write(dispatch.ref("brief"), dispatch.mask(brief).encode())
+        await dispatch.store.write(
+            dispatch.ref("brief"),
+            dispatch.mask(with_format(brief, dispatch.manifest.options.response)).encode(),
+        )
         await note_lineage(dispatch.store, dispatch.name, dispatch.manifest.plan.previous)
         _note_start(dispatch)
         warnings = await _clone(dispatch)
@@ -110,6 +114,7 @@ async def save(dispatch: Hosted) -> Saved:
 async def close(host: Host, dispatch: Hosted) -> None:
     """Leave nothing behind, except work that could not be saved."""
     await dispatch.effects.stop()
+    await dispatch.disconnect()
     if dispatch.processes.installed:
         await dispatch.processes.stop()
     await dispatch.processes.uninstall()

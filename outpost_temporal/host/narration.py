@@ -41,8 +41,9 @@ async def tell_of_steers(dispatch: Hosted, steers: Sequence[Steer]) -> None:
 class Narrator:
     """Journals one attempt's events in batches, behind its back. Streamed text is masked across pieces."""
 
-    def __init__(self, dispatch: Hosted, source: str) -> None:
+    def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
         self._dispatch = dispatch
+        self._subagent = subagent
         self._source = source
         self._told = 0
         self._events: list[events.Event] = []
@@ -57,7 +58,7 @@ class Narrator:
         await self._flush()
 
     def tell(self, event: events.Event) -> None:
-        self._events.append(event)
+        self._events.append(event.model_copy(update={"subagent": self._subagent}))
         self._news.set()
 
     def stream(self, text: str) -> None:
@@ -75,7 +76,10 @@ class Narrator:
         self._news.clear()
         safe, self._text = self._dispatch.mask.split(self._text)
         pieces = (safe[at : at + _MAX_TEXT] for at in range(0, len(safe), _MAX_TEXT))
-        batch, self._events = [*self._events, *(events.TextDelta(text=piece) for piece in pieces)], []
+        batch, self._events = (
+            [*self._events, *(events.TextDelta(text=piece, subagent=self._subagent) for piece in pieces)],
+            [],
+        )
         first, self._told = self._told, self._told + len(batch)
         await self._dispatch.journal.append(self._source, batch, first)
 

@@ -1,5 +1,6 @@
 """Deciding whether and how a request can run, before anything is allocated or anyone is asked."""
 
+import asyncio
 import shutil
 
 from outpost_temporal.adapters.contract import Adapter, Turn
@@ -10,6 +11,7 @@ from outpost_temporal.domain.request import Branch, Options, default_branch
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.host import Host
 from outpost_temporal.sandbox.protocol import Sandbox
+from outpost_temporal.schemas import schema_fault
 from outpost_temporal.store.turns import Ending
 
 
@@ -25,6 +27,8 @@ async def make_plan(host: Host, call: MakePlan, name: str) -> Plan:
     _check_abilities(agent_name, engine, options, previous)
     if isinstance(agent.harness, Adapter) and not sandbox.isolated:
         _check_binary(agent.harness, catalog.environ(agent_name).get("PATH"))
+    if options.response and (fault := await asyncio.to_thread(schema_fault, options.response.json_schema)):
+        raise _refusal(f"Invalid request: response.schema is no valid JSON Schema: {fault}.")
     source = catalog.source(repository, host.settings.mirrors)
     await source.verify()
     branch = _branch(call, previous, name)
@@ -72,7 +76,7 @@ def _engine(agent: Agent, sandbox: Sandbox) -> LoopPlan | CliPlan:
             forkable=harness.forkable,
             probes=harness.has("usage_command"),
         )
-    return LoopPlan(limits=harness.limits, concurrency=harness.tool_execution.concurrency)
+    return harness.plan
 
 
 def _check_abilities(
@@ -85,6 +89,15 @@ def _check_abilities(
     if options.steerable and not (engine.injects or engine.resumable):
         raise _refusal(
             f"Agent {agent} can neither take live input nor resume, so it cannot be steered. Use another."
+        )
+    if (
+        options.response
+        and options.response.repairs
+        and not engine.resumable
+        and "repairs" in options.response.model_fields_set
+    ):
+        raise _refusal(
+            f"Agent {agent} cannot resume, so it cannot repair an answer. Leave response.repairs out."
         )
     if previous and not (engine.forkable if options.forks else engine.resumable):
         raise _refusal(f"Agent {agent} cannot {'fork' if options.forks else 'resume'}. Start a new dispatch.")

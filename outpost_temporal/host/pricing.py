@@ -1,5 +1,6 @@
-"""Dollars from tokens."""
+"""What is known of models: their prices, and the size of their windows."""
 
+import functools
 from typing import Annotated
 
 from pydantic import Field
@@ -42,5 +43,15 @@ def list_price(vendor: str | None, model: str, tokens: Tokens) -> float | None:
     )
     try:
         return float(genai_prices.calc_price(usage, model, provider_id=vendor).total_price)
+    except LookupError:
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def context_window(vendor: str, model: str) -> int | None:
+    import genai_prices
+
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=vendor).model.context_window
     except LookupError:
         return None

@@ -15,8 +15,9 @@ _URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 def _check_url(url: str) -> str:
     if not _URL.match(url) or not url.isprintable():
         raise ValueError("write it like https://host/team/name.git or git@host:team/name.git")
-    if urlsplit(url).password:
-        raise ValueError("it holds a password; put that in a variable, and name it in token_env")
+    parts = urlsplit(url)
+    if parts.password or (parts.username and parts.scheme.startswith("http")):
+        raise ValueError("it holds credentials; put the token in a variable, and name it in token_env")
     return url
 
 

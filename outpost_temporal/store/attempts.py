@@ -1,11 +1,14 @@
 """What the attempts at a model request cost. A workflow never hears of those that Temporal retries."""
 
+from pydantic import Field
+
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
 from outpost_temporal.store.store import Record, Store
 
 
 class Attempt(Value):
+    model: str
     usage: Usage = Usage(complete=False)
     elapsed_s: float = 0
     fault: str | None = None
@@ -16,6 +19,8 @@ class Attempts(Record):
     """Those that gave no reply, and the one in progress."""
 
     attempts: tuple[Attempt, ...] = ()
+    summaries: dict[str, str] = Field(default_factory=dict)
+    """What a compaction has already paid for, by a digest of what was summed up."""
 
     @property
     def usage(self) -> Usage:
@@ -26,7 +31,7 @@ class Attempts(Record):
         return round(sum(attempt.elapsed_s for attempt in self.attempts), 3)
 
     def then(self, attempt: Attempt) -> "Attempts":
-        return Attempts(attempts=(*self.attempts, attempt))
+        return Attempts(attempts=(*self.attempts, attempt), summaries=self.summaries)
 
 
 async def attempts_at(store: Store, segment: str) -> Attempts:

@@ -4,28 +4,39 @@ Each model request adds one segment, named by its key. Each of its tool calls ad
 it. A reference to the last segment therefore stands for the whole conversation.
 """
 
+from collections.abc import Sequence
 from typing import Literal
+
+from pydantic import Field
 
 from outpost_temporal.domain.messages import Message, ToolResult
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.store.store import Record, Store, lost
 
+_CONVERSATIONS_KEPT = 4
 _UNANSWERED = "This call has no result: it was interrupted, or never ran."
 
 
 class Segment(Record):
-    """One step: what the model was newly told, its reply, and what all attempts at it cost."""
+    """One step: what the model was newly told, its reply, and what all attempts at it cost. Or one compaction."""
 
     parent: str | None
-    said: Message
-    reply: Message
-    stop: Literal["end", "max_tokens", "refusal"]
     usage: Usage
-    metered: bool
-    """Whether the server reported this reply's usage."""
     elapsed_s: float
-    steers: list[int]
+    subagent: str | None = None
+    model: str | None = None
+    said: Message = Message(role="user", blocks=())
+    steers: list[int] = Field(default_factory=list)
+    reply: Message = Message(role="assistant", blocks=())
+    stop: Literal["end", "max_tokens", "refusal"] = "end"
+    size: int = 0
+    """The conversation's tokens with this reply, or 0 if the server did not say."""
+    least_size: int = 0
+    """The same, at the first step after the latest compaction."""
+    history: tuple[Message, ...] | None = None
+    """A compaction's messages, which stand for all before them."""
+    after_refusal: bool = False
 
 
 class ToolOutcome(Record):
@@ -44,7 +55,7 @@ class Transcripts:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._latest: tuple[str | None, tuple[Message, ...]] = (None, ())
+        self._latest: dict[str | None, tuple[Message, ...]] = {}
 
     async def segment(self, name: str) -> Segment:
         if segment := await self._store.get(Segment, name):
@@ -53,15 +64,16 @@ class Transcripts:
 
     async def messages(self, end: str | None) -> tuple[Message, ...]:
         """The conversation through segment `end`, with one result for each tool call, in order."""
-        known, messages = self._latest
-        newer: list[list[Message]] = []
+        newer: list[Sequence[Message]] = []
         name = end
-        while name is not None and name != known:
+        while name is not None and name not in self._latest:
             segment = await self.segment(name)
-            newer.append(await self._messages_of(name, segment))
-            name = segment.parent
-        messages = (*(messages if name else ()), *(message for step in reversed(newer) for message in step))
-        self._latest = (end, messages)
+            newer.append(segment.history or await self._messages_of(name, segment))
+            name = None if segment.history else segment.parent
+        messages = (*self._latest.pop(name, ()), *(message for step in reversed(newer) for message in step))
+        self._latest[end] = messages
+        if len(self._latest) > _CONVERSATIONS_KEPT:
+            del self._latest[next(iter(self._latest))]
         return messages
 
     async def _messages_of(self, name: str, segment: Segment) -> list[Message]:

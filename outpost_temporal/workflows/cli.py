@@ -33,6 +33,7 @@ class Cli:
             if ended.interrupted or ended.failure:
                 await self._prepare_to_go_on(ended)
             elif not (self._plan.resumable and state.transcript and state.steered_on(state.turn + 1)):
+                state.text = ended.text
                 return
 
     async def _begin(self) -> Running:

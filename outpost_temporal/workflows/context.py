@@ -106,8 +106,7 @@ class Context:
     async def approval(self, approval: Approval) -> Decision:
         """Wait for a person's decision. This is a boundary."""
         approvals = self.state.approvals
-        if approval.id not in approvals.decided:
-            approvals.pending[approval.id] = approval
+        approvals.ask(approval)
         await self.wait("awaiting_approval", lambda: approval.id in approvals.decided)
         return approvals.decided[approval.id]
 

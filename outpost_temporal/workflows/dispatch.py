@@ -12,7 +12,7 @@ from outpost_temporal.domain.approvals import START, Approval, DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import Address, Close, MakePlan, Open, Progress, RunCheck, Save, Stop
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.plan import LoopPlan, grant
+from outpost_temporal.domain.plan import grant
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
@@ -20,9 +20,8 @@ from outpost_temporal.domain.steering import SteerSignal
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.arguments import argument, undecoded
-from outpost_temporal.workflows.cli import Cli
 from outpost_temporal.workflows.context import Carried, Context
-from outpost_temporal.workflows.loop import Loop
+from outpost_temporal.workflows.passes import converse
 
 
 # The SDK's sandbox would only re-import, for every run, code that import-linter already confines.
@@ -83,7 +82,7 @@ class OutpostDispatch:
         if state.opened is None:
             await self._admit()
             await self._open()
-        await self._converse()
+        await converse(context)
         await self._save()
         if context.plan.checks and not self._failure:
             state.check = await context.on_host(RunCheck(), "Run the check")
@@ -121,11 +120,6 @@ class OutpostDispatch:
         state.brief, state.phase = "", "running"
         state.prompts.append(state.opened.brief)
         state.warn(*state.opened.warnings)
-
-    async def _converse(self) -> None:
-        context, engine = self._context, self._context.plan.engine
-        agent = Loop(context, engine) if isinstance(engine, LoopPlan) else Cli(context, engine)
-        await agent.answer()
 
     async def _save(self) -> None:
         state = self._state

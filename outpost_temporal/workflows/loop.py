@@ -1,12 +1,19 @@
-"""A turn of the built-in loop: ask the model, run the tools that it calls, repeat until it answers."""
+"""A turn of the built-in loop: ask the model, run the tools that it calls, repeat until it answers.
+
+A subagent is one more frame on the stack, run by this same loop and on the same ledger.
+"""
 
 import asyncio
 
-from outpost_temporal.domain.calls import AskModel, Replied, RunTool
+from outpost_temporal.domain.calls import AskModel, Compact, Replied, Returned, RunTool
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import LoopPlan
-from outpost_temporal.domain.state import Frame
+from outpost_temporal.domain.result import Failure
 from outpost_temporal.workflows.context import Context
+
+_SUBAGENTS_OWN = ("limit", "response")
+"""Failures that go back to the parent's model. Any other is the whole dispatch's."""
 
 
 class Loop:
@@ -21,64 +28,110 @@ class Loop:
         if not state.frames:
             await self._context.may_spend(state.turn + 1)
             state.turn, state.active_s = state.turn + 1, 0
-            state.frames = [Frame(transcript=state.transcript, prompts=state.prompts)]
+            state.frames = [Frame(plan=self._plan, transcript=state.transcript, prompts=state.prompts)]
         while state.frames:
             self._context.boundary()
             frame = state.frames[-1]
-            if frame.answered < len(frame.calls):
-                await self._run_tools(frame)
-                continue
-            reply = await self._ask_model(frame)
-            if reply.transcript and not reply.calls and not self._steered_on(frame):
-                state.frames.pop()
+            try:
+                await (self._run_tools(frame) if frame.batch() else self._step(frame))
+            except OutpostError as error:
+                if len(state.frames) == 1 or error.code not in _SUBAGENTS_OWN:
+                    raise
+                self._leave(Returned(failure=Failure.of(error)))
+
+    async def _step(self, frame: Frame) -> None:
+        state = self._state
+        frame.check_steps()
+        await self._context.may_spend(state.turn)
+        reply = await (self._compact(frame) if frame.crowded else self._ask_model(frame))
+        state.record(reply)
+        for each in state.frames:
+            each.usage += reply.usage
+        await self._context.overcome(reply)
+        for depth, each in enumerate(state.frames, 1):
+            if error := each.limit_passed():
+                del state.frames[depth:]
+                raise error
+        if frame.answered and not (
+            frame is state.frames[0] and frame.has_steps_left and state.steered_on(state.turn)
+        ):
+            self._leave(Returned(answer=frame.transcript))
 
     async def _ask_model(self, frame: Frame) -> Replied:
-        state, limits = self._state, self._plan.limits
-        if frame.steps >= limits.max_steps:
-            raise _limit("max_steps", f"{frame.steps} steps gave no answer")
-        await self._context.may_spend(state.turn)
+        state, key = self._state, self._state.next_key()
+        frame.session = frame.session or key
         call = AskModel(
-            key=state.next_key(),
+            key=key,
+            agent=frame.agent,
+            session=frame.session,
             step=state.step + 1,
             after=frame.transcript,
             prompts=frame.prompts,
-            steers=state.inbox.pending,
+            steers=[] if frame.agent else state.inbox.pending,
             allowance=state.ledger.left(),
             time_left_s=state.time_left_s,
         )
-        reply = await self._context.on_host(call, f"Step {call.step}: ask the model")
-        state.record(reply)
-        frame.usage += reply.usage
+        reply = await self._context.on_host(call, frame.titled(f"Step {call.step}: ask the model"))
+        frame.take(reply)
         if reply.transcript:
             state.step = call.step
-            state.move_on(reply.transcript)
-            frame.advance(reply)
-            if not reply.calls:
-                state.text = reply.text
-        await self._context.overcome(reply)
-        if limits.usage and (exceeded := limits.usage.exceeded(frame.usage)):
-            raise _limit("usage", exceeded)
-        if limits.max_tool_calls is not None and frame.tool_calls > limits.max_tool_calls:
-            raise _limit("max_tool_calls", f"the model asked for {frame.tool_calls} tool calls")
+            if not frame.agent:
+                state.move_on(reply.transcript)
+                state.text = state.text if reply.calls else reply.text
         return reply
 
-    async def _run_tools(self, frame: Frame) -> None:
-        state, batch = self._state, frame.next_batch(self._plan.concurrency)
-        calls = [RunTool(reply=frame.transcript, index=i, time_left_s=state.time_left_s) for i in batch]
-        results = await asyncio.gather(
-            *(self._context.on_host(call, frame.calls[call.index].summary) for call in calls)
+    async def _compact(self, frame: Frame) -> Replied:
+        state = self._state
+        call = Compact(
+            key=state.next_key(),
+            agent=frame.agent,
+            after=frame.transcript,
+            refused=frame.crowded == "refused",
+            allowance=state.ledger.left(),
+            time_left_s=state.time_left_s,
         )
-        frame.answered = batch.stop
-        state.active_s += max(result.elapsed_s for result in results)
-        for result in results:
-            if result.failure:
-                raise result.failure.error()
+        compacted = await self._context.on_host(call, frame.titled("Compact the conversation"))
+        if compacted.transcript:
+            frame.transcript, frame.crowded = compacted.transcript, None
+        return compacted
 
-    def _steered_on(self, frame: Frame) -> bool:
-        return frame.steps < self._plan.limits.max_steps and self._state.steered_on(self._state.turn)
+    async def _run_tools(self, frame: Frame) -> None:
+        """Run the next calls. One that needs a person or a subagent first is run again once that is seen to."""
+        state, context, batch = self._state, self._context, frame.batch()
+        for call in batch:
+            if call.approval:
+                call.decision = await context.approval(call.approval)
+                state.approvals.forget(call.approval)
+                call.approval = None
+        requests = [
+            RunTool(
+                agent=frame.agent,
+                session=frame.session,
+                reply=frame.transcript,
+                index=call.index,
+                decision=call.decision,
+                returned=call.returned,
+                time_left_s=state.time_left_s,
+            )
+            for call in batch
+        ]
+        titles = [frame.titled(call.summary) for call in batch]
+        results = await asyncio.gather(*map(context.on_host, requests, titles))
+        state.active_s += max(ran.elapsed_s for ran in results)
+        for call, ran in zip(batch, results, strict=True):
+            if ran.asks:
+                call.approval = state.approvals.ask(ran.asks)
+            elif ran.delegates:
+                state.frames.append(frame.child(ran.delegates))
+            else:
+                frame.calls.remove(call)
+            if ran.failure:
+                raise ran.failure.error()
 
-
-def _limit(name: str, cause: str) -> OutpostError:
-    return OutpostError(
-        "limit", f"The turn hit limits.{name}: {cause}. Raise the limit, or narrow the brief."
-    )
+    def _leave(self, returned: Returned) -> None:
+        frames = self._state.frames
+        for call in frames.pop().calls:
+            if call.approval:
+                self._state.approvals.forget(call.approval)
+        if frames:
+            frames[-1].calls[0].returned = returned

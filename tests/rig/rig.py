@@ -172,6 +172,12 @@ class Rig(AsyncExitStack):
             )
         return histories
 
+    async def summaries(self, run):
+        """What the UI's timeline shows of each activity."""
+        events = [event for history in await self.histories(run) for event in history.events]
+        scheduled = [event for event in events if event.HasField("activity_task_scheduled_event_attributes")]
+        return await self.client.data_converter.decode([event.user_metadata.summary for event in scheduled])
+
     async def history_bytes(self, run):
         events = [event for history in await self.histories(run) for event in history.events]
         return b"".join(event.SerializeToString() for event in events)

@@ -3,7 +3,7 @@
 import random
 import subprocess
 
-from outpost_temporal import tool
+from outpost_temporal import Rewrite, tool
 
 
 def _run(command: str) -> str:
@@ -19,3 +19,29 @@ refresh = tool(name="refresh", idempotent=True)(_run)
 async def blob(number: int) -> str:
     """Return 8,192 characters that differ from every other call's."""
     return random.Random(number).randbytes(4096).hex()
+
+
+def house_rules(context):
+    return f"You are working on {context.dispatch_id.partition('-')[0]}."
+
+
+def on_start(context, prompt):
+    return f"The brief has {len(prompt.split())} words."
+
+
+def harden(context, call):
+    if call.name == "shell" and "old-name" in call.input["command"]:
+        return Rewrite({"command": call.input["command"].replace("old-name", "new-name")})
+    return None
+
+
+def sign(context, call, result):
+    return f"{result.content} (checked)" if call.name == "explore" else None
+
+
+async def insist(context, text):
+    return "Run the tests first." if text == "Done, I think." else None
+
+
+def pick(context, messages):
+    return "cheap" if len(messages) == 1 else None

@@ -1,12 +1,15 @@
 """Tools that run a command in the sandbox."""
 
+import asyncio
 import re
-from typing import Annotated, Literal
+import shlex
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from outpost_temporal.domain.errors import ToolError
-from outpost_temporal.harness.tool import Tool, ToolContext, Traits, tool
+from outpost_temporal.harness.tool import FunctionTool, ToolContext, Traits, tool
 from outpost_temporal.sandbox.output import Completed
 
 _GIT = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotePath=false", "-c", "color.ui=never")
@@ -16,7 +19,7 @@ _FORBIDDEN = ("--output", "--no-index", "--ext-diff", "--textconv", "--show-sign
 Glob = Annotated[str | None, Field(description="A glob. Without a slash it matches at any depth")]
 
 
-@tool(read_only=True)
+@tool(read_only=True, paths=["path"])
 async def list_files(context: ToolContext, path: str = ".", pattern: Glob = None) -> str:
     """List the repository's files under a folder, except those that git ignores."""
     listing = (
@@ -32,21 +35,26 @@ async def list_files(context: ToolContext, path: str = ".", pattern: Glob = None
     return _first(1000, sorted(present.difference(gone)), "files")
 
 
-@tool(read_only=True)
+@tool(read_only=True, paths=["path"])
 async def search(
     context: ToolContext, pattern: str, path: str = ".", glob: Glob = None, ignore_case: bool = False
 ) -> str:
     """Find the lines that match an extended regular expression, except in files that git ignores."""
-    flags = ("--untracked", "-InEi" if ignore_case else "-InE")
+    flags = ("--untracked", "-InzEi" if ignore_case else "-InzE")
     found = await context.sandbox.run(
         [*_GIT, "grep", *flags, "-e", pattern, "--", _pathspec(context, path, glob)]
     )
     lines = [] if found.exit_code == 1 else _stdout(found).removesuffix("\n").split("\n")
-    return _first(200, [line.rstrip("\r")[:500] for line in lines], "matches")
+    matches = [line.split("\0", 2) for line in lines]
+    permitted = set(
+        await asyncio.to_thread(lambda: list(filter(context.permits, {match[0] for match in matches})))
+    )
+    return _first(
+        200, [":".join(match).rstrip("\r")[:500] for match in matches if match[0] in permitted], "matches"
+    )
 
 
-@tool(read_only=True)
-async def git(
+async def _git(
     context: ToolContext, command: Literal["status", "diff", "log", "show"], arguments: tuple[str, ...] = ()
 ) -> str:
     """Read the repository's state or history."""
@@ -64,6 +72,14 @@ async def git(
     return _stdout(await context.sandbox.run([*_GIT, command, *inert, *arguments]))
 
 
+class _Git(FunctionTool):
+    def command(self, inputs: Mapping[str, Any]) -> str:
+        return shlex.join(["git", inputs["command"], *inputs["arguments"]])
+
+
+git = _Git(_git, Traits(read_only=True), "git")
+
+
 async def _shell(context: ToolContext, command: str) -> str:
     """Run a POSIX shell command at the top of the repository, with no input. Each call gets a new shell."""
     done = await context.sandbox.run(command)
@@ -72,7 +88,7 @@ async def _shell(context: ToolContext, command: str) -> str:
     return done.output
 
 
-shell = Tool(_shell, Traits(attaches=True), "shell")
+shell = FunctionTool(_shell, Traits(attaches=True, command="command"), "shell")
 
 
 def _pathspec(context: ToolContext, path: str, glob: str | None) -> str:

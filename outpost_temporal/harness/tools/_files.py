@@ -11,7 +11,7 @@ from outpost_temporal.harness.tool import ToolContext, tool
 _MAX_LINES = 2000
 
 
-@tool(read_only=True)
+@tool(read_only=True, paths=["path"])
 async def read_file(
     context: ToolContext,
     path: str,
@@ -35,14 +35,14 @@ async def read_file(
     return "\n".join([*(f"{number}\t{line}" for number, line in enumerate(shown, offset)), *more])
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, paths=["path"])
 async def write_file(context: ToolContext, path: str, content: str) -> str:
     """Create a file of the repository, or replace all of it."""
     await context.sandbox.write(path, content.encode())
     return f"Wrote {path}."
 
 
-@tool
+@tool(paths=["path"])
 async def edit_file(
     context: ToolContext,
     path: str,

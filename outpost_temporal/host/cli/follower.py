@@ -4,7 +4,6 @@ import asyncio
 import time
 
 from outpost_temporal.adapters.contract import Adapter, LiveInput
-from outpost_temporal.adapters.lines import Lines
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Progress, RunTurn
@@ -12,6 +11,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.narration import Retelling
+from outpost_temporal.lines import Lines
 from outpost_temporal.sandbox.process import Process
 
 _CHUNK = 256 * 1024

@@ -11,12 +11,12 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import ProbeUsage, RunTurn, Spent, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.usage import Tokens, Usage
-from outpost_temporal.host.follower import Follower
-from outpost_temporal.host.home import Home
+from outpost_temporal.host.answers import keep_answer
+from outpost_temporal.host.cli.follower import Follower
+from outpost_temporal.host.cli.home import Home
+from outpost_temporal.host.cli.verdict import judge
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.narration import shown, tell_of_steers
-from outpost_temporal.host.reply import MAX_ANSWER
-from outpost_temporal.host.verdict import judge
 from outpost_temporal.sandbox.output import complete, tail
 from outpost_temporal.sandbox.process import Exit, Launch
 from outpost_temporal.store.store import lost
@@ -56,8 +56,7 @@ async def probe_usage(dispatch: Hosted, call: ProbeUsage) -> Spent:
         if before is None or probed.totals is None:
             return Spent(usage=Usage(complete=False))
         usage = dispatch.agent.usage(None, probed.totals.since(before))
-        spends = [events.Spend(tokens=tokens, model=model) for model, tokens in usage.by_model.items()]
-        await dispatch.journal.append(f"{call.key}.probe", spends)
+        await dispatch.journal.append(f"{call.key}.probe", events.spends(usage))
         return Spent(usage=usage)
 
     return await dispatch.effects.once(f"{call.key}-{call.when}", work)
@@ -235,7 +234,7 @@ class _Run:
             injected=follower.injected,
             conversation=conversation if heard else None,
             transcript=self._name if heard and conversation else None,
-            text=await dispatch.store.excerpt(f"{self._name}.answer", text, MAX_ANSWER),
+            text=await keep_answer(dispatch, self._call.key, text),
             failure=failure,
             interrupted=verdict.interrupted,
             reset_in_s=_wait_for(tally.reset_at) if failure and tally.reset_at else None,

@@ -1,0 +1,112 @@
+"""Making room in a conversation. The segments that it replaces stay in the store."""
+
+from collections.abc import Sequence
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.calls import Compact, Replied
+from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.messages import Message
+from outpost_temporal.domain.text import cut, digest
+from outpost_temporal.harness.callbacks import name_of
+from outpost_temporal.harness.context import Crowded, as_text, fault_in
+from outpost_temporal.harness.model import ModelRequest
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.loop.requests import Requests, TooLong, Unanswered
+from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.host.pricing import context_window
+from outpost_temporal.store.attempts import Attempts
+from outpost_temporal.store.transcript import Segment
+
+_INSTRUCTIONS = (
+    "Summarize this part of a coding agent's conversation, for the agent to go on from. Keep the task, every "
+    "instruction, what was learned, what was changed and where, what failed, and what is left. Write only the summary."
+)
+_SUMMARY_SIZES = (400_000, 100_000, 25_000, 6_000)
+"""In characters. Each is tried when the provider refuses the one before."""
+
+
+def is_crowded(scope: Scope, last: Segment) -> bool:
+    """What a compaction left above the trigger must first grow by a quarter, or each step would break the cache."""
+    if (strategy := scope.harness.context) is None:
+        return False
+    trigger = strategy.trigger_tokens or _usual_trigger(scope)
+    return last.size >= trigger and (last.least_size < trigger or last.size >= 1.25 * last.least_size)
+
+
+def _usual_trigger(scope: Scope) -> int:
+    harness = scope.harness
+    models = [scope.model, *(harness.routing.models.values() if harness.routing else ())]
+    windows = [context_window(harness.provider.vendor, model.name) for model in models]
+    return min(int(0.7 * window) if window else 100_000 for window in windows)
+
+
+async def compact(dispatch: Hosted, call: Compact) -> Replied:
+    async def work() -> Replied:
+        scope, name = Scope(dispatch, call.agent), dispatch.ref(call.key)
+        if (segment := await dispatch.store.get(Segment, name)) is None:
+            requests = await Requests.under(scope, call)
+            try:
+                history = await _compacted(scope, call, requests)
+            except Unanswered as error:
+                return await requests.unanswered(error)
+            usage, elapsed_s = requests.attempts.usage, requests.attempts.elapsed_s
+            segment = Segment(
+                parent=call.after,
+                history=history,
+                after_refusal=call.refused,
+                usage=usage,
+                elapsed_s=elapsed_s,
+            )
+            await dispatch.store.put(name, segment)
+        await scope.tell(
+            str(call.key),
+            [events.Compaction(messages=len(segment.history or ())), *events.spends(segment.usage)],
+        )
+        return Replied(usage=segment.usage, elapsed_s=segment.elapsed_s, transcript=name)
+
+    return await dispatch.effects.once(str(call.key), work, precious=True)
+
+
+async def _compacted(scope: Scope, call: Compact, requests: Requests) -> tuple[Message, ...]:
+    messages, strategy = await scope.dispatch.transcripts.messages(call.after), scope.harness.context
+    if strategy is None:
+        return messages
+    try:
+        history = tuple(
+            await strategy.compact(
+                Crowded(messages, call.refused, lambda part: _summary(scope, requests, part))
+            )
+        )
+    except (Unanswered, Retry, OSError):
+        raise
+    except Exception as error:
+        problem = cut(scope.dispatch.mask(f"{type(error).__name__}: {error}"), 2000)
+        raise OutpostError(
+            "process", f"Mend the context strategy {name_of(strategy)}. It raised {problem}"
+        ) from None
+    if fault := fault_in(history):
+        raise OutpostError("process", f"Mend what the context strategy {name_of(strategy)} returns: {fault}.")
+    return history
+
+
+async def _summary(scope: Scope, requests: Requests, messages: Sequence[Message]) -> str:
+    texts = list(dict.fromkeys(as_text(messages, size) for size in _SUMMARY_SIZES))
+    subject = digest(texts[0])
+    if known := requests.attempts.summaries.get(subject):
+        return known
+    for text in texts:
+        try:
+            reply = await requests.send(
+                ModelRequest(scope.model, _INSTRUCTIONS, [Message.user(text)]), narrated=False
+            )
+            break
+        except TooLong:
+            if text == texts[-1]:
+                raise
+    summary, earlier = scope.dispatch.mask(reply.message.text).strip(), requests.attempts
+    await requests.note(
+        Attempts(attempts=earlier.attempts, summaries={**earlier.summaries, subject: summary})
+    )
+    if not summary or reply.stop == "refusal":
+        raise Unanswered("response", 'The model gave no summary. Try a context of kind "shorten".')
+    return summary

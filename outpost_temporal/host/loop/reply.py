@@ -1,0 +1,87 @@
+"""What follows a model's reply once it is safe in the store: hooks, the journal, and word to the workflow."""
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.calls import AskModel, Replied, Requested
+from outpost_temporal.domain.messages import Reasoning, ToolCall
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.text import cut, line
+from outpost_temporal.host.answers import keep_answer
+from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.host.loop.session import Session
+from outpost_temporal.host.narration import shown
+from outpost_temporal.store.transcript import Segment
+
+MAX_CALLS = 200
+"""Of one reply. The model is told that the rest never ran."""
+
+
+async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
+    scope, dispatch, reply = session.scope, session.scope.dispatch, segment.reply
+    name = dispatch.ref(call.key)
+    if not scope.path:
+        dispatch.note(
+            conversation=(call.after and dispatch.position.conversation) or name, transcript=name, prompts=[]
+        )
+    await scope.tell(str(call.key), _events(name, segment))
+    failure = _failure(scope, segment)
+    calls = [] if failure else [_requested(session, tool_call) for tool_call in reply.calls[:MAX_CALLS]]
+    return Replied(
+        usage=segment.usage,
+        delivered=segment.steers,
+        transcript=name,
+        elapsed_s=segment.elapsed_s,
+        failure=failure,
+        model=segment.model,
+        text=line(reply.text, 200)
+        if calls or scope.path
+        else await keep_answer(dispatch, call.key, reply.text),
+        calls=calls,
+        prompts=await _review(scope, call.key, segment, is_answer=not (calls or failure)),
+    )
+
+
+async def _review(scope: Scope, key: int, segment: Segment, *, is_answer: bool) -> list[str]:
+    """Run the hooks on the reply, once. Returns the name of any words that send the model back to work."""
+    hooks, store, name = scope.harness.hooks, scope.dispatch.store, scope.dispatch.ref(f"{key}.review")
+    if not (hooks.after_model or (is_answer and hooks.stop)):
+        return []
+    if (words := await store.read(name)) is None:
+        context, objection = scope.context(f"{key}-after", model=segment.model), None
+        for after in hooks.after_model:
+            await scope.call("after_model", after, context, segment.reply)
+        for stop in hooks.stop if is_answer else ():
+            objection = objection or await scope.call(
+                "stop", stop, context, segment.reply.text, returns=(str,)
+            )
+        await store.write(name, words := scope.dispatch.mask(objection or "").strip().encode())
+    return [name] if words else []
+
+
+def _events(name: str, segment: Segment) -> list[events.Event]:
+    thoughts = [block.text for block in segment.reply.blocks if isinstance(block, Reasoning) and block.text]
+    told: list[events.Event] = [events.Reasoning(text=shown(thought, name)) for thought in thoughts]
+    if segment.reply.text:
+        told.append(events.Text(text=shown(segment.reply.text, name)))
+    return [*told, *events.spends(segment.usage)]
+
+
+def _failure(scope: Scope, segment: Segment) -> Failure | None:
+    """Why the loop cannot go on from this reply."""
+    if segment.stop == "max_tokens":
+        cause = "The reply was cut off at max_tokens, so none of its tool calls ran."
+        return Failure(code="limit", message=f"{cause} Raise the model's max_output_tokens.")
+    if segment.stop == "refusal":
+        return Failure(
+            code="response", message=f"The model refused. Reword the brief. {cut(segment.reply.text, 1000)}"
+        )
+    if scope.harness.limits.usage and not segment.size:
+        cause = "The server reports no usage, so limits.usage cannot hold."
+        return Failure(code="configuration", message=f"{cause} Remove that limit.")
+    return None
+
+
+def _requested(session: Session, call: ToolCall) -> Requested:
+    tool = session.tools.get(call.name)
+    return Requested(
+        summary=events.summary(call.name, call.input), read_only=tool is None or tool.traits.read_only
+    )

@@ -1,0 +1,149 @@
+"""Requests to a model under one key: counted however they end, and retried by Temporal."""
+
+import asyncio
+import time
+from contextlib import aclosing
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.calls import AskModel, Compact, Replied
+from outpost_temporal.domain.errors import Code, Retry
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.text import line
+from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
+from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.host.narration import Narrator
+from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
+
+_MAX_FAULTS = 20
+_MAX_FAULTS_AT_FIRST = 3
+"""For a server that has never answered: its address is more likely wrong than down."""
+_LONGEST_RETRY_AFTER_S = 120
+"""A longer wait is a quota, which shows in `status` and obeys `on_quota`."""
+
+
+class Unanswered(Exception):
+    """There will be no reply under this key. With no code, the reason is the budget."""
+
+    def __init__(self, code: Code | None = None, message: str = "", reset_in_s: float | None = None) -> None:
+        self.code = code
+        self.message = message
+        self.reset_in_s = reset_in_s
+
+
+class TooLong(Unanswered):
+    pass
+
+
+class Requests:
+    def __init__(self, scope: Scope, call: AskModel | Compact, earlier: Attempts) -> None:
+        self.attempts = earlier
+        self._scope = scope
+        self._dispatch = scope.dispatch
+        self._call = call
+        self._name = scope.dispatch.ref(call.key)
+
+    @classmethod
+    async def under(cls, scope: Scope, call: AskModel | Compact) -> "Requests":
+        return cls(scope, call, await attempts_at(scope.dispatch.store, scope.dispatch.ref(call.key)))
+
+    async def send(self, request: ModelRequest, *, narrated: bool) -> Reply:
+        """Its attempt is added to `attempts`, for the caller to store together with what it keeps of the reply."""
+        options, earlier = self._dispatch.manifest.options, self.attempts
+        if self._call.allowance.reached(earlier.usage):
+            raise Unanswered
+        if (time_left_s := self._call.time_left_s - earlier.elapsed_s) <= 0:
+            raise Unanswered("timeout", options.overdue("deadline"))
+        meter = _Meter(self._scope, request.model.name)
+        try:
+            async with asyncio.timeout(time_left_s) as deadline:
+                reply = await self._stream(request, meter, narrated)
+        except ProviderError as error:
+            problem = self._dispatch.mask(str(error))
+            await self.note(earlier.then(meter.attempt(complete=not error.billed, fault=line(problem, 500))))
+            raise await self._after(error, problem) from None
+        except TimeoutError:
+            await self.note(earlier.then(meter.attempt(complete=False)))
+            raise Unanswered(
+                "timeout", options.overdue("deadline" if deadline.expired() else "idle")
+            ) from None
+        meter.tokens = reply.tokens or meter.tokens
+        self.attempts = earlier.then(meter.attempt(complete=reply.tokens is not None))
+        return reply
+
+    async def note(self, attempts: Attempts) -> None:
+        self.attempts = attempts
+        await note_attempts(self._dispatch.store, self._name, attempts)
+
+    async def unanswered(self, error: Unanswered) -> Replied:
+        message = await self._dispatch.store.excerpt(f"{self._name}.error", error.message, 4000)
+        return Replied(
+            usage=self.attempts.usage,
+            elapsed_s=self.attempts.elapsed_s,
+            failure=Failure(code=error.code, message=message) if error.code else None,
+            reset_in_s=error.reset_in_s,
+        )
+
+    async def _stream(self, request: ModelRequest, meter: "_Meter", narrated: bool) -> Reply:
+        dispatch, provider, earlier = self._dispatch, self._scope.harness.provider, self.attempts
+        narrator = Narrator(dispatch, f"{self._call.key}#{len(earlier.attempts)}", self._scope.name)
+        if narrated and earlier.attempts and earlier.attempts[-1].fault is None:
+            narrator.tell(events.Discarded(reason="The worker stopped during the request."))
+        # What it has cost so far is recorded, in case that is the last thing the worker does.
+        await note_attempts(dispatch.store, self._name, earlier.then(meter.attempt(complete=False)))
+        stream = provider.stream(
+            request, dispatch.variable(provider.api_key_env) if provider.api_key_env else None
+        )
+        loop, idle_s = asyncio.get_running_loop(), dispatch.manifest.options.idle_s
+        async with narrator, aclosing(stream), asyncio.timeout(idle_s) as idle:
+            async for part in stream:
+                idle.reschedule(loop.time() + idle_s)
+                match part:
+                    case Delta(text) if narrated:
+                        narrator.stream(text)
+                    case Tokens():
+                        meter.tokens = part
+                        await note_attempts(
+                            dispatch.store, self._name, earlier.then(meter.attempt(complete=False))
+                        )
+                    case Reply():
+                        return part
+        raise ProviderError("transient", "The provider's stream ended with no reply.", billed=True)
+
+    async def _after(self, error: ProviderError, problem: str) -> Exception:
+        """What has Temporal try again, or says why not."""
+        source = f"{self._call.key}#{len(self.attempts.attempts)}!"
+        await self._scope.tell(source, [events.Discarded(reason=line(problem, 500))])
+        wait_s = error.retry_after_s
+        if error.kind == "quota" or (wait_s or 0) > _LONGEST_RETRY_AFTER_S:
+            return Unanswered("quota", problem, wait_s and max(1, wait_s))
+        if error.kind == "too_long":
+            return TooLong(
+                "limit", f"{problem} Set a context strategy, narrow the brief, or use a larger model."
+            )
+        if error.kind == "fatal":
+            return Unanswered("provider", problem)
+        faults = sum(attempt.fault is not None for attempt in self.attempts.attempts)
+        if faults >= (
+            _MAX_FAULTS_AT_FIRST if error.kind == "unreachable" and self._call.key == 1 else _MAX_FAULTS
+        ):
+            return Unanswered("provider", f"{problem} It was tried {faults} times.")
+        return Retry(line(problem, 500), wait_s or min(60, 2 ** (faults - 2)))
+
+
+class _Meter:
+    """What one attempt has used so far."""
+
+    def __init__(self, scope: Scope, model: str) -> None:
+        self.tokens = Tokens()
+        self._scope = scope
+        self._model = model
+        self._began = time.monotonic()
+
+    def attempt(self, *, complete: bool, fault: str | None = None) -> Attempt:
+        usage = Usage(complete=complete)
+        if self.tokens.total:
+            usage += self._scope.dispatch.agent.usage(
+                self._model, self.tokens, self._scope.harness.provider.vendor
+            )
+        return Attempt(model=self._model, usage=usage, elapsed_s=time.monotonic() - self._began, fault=fault)

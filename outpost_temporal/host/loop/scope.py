@@ -1,0 +1,106 @@
+"""The agent or subagent that an activity of the loop is for."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from outpost_temporal.domain.errors import OutpostError, Retry, ToolError
+from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.text import cut
+from outpost_temporal.harness.callbacks import invoke, name_of
+from outpost_temporal.harness.harness import Subagent
+from outpost_temporal.harness.permissions import Ruling, strictest
+from outpost_temporal.harness.tool import ToolContext
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.sandbox.access import SandboxAccess
+
+
+class Scope:
+    def __init__(self, dispatch: Hosted, path: Sequence[str]) -> None:
+        """`path` names the subagents from the dispatch's own agent down."""
+        self.dispatch = dispatch
+        self.path = tuple(path)
+        self.name = "/".join(path) or None
+        self.model: Model = dispatch.agent.model
+        self._line = [dispatch.harness]
+        for name in path:
+            subagent = self._line[-1].tools.get(name)
+            if not isinstance(subagent, Subagent):
+                raise Retry(
+                    f"Subagent {name} is gone from the worker's config. Put it back, or cancel the dispatch."
+                )
+            self._line.append(subagent.harness)
+            self.model = subagent.model or self.model
+        self.harness = self._line[-1]
+
+    @property
+    def may_delegate(self) -> bool:
+        """Each ancestor's depth limit counts from itself, so a child cannot raise one."""
+        return all(
+            len(self.path) - depth < harness.limits.max_depth for depth, harness in enumerate(self._line)
+        )
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.harness.hooks.before_tool) or any(harness.permissions for harness in self._line)
+
+    def judge(self, tool: str, paths: Sequence[str], command: str | None, sandbox: SandboxAccess) -> Ruling:
+        """By its own permissions and its ancestors'. A path counts both as written and as its links lead."""
+        rules = [harness.permissions for harness in self._line if harness.permissions]
+        if not rules:
+            return Ruling("allow")
+        try:
+            real = [sandbox.relative(path) for path in paths]
+        except ToolError as error:
+            return Ruling("deny", str(error))
+        written = [os.path.normpath(path) for path in paths if not os.path.isabs(path)]
+        return strictest([permissions.judge(tool, [*real, *written], command) for permissions in rules])
+
+    def context(
+        self, key: str, *, model: str | None = None, tool: str = "", timeout_s: float | None = None
+    ) -> ToolContext:
+        dispatch, manifest = self.dispatch, self.dispatch.manifest
+        timeout_s = timeout_s or self.harness.tool_execution.timeout_s
+        sandbox = SandboxAccess(dispatch.processes, key, dispatch.environment, dispatch.mask, timeout_s)
+        return ToolContext(
+            sandbox,
+            manifest.dispatch_id,
+            dispatch.ref(key),
+            manifest.options.metadata,
+            model or self.model.name,
+            lambda path: self.judge(tool, [path], None, sandbox).effect != "deny",
+        )
+
+    async def call(
+        self, point: str, function: Callable[..., Any], *arguments: object, returns: tuple[type, ...] = ()
+    ) -> Any:
+        """Call a hook, or the like. It must return None or one of `returns`, within a tool's timeout."""
+        what = f"The {point} function {name_of(function)}"
+        try:
+            async with asyncio.timeout(self.harness.tool_execution.timeout_s) as timeout:
+                output = await invoke(function, *arguments)
+        except Retry:
+            raise
+        except (Exception, SystemExit) as error:
+            problem = (
+                "outran tool_execution.timeout_s"
+                if timeout.expired()
+                else f"raised {type(error).__name__}: {error}"
+            )
+            raise OutpostError(
+                "process", f"{what} {cut(self.dispatch.mask(problem), 2000)}. Mend it."
+            ) from None
+        if output is not None and not isinstance(output, returns):
+            allowed = " or ".join([*(kind.__name__ for kind in returns), "None"])
+            raise OutpostError(
+                "process", f"{what} returned {type(output).__name__}. Have it return {allowed}."
+            )
+        return output
+
+    async def tell(self, source: str, events: Sequence[Event], first: int = 0) -> None:
+        named = (
+            [event.model_copy(update={"subagent": self.name}) for event in events] if self.name else events
+        )
+        await self.dispatch.journal.append(source, named, first)

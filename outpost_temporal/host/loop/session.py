@@ -1,0 +1,143 @@
+"""A loop's system prompt and tools. They are settled as it begins, so that the prompt's prefix stays cacheable."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.errors import OutpostError, ToolError
+from outpost_temporal.domain.text import digest
+from outpost_temporal.domain.values import unknown
+from outpost_temporal.harness.harness import Harness, Subagent
+from outpost_temporal.harness.skills import SKILL_FILE, FromRepository, Skill, catalog, text_of
+from outpost_temporal.harness.tool import Tool, ToolContext, tool
+from outpost_temporal.host.loop.mcp_tools import Listed, McpTool, list_tools
+from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.store.store import Record
+
+
+class Settled(Record):
+    system: str
+    skills: list[tuple[str, str, str]]
+    """The name, description and instructions of those found in the repository."""
+    mcp_tools: list[Listed]
+
+
+@dataclass(frozen=True)
+class Session:
+    scope: Scope
+    key: int
+    system: str
+    tools: dict[str, Tool]
+    skills: list[Skill]
+
+    async def locked(self, tool: Tool) -> str | None:
+        """The name of a skill that must be loaded before `tool` works."""
+        owners = [skill.name for skill in self.skills if tool in skill.tools]
+        for name in owners:
+            if await self.scope.dispatch.store.read(_loaded(self.scope, self.key, name)) is not None:
+                return None
+        return owners[0] if owners else None
+
+
+async def session_of(scope: Scope, key: int, prompt: str = "") -> Session:
+    """`key` is that of the loop's first request, which also gives the `prompt`."""
+    harness, dispatch = scope.harness, scope.dispatch
+    if _is_fixed(harness):
+        settled = await _settle(scope, key, prompt)
+    elif stored := await dispatch.store.get(Settled, dispatch.ref(f"{key}.session")):
+        settled = stored
+    else:
+        await dispatch.store.put(dispatch.ref(f"{key}.session"), settled := await _settle(scope, key, prompt))
+    skills = [skill for skill in harness.skills if isinstance(skill, Skill)] + [
+        Skill(*found) for found in settled.skills
+    ]
+    tools = [tool for tool in harness.tools.values() if scope.may_delegate or not isinstance(tool, Subagent)]
+    tools += [McpTool(scope, listed) for listed in settled.mcp_tools]
+    if skills:
+        tools.append(_skill_loader(scope, key, skills))
+    system = "\n\n".join(filter(None, [settled.system, catalog(skills)]))
+    return Session(scope, key, system, {tool.name: tool for tool in tools}, skills)
+
+
+def _is_fixed(harness: Harness) -> bool:
+    """Whether there is nothing to find out, and so nothing to store."""
+    return (
+        all(isinstance(part, str) for part in harness.instructions)
+        and all(isinstance(skill, Skill) for skill in harness.skills)
+        and not (harness.mcp_servers or harness.hooks.session_start)
+    )
+
+
+async def _settle(scope: Scope, key: int, prompt: str) -> Settled:
+    harness, context = scope.harness, scope.context(f"{key}-session")
+    parts: list[str | None] = []
+    for part in harness.instructions:
+        if isinstance(part, FromRepository):
+            parts.append(await _read(context, part.path))
+        else:
+            parts.append(
+                part
+                if isinstance(part, str)
+                else await scope.call("instructions", part, context, returns=(str,))
+            )
+    for hook in harness.hooks.session_start:
+        parts.append(await scope.call("session_start", hook, context, prompt, returns=(str,)))
+    mask, found = scope.dispatch.mask, []
+    for folder in harness.skills:
+        if isinstance(folder, FromRepository):
+            found += await _repository_skills(scope, context, folder.path)
+    return Settled(
+        system=mask("\n\n".join(part.strip() for part in parts if part and part.strip())),
+        skills=[(mask(skill.name), mask(skill.description), mask(skill.instructions)) for skill in found],
+        mcp_tools=[listed for name in harness.mcp_servers for listed in await list_tools(scope, name)],
+    )
+
+
+async def _read(context: ToolContext, path: str) -> str | None:
+    try:
+        return text_of(await context.sandbox.read(path))
+    except ToolError:
+        return None
+
+
+async def _repository_skills(scope: Scope, context: ToolContext, folder: str) -> list[Skill]:
+    listing = await context.sandbox.run(
+        ["git", "ls-files", "-z", "--", f":(glob){folder.rstrip('/')}/**/{SKILL_FILE}"]
+    )
+    skills = []
+    for path in listing.stdout.split("\0")[:-1][:200]:
+        try:
+            skill = Skill.parse(await context.sandbox.read(path), Path(path))
+            skills.append(
+                replace(skill, instructions=f"{skill.instructions}\n\nIts files are in {Path(path).parent}/.")
+            )
+        except (OutpostError, ToolError) as error:  # The repository is not the operator's to mend.
+            await scope.tell(
+                f"skill-{digest(path)}", [events.Notice(message=scope.dispatch.mask(str(error))[:1000])]
+            )
+    return skills
+
+
+def _loaded(scope: Scope, key: int, skill: str) -> str:
+    return scope.dispatch.ref(f"{key}.skill-{digest(skill)}")
+
+
+def _skill_loader(scope: Scope, key: int, skills: Sequence[Skill]) -> Tool:
+    by_name = {skill.name: skill for skill in skills}
+
+    @tool(idempotent=True)
+    async def load_skill(name: str, file: str | None = None) -> str:
+        """Read a skill's instructions, which unlocks its tools. With `file`, read a file that they refer to."""
+        if (skill := by_name.get(name)) is None:
+            raise ToolError(f"There is an {unknown('skill', name, by_name)}")
+        if file is None:
+            await scope.dispatch.store.write(_loaded(scope, key, name), b"")
+            return skill.instructions
+        path = (skill.folder / file).resolve() if skill.folder else None
+        if not (skill.folder and path and path.is_relative_to(skill.folder) and path.is_file()):
+            raise ToolError(f"Skill {name} has no file {file}.")
+        return text_of(await asyncio.to_thread(path.read_bytes))
+
+    return load_skill

@@ -1,0 +1,203 @@
+"""One tool call: run at most once, unless running it again is harmless."""
+
+import asyncio
+import time
+
+import structlog
+from pydantic_core import to_json
+
+from outpost_temporal.domain import events
+from outpost_temporal.domain.approvals import Approval
+from outpost_temporal.domain.calls import Delegation, Ran, Returned, RunTool
+from outpost_temporal.domain.errors import Code, OutpostError, Retry, ToolError
+from outpost_temporal.domain.messages import ToolCall, ToolResult
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.text import cut, digest, line
+from outpost_temporal.harness.harness import Subagent
+from outpost_temporal.harness.tool import Tool
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.loop.mcp_tools import McpDown
+from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.host.loop.session import Session, session_of
+from outpost_temporal.host.loop.vetting import Vetted, vet
+from outpost_temporal.host.narration import shown_input
+from outpost_temporal.store.store import Record
+from outpost_temporal.store.transcript import Segment, ToolOutcome, outcome_name
+
+MAX_RESULT = 100_000
+_MAX_SHOWN_INPUT = 32_000
+_UNKNOWN = (
+    "The worker stopped during this call, so its outcome is unknown. It was not run again: "
+    "check whether it took effect before you repeat it."
+)
+_REBUILT = (
+    "\n[The sandbox died, perhaps for lack of memory, and was rebuilt. The repository and your home are as "
+    "they were. Background processes and all other files are gone.]"
+)
+_log = structlog.get_logger()
+
+
+class Started(Record):
+    """A call that must not be repeated has begun."""
+
+
+async def run_tool(dispatch: Hosted, request: RunTool) -> Ran:
+    session = await session_of(Scope(dispatch, request.agent), request.session)
+    execution = _Execution(session, request, await dispatch.transcripts.segment(request.reply))
+    precious = execution.tool is not None and not execution.tool.traits.attaches
+    return await dispatch.effects.once(execution.key, execution.run, precious=precious)
+
+
+class _Execution:
+    def __init__(self, session: Session, request: RunTool, segment: Segment) -> None:
+        self._session = session
+        self._scope = scope = session.scope
+        self._dispatch = scope.dispatch
+        self._request = request
+        self._call = segment.reply.calls[request.index]
+        self._name = outcome_name(request.reply, request.index)
+        self.key = self._name.rpartition("/")[2]
+        self.tool = session.tools.get(self._call.name)
+        self._timeout_s = (self.tool and self.tool.traits.timeout_s) or scope.harness.tool_execution.timeout_s
+        timeout_s = max(0.001, min(self._timeout_s, request.time_left_s))
+        self._context = scope.context(
+            self.key, model=segment.model, tool=self._call.name, timeout_s=timeout_s
+        )
+        self._hook_context = scope.context(f"{self.key}-hook", model=segment.model)
+
+    async def run(self) -> Ran:
+        store, call = self._dispatch.store, self._call
+        if (outcome := await store.get(ToolOutcome, self._name)) is None:
+            began = time.monotonic()
+            await self._scope.tell(
+                self.key, [events.Tool(name=line(call.name), input=shown_input(call.input), call_id=call.id)]
+            )
+            vetted = await vet(self._session, call, self._name, self._hook_context)
+            ending = await self._ending(vetted)
+            if isinstance(ending, Ran):
+                return ending
+            content = await self._reviewed(vetted.call, ending) + (
+                _REBUILT if self._dispatch.processes.was_rebuilt() else ""
+            )
+            content = await store.excerpt(f"{self._name}.whole", self._dispatch.mask(content), MAX_RESULT)
+            outcome = ending.model_copy(
+                update={"content": content, "elapsed_s": round(time.monotonic() - began, 3)}
+            )
+            await store.put(self._name, outcome)
+            self._context.sandbox.discard()
+        result = events.ToolResult(
+            call_id=call.id,
+            name=line(call.name),
+            preview=cut(outcome.content, 1000),
+            is_error=outcome.is_error,
+            stored=self._name,
+        )
+        await self._scope.tell(self.key, [result], first=1)
+        return Ran(
+            preview=line(outcome.content, 200),
+            stored=self._name,
+            is_error=outcome.is_error,
+            elapsed_s=outcome.elapsed_s,
+            failure=outcome.failure,
+        )
+
+    async def _ending(self, vetted: Vetted) -> ToolOutcome | Ran:
+        """The call's outcome, or else what the workflow must see to before there can be one."""
+        decision = self._request.decision
+        if vetted.effect == "deny" or self.tool is None:
+            return _error(vetted.reason or "The tool is gone.")
+        if vetted.effect == "ask" and decision is None:
+            return Ran(asks=self._approval(vetted))
+        if decision and not decision.approved:
+            return _error(str(decision))
+        if self._request.returned:
+            return await self._returned(self._request.returned)
+        inputs = self.tool.bind(vetted.call.arguments)
+        if isinstance(self.tool, Subagent):
+            await self._dispatch.store.write(prompt := f"{self._name}.prompt", inputs["prompt"].encode())
+            return Ran(delegates=Delegation(name=self.tool.name, prompt=prompt, plan=self.tool.harness.plan))
+        if not self._scope.harness.hooks.after_tool:
+            return await self._execute(self.tool, inputs)
+        # A crash in a hook must not cost the tool's result.
+        if (outcome := await self._dispatch.store.get(ToolOutcome, f"{self._name}.raw")) is None:
+            outcome = await self._execute(self.tool, inputs)
+            outcome = outcome.model_copy(update={"content": self._dispatch.mask(outcome.content)})
+            await self._dispatch.store.put(f"{self._name}.raw", outcome)
+        return outcome
+
+    def _approval(self, vetted: Vetted) -> Approval:
+        call = vetted.call
+        fits = len(to_json(call.input)) <= _MAX_SHOWN_INPUT
+        return Approval(
+            id=f"{self.key}-{digest(self._name, call.arguments)[:6]}",
+            summary=events.summary(call.name, call.input),
+            tool=call.name,
+            input=call.input if fits else cut(call.arguments, _MAX_SHOWN_INPUT // 4, f"{self._name}.vetted"),
+            subagent=self._scope.name,
+            reason=vetted.reason,
+        )
+
+    async def _returned(self, returned: Returned) -> ToolOutcome:
+        if returned.failure:
+            return self._faulted(returned.failure.code, f"The subagent failed: {returned.failure.message}")
+        return ToolOutcome(
+            content=(await self._dispatch.transcripts.segment(returned.answer or "")).reply.text
+        )
+
+    async def _execute(self, tool: Tool, inputs: dict[str, object]) -> ToolOutcome:
+        if self._request.time_left_s <= 0:
+            return self._expired("")
+        if not await self._may_start(tool):
+            return _error(_UNKNOWN)
+        try:
+            async with asyncio.timeout(min(self._timeout_s, self._request.time_left_s)):
+                return ToolOutcome(content=await tool.run(inputs, self._context))
+        except ToolError as error:
+            return _error(str(error))
+        except TimeoutError as error:
+            return self._expired(str(error) + await self._context.sandbox.stop())
+        except (Exception, SystemExit) as error:
+            if isinstance(error, Retry | McpDown) or (
+                isinstance(error, OutpostError) and error.code == "sandbox"
+            ):
+                raise
+            problem = self._dispatch.mask(f"{type(error).__name__}: {error}")
+            _log.warning("tool raised", tool=tool.name, error=line(problem, 500))
+            return self._faulted("process", problem)
+
+    async def _may_start(self, tool: Tool) -> bool:
+        if tool.traits.read_only or tool.traits.idempotent or tool.traits.attaches:
+            return True
+        store, name = self._dispatch.store, f"{self._name}.started"
+        if await store.get(Started, name):
+            return False
+        await store.put(name, Started())
+        return True
+
+    async def _reviewed(self, call: ToolCall, outcome: ToolOutcome) -> str:
+        content = outcome.content
+        for hook in self._scope.harness.hooks.after_tool:
+            result = ToolResult(call_id=call.id, content=content, is_error=outcome.is_error)
+            changed = await self._scope.call(
+                "after_tool", hook, self._hook_context, call, result, returns=(str,)
+            )
+            content = content if changed is None else changed
+        return content
+
+    def _expired(self, output: str) -> ToolOutcome:
+        if self._request.time_left_s < self._timeout_s:
+            message = self._dispatch.manifest.options.overdue("deadline")
+            return _error(message, Failure(code="timeout", message=message))
+        return self._faulted(
+            "timeout", f"{output}\nThe call timed out after {self._timeout_s:g} s.".lstrip("\n")
+        )
+
+    def _faulted(self, code: Code, problem: str) -> ToolOutcome:
+        if self._scope.harness.tool_execution.on_error != "fail":
+            return _error(problem)
+        message = f'Tool {self._call.name} failed, and on_error is "fail": {cut(problem, 2000, self._name)}'
+        return _error(problem, Failure(code=code, message=message))
+
+
+def _error(content: str, failure: Failure | None = None) -> ToolOutcome:
+    return ToolOutcome(content=content, is_error=True, failure=failure)

@@ -1,0 +1,118 @@
+"""MCP servers, written with the official SDK."""
+
+import socket
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from outpost_temporal import DockerSandbox, McpServer
+from tests.rig import docker
+from tests.rig.rig import DONE, calls, failure_of, shell
+from tests.rig.server import free_port
+from tests.rig.waiting import until
+from tests.rig.worker import ROOT
+
+SERVER = str(ROOT / "tests/rig/mcp_server.py")
+KEY = "notes-key-0123456789"
+WHOAMI = ("mcp__notes__whoami", {})
+
+
+def agent(rig, **server):
+    return rig.agent(harness={"mcp_servers": {"notes": McpServer(**server)}})
+
+
+@pytest.mark.parametrize("place", ["host", "container"])
+async def test_a_stdio_server_runs_in_the_sandbox_with_its_secret_and_its_filter(rig, monkeypatch, place):
+    monkeypatch.setenv("NOTES_KEY", KEY)
+    command, sandbox = [sys.executable, SERVER], None
+    if place == "container":
+        mounts = [(SERVER, "/opt/server.py"), (sysconfig.get_path("purelib"), "/opt/packages")]
+        table = docker.sandbox_table(
+            None, *({"source": a, "target": b, "read_only": True} for a, b in mounts)
+        )
+        command, sandbox = (
+            ["env", "PYTHONPATH=/opt/packages", "python3", "/opt/server.py"],
+            DockerSandbox(**table),
+        )
+    await rig.serve(agent(rig, command=command, env=["NOTES_KEY"], exclude=["hid*"]), sandbox=sandbox)
+    made = [
+        WHOAMI,
+        ("mcp__notes__note", {"text": "é"}),
+        ("mcp__notes__note", {"text": 1}),
+        ("shell", {"command": "env"}),
+    ]
+    run = await rig.start([calls(*made), DONE])
+    result = await run.result()
+
+    assert (
+        rig.last.results[0].endswith(" workspace [secret NOTES_KEY]")
+        and "NOTES_KEY" not in rig.last.results[3]
+    )
+    assert (
+        "is not of type 'string'" in rig.last.results[2]
+        and rig.repo.show(result.branch, "notes.txt") == "é\n"
+    )
+    assert "mcp__notes__note" in rig.last.tools and "mcp__notes__hidden" not in rig.last.tools
+    await rig.assert_nothing_left(run)
+
+
+async def test_a_server_is_connected_again_after_its_own_death_and_after_its_workers(rig):
+    table, latch = rig.table(mcp_servers={"notes": {"command": [sys.executable, SERVER]}}), rig.latch()
+    worker = rig.spawn(table)
+    crash, count = ("mcp__notes__crash", {}), shell("grep -l mcp_serve[r] /proc/[0-9]*/cmdline | xargs -n1 dirname | "
+        "while read p; do [ $p/cwd -ef . ] && echo; done | wc -l")  # fmt: skip
+    run = await rig.start([calls(WHOAMI, crash, WHOAMI), shell(latch.command), calls(WHOAMI), count, DONE])
+    await latch.reached()
+    await worker.stop()
+    latch.open()
+    rig.spawn(table)
+    await run.result()
+
+    first, lost, second, _, third, running = rig.last.results
+    assert len({first, second, third}) == 3 and "outcome is unknown" in lost and running == "1"
+
+
+async def test_an_http_server_gets_its_token_and_its_absence_is_a_clear_error(rig, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", KEY)
+    port, latch = free_port(), rig.latch()
+    server = rig.enter_context(
+        subprocess.Popen([sys.executable, SERVER, str(port)], cwd=rig.folder, stderr=subprocess.DEVNULL)
+    )
+    rig.callback(server.kill)
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    await until(listening)
+    await rig.serve(agent(rig, url=f"http://127.0.0.1:{port}/mcp", token_env="NOTES_KEY", include=["whoami"]))
+    run = await rig.start(
+        [calls(WHOAMI), shell(f"touch kept; {latch.command}"), calls(WHOAMI), calls(WHOAMI), DONE]
+    )
+    await latch.reached()
+    server.kill()
+    server.wait()
+    latch.open()
+    error = await failure_of(run)
+
+    assert rig.last.results[0].endswith("Bearer [secret NOTES_KEY]")
+    assert error.code == "process" and "MCP server notes could not be reached" in error.message
+    assert "kept" in rig.repo.files(error.result.branch)
+
+
+@pytest.mark.parametrize(
+    ("server", "complaint"),
+    [
+        ({"command": ["sh", "-c", "echo No database >&2"]}, "No database"),
+        ({"command": ["sleep", "600"], "startup_s": 1}, "within startup_s"),
+        ({"command": [sys.executable, SERVER], "include": ["whoam"]}, "did you mean 'whoami'"),
+        ({"command": ["true"], "env": ["ABSENT_KEY"]}, "needs ABSENT_KEY"),
+    ],
+)
+async def test_a_server_that_cannot_serve_fails_the_turn_before_any_spend(rig, server, complaint):
+    await rig.serve(agent(rig, **server))
+    run = await rig.start()
+    assert complaint in (await failure_of(run)).message and rig.model.requests == []
+    await rig.assert_nothing_left(run)
