@@ -70,7 +70,10 @@ services:
     command:
       - |
         for attempt in $$(seq 60); do
-          temporal operator namespace describe --namespace default && exit
+          temporal operator search-attribute create --namespace default \
+            --name OutpostAgent --type Keyword \
+            --name OutpostRepository --type Keyword \
+            --name OutpostPhase --type Keyword && exit
           temporal operator namespace create --namespace default --retention 720h
           sleep 1
         done

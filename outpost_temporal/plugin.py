@@ -13,12 +13,14 @@ from temporalio.client import Client
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.activities.status import read_status
 from outpost_temporal.activities.sweep import keep_sweeping
 from outpost_temporal.config import load_config
+from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import parse
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
@@ -27,6 +29,7 @@ from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.sandbox.repository import Repository
 from outpost_temporal.workflows.dispatch import OutpostDispatch
+from outpost_temporal.workflows.parents import Parents
 
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _log = structlog.get_logger()
@@ -52,6 +55,7 @@ class OutpostPlugin(SimplePlugin):
             data_converter=lambda current: _converter(current, data_converter),
             workflows=[OutpostDispatch],
             workflow_runner=_pass_through,
+            activities=[read_status],
         )
         self._settings = parse(Settings, settings, "plugin settings")
         self._catalog = Catalog()
@@ -78,7 +82,18 @@ class OutpostPlugin(SimplePlugin):
     def task_queue(self) -> str:
         return self._settings.task_queue
 
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        self._allow_dispatching(config)
+        return super().configure_replayer(config)
+
+    def _allow_dispatching(self, config: WorkerConfig | ReplayerConfig) -> None:
+        """For the user's workflows, on any queue. The interceptor sees no error of a signal's handler."""
+        config["interceptors"] = [*config.get("interceptors", ()), Parents(self.task_queue)]
+        failures = config.get("workflow_failure_exception_types", ())
+        config["workflow_failure_exception_types"] = [*failures, OutpostError]
+
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        self._allow_dispatching(config)
         if config.get("task_queue") != self.task_queue:
             config["workflow_runner"] = _pass_through(config.get("workflow_runner"))
             return config

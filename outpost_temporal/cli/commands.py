@@ -85,6 +85,21 @@ async def status(id: Id, place: PlaceFlags, json: Json = False) -> None:
 
 
 @command
+async def list(
+    place: PlaceFlags,
+    agent: Annotated[str | None, Option(help="Only this agent's.")] = None,
+    repository: Annotated[str | None, Option(help="Only those on this repository.")] = None,
+    phase: Annotated[str | None, Option(help="Only those in this phase, such as awaiting_approval.")] = None,
+    limit: Annotated[int, Option(min=1, help="The most to print.")] = 50,
+    json: Json = False,
+) -> None:
+    """List dispatches, the latest first."""
+    from outpost_temporal.cli import listing
+
+    await listing.dispatches(place, agent=agent, repository=repository, phase=phase, limit=limit, json=json)
+
+
+@command
 async def result(id: Id, place: PlaceFlags, json: Json = False) -> None:
     """Wait for a dispatch to end, and print its result."""
     from outpost_temporal.cli import reading

@@ -1,0 +1,100 @@
+"""`list`. It reads only what the server has recorded, so it needs no worker."""
+
+import re
+from datetime import datetime
+from typing import get_args
+
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
+
+from outpost_temporal import wire
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.terminal import say, show, show_json
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Phase
+from outpost_temporal.domain.text import line
+from outpost_temporal.domain.values import Value, unknown
+
+_OUTCOMES: dict[WorkflowExecutionStatus | None, str] = {
+    WorkflowExecutionStatus.COMPLETED: "succeeded",
+    WorkflowExecutionStatus.FAILED: "failed",
+    WorkflowExecutionStatus.CANCELED: "cancelled",
+    WorkflowExecutionStatus.TERMINATED: "terminated",
+    WorkflowExecutionStatus.TIMED_OUT: "timed_out",
+}
+
+
+class _Row(Value):
+    id: str
+    phase: str
+    outcome: str | None
+    agent: str | None
+    repository: str | None
+    time: datetime
+    """When it ended, or else when its latest run began."""
+
+
+async def dispatches(
+    place: PlaceFlags, *, agent: str | None, repository: str | None, phase: str | None, limit: int, json: bool
+) -> None:
+    if phase and phase not in get_args(Phase):
+        raise OutpostError("configuration", f"Invalid --phase: {unknown('phase', phase, get_args(Phase))}")
+    rows = []
+    async with Session.at(place) as session:
+        # A query on the attributes would miss the dispatches that began before those were registered.
+        async for execution in session.client.list_workflows(_query(phase)):
+            row = await _row(execution)
+            if (
+                (phase or row.phase) == row.phase
+                and _is(row.agent, agent)
+                and _is(row.repository, repository)
+            ):
+                rows.append(row)
+            if len(rows) == limit:
+                break
+    if json:
+        show_json([row.model_dump(mode="json") for row in rows])
+    elif rows:
+        _table(rows)
+    else:
+        say("No dispatches match." if agent or repository or phase else "There are no dispatches.")
+
+
+def _query(phase: str | None) -> str:
+    """Of each dispatch, only the last run."""
+    status = "= 'Running'" if phase and phase != "done" else "!= 'ContinuedAsNew'"
+    return f"WorkflowType = '{wire.WORKFLOW_TYPE}' AND ExecutionStatus {status}"
+
+
+async def _row(execution: WorkflowExecution) -> _Row:
+    labels = await execution.memo_value("outpost", {}) | {
+        pair.key.name.removeprefix("Outpost").lower(): pair.value
+        for pair in execution.typed_search_attributes
+        if pair.key.name.startswith("Outpost")
+    }
+    outcome = _OUTCOMES.get(execution.status)
+    return _Row(
+        id=execution.id,
+        # A terminated workflow runs no code, so its label stays as it last stood.
+        phase="done" if outcome else labels.get("phase") or "starting",
+        outcome=outcome,
+        agent=labels.get("agent"),
+        repository=labels.get("repository"),
+        time=execution.close_time or execution.start_time,
+    )
+
+
+def _is(name: str | None, wanted: str | None) -> bool:
+    """The embedded worker adds a suffix to the names that the user knows."""
+    return not wanted or bool(re.fullmatch(rf"{re.escape(wanted)}(-[0-9a-f]{{8}})?", name or ""))
+
+
+def _table(rows: list[_Row]) -> None:
+    table = [["ID", "STATE", "AGENT", "REPOSITORY", "TIME"]]
+    for row in rows:
+        time = f"{row.time.astimezone():%Y-%m-%d %H:%M}"
+        cells = (row.id, row.outcome or row.phase, row.agent, row.repository, time)
+        table.append([line(cell or "-", 1000) for cell in cells])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for texts in table:
+        show("  ".join(map(str.ljust, texts, widths)).rstrip(), "bold" if texts is table[0] else "")
