@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from outpost_temporal.adapters import ClaudeCode, Codex
     from outpost_temporal.client import Outpost, Run
     from outpost_temporal.domain import events, messages
-    from outpost_temporal.domain.budget import Budget, Cap
+    from outpost_temporal.domain.budget import Budget, Cap, Pool
     from outpost_temporal.domain.errors import OutpostError, ToolError
     from outpost_temporal.domain.model import Model
     from outpost_temporal.domain.plan import Limits, ToolExecution
-    from outpost_temporal.domain.request import Branch, Continuation
+    from outpost_temporal.domain.request import Branch, Continuation, Request
     from outpost_temporal.domain.result import Result, Status
     from outpost_temporal.domain.usage import Tokens, Usage
     from outpost_temporal.harness import tools
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from outpost_temporal.harness.skills import FromRepository, Skill
     from outpost_temporal.harness.tool import ToolContext, tool
     from outpost_temporal.host.agent import Agent
+    from outpost_temporal.host.cli_tool import CliTool
     from outpost_temporal.host.pricing import Price
     from outpost_temporal.plugin import OutpostPlugin
     from outpost_temporal.sandbox.docker import DockerSandbox
@@ -39,6 +40,7 @@ __all__ = [
     "Budget",
     "Cap",
     "ClaudeCode",
+    "CliTool",
     "Codex",
     "Continuation",
     "Crowded",
@@ -57,8 +59,10 @@ __all__ = [
     "OutpostError",
     "OutpostPlugin",
     "Permissions",
+    "Pool",
     "Price",
     "Repository",
+    "Request",
     "Result",
     "Rewrite",
     "Routing",
@@ -86,11 +90,11 @@ _HOMES = {
     "adapters": ("ClaudeCode", "Codex"),
     "client": ("Outpost", "Run"),
     "domain": ("events", "messages"),
-    "domain.budget": ("Budget", "Cap"),
+    "domain.budget": ("Budget", "Cap", "Pool"),
     "domain.errors": ("OutpostError", "ToolError"),
     "domain.model": ("Model",),
     "domain.plan": ("Limits", "ToolExecution"),
-    "domain.request": ("Branch", "Continuation"),
+    "domain.request": ("Branch", "Request", "Continuation"),
     "domain.result": ("Result", "Status"),
     "domain.usage": ("Tokens", "Usage"),
     "harness": ("tools",),
@@ -104,6 +108,7 @@ _HOMES = {
     "harness.skills": ("FromRepository", "Skill"),
     "harness.tool": ("ToolContext", "tool"),
     "host.agent": ("Agent",),
+    "host.cli_tool": ("CliTool",),
     "host.pricing": ("Price",),
     "plugin": ("OutpostPlugin",),
     "sandbox.docker": ("DockerSandbox",),

@@ -29,6 +29,7 @@ class RequestOptions(TypedDict, total=False):
     on_quota: Literal["wait", "fail"] | None
     max_quota_wait_s: float | None
     steerable: bool | None
+    idempotency_key: str | None
     metadata: Mapping[str, str] | None
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 from temporalio import exceptions
 from temporalio.client import ActivityFailureError, Client, WorkflowFailureError, WorkflowHandle
 from temporalio.common import RawValue, RetryPolicy
+from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
 from outpost_temporal.arguments import RequestOptions, make_request, typed
@@ -20,7 +21,7 @@ from outpost_temporal.domain.events import Closed, Event
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.steering import SteerSignal
-from outpost_temporal.domain.text import line, slug
+from outpost_temporal.domain.text import code_span, line, slug
 from outpost_temporal.domain.values import parse
 
 Answer = TypeVar("Answer")
@@ -64,6 +65,7 @@ class Outpost:
                 id=id,
                 task_queue=self._task_queue,
                 result_type=RawValue,
+                static_summary=code_span(brief, 150),
             )
         except exceptions.WorkflowAlreadyStartedError:
             raise OutpostError(
@@ -168,6 +170,11 @@ class Run(Generic[Answer]):
                     retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
                 )
                 return wire.decode(Page, page)
+            except RPCError as refusal:
+                if refusal.status != RPCStatusCode.UNIMPLEMENTED:
+                    raise
+                remedy = "Use server 1.31 or later, with activity.enableStandalone."
+                raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
             except ActivityFailureError as failure:
                 if error := wire.from_failure(failure.cause):
                     raise error from None

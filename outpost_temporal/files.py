@@ -36,7 +36,7 @@ def write_atomically(
 @asynccontextmanager
 async def locked(path: Path) -> AsyncIterator[None]:
     """Exclude other holders, in this process and in others. A holder's death frees it."""
-    with path.open("wb") as lock:
+    with path.open("ab") as lock:
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

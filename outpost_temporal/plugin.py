@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -25,9 +25,11 @@ from outpost_temporal.domain.values import parse
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.host import Host
+from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.sandbox.repository import Repository
+from outpost_temporal.workflows.coordinator import OutpostCoordinator
 from outpost_temporal.workflows.dispatch import OutpostDispatch
 from outpost_temporal.workflows.parents import Parents
 
@@ -47,13 +49,14 @@ class OutpostPlugin(SimplePlugin):
         agents: Mapping[str, Agent] = {},
         repositories: Mapping[str, Repository | Path | str] = {},
         sandbox: Sandbox | None = None,
+        observe: Observer | Sequence[Observer] = (),
         data_converter: DataConverter | None = None,
         **settings: object,
     ) -> None:
         super().__init__(
             "outpost-temporal",
             data_converter=lambda current: _converter(current, data_converter),
-            workflows=[OutpostDispatch],
+            workflows=[OutpostDispatch, OutpostCoordinator],
             workflow_runner=_pass_through,
             activities=[read_status],
         )
@@ -65,6 +68,7 @@ class OutpostPlugin(SimplePlugin):
         }
         self._catalog.add(agents, located, sandbox)
         self._handlers = Handlers(self._catalog)
+        self._observers = [observe] if callable(observe) else list(observe)
         self._hosting = False
 
     @classmethod
@@ -74,6 +78,7 @@ class OutpostPlugin(SimplePlugin):
             agents=config.build_agents(),
             repositories=config.repositories,
             sandbox=config.sandbox,
+            observe=config.build_observers(),
             data_converter=config.build_converter(),
             **dict(config.settings),
         )
@@ -124,7 +129,9 @@ class OutpostPlugin(SimplePlugin):
         namespace = await client.workflow_service.describe_namespace(
             DescribeNamespaceRequest(namespace=client.namespace)
         )
-        host = self._handlers.host = Host(self._catalog, self._settings, namespace.namespace_info.id)
+        host = self._handlers.host = Host(
+            self._catalog, self._settings, namespace.namespace_info.id, self._observers
+        )
         _log.info("worker started", task_queue=self.task_queue, host=host.queue)
         sweeper = asyncio.create_task(keep_sweeping(client, host))
         try:

@@ -4,7 +4,7 @@ from typing import Any, cast, get_args
 
 from pydantic import BaseModel
 from temporalio.api.common.v1 import Payload
-from temporalio.common import RawValue
+from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from outpost_temporal.domain.errors import Code, OutpostError
@@ -12,6 +12,12 @@ from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.values import Model
 
 WORKFLOW_TYPE = "OutpostDispatch"
+COORDINATOR_TYPE = "OutpostCoordinator"
+CLAIM_UPDATE = "claim"
+WAKE_SIGNAL = "outpost_wake"
+SEARCH_ATTRIBUTES = tuple(
+    SearchAttributeKey.for_keyword(f"Outpost{name}") for name in ("Agent", "Repository", "Phase")
+)
 PROGRESS_SIGNAL = "outpost_progress"
 
 

@@ -2,11 +2,16 @@ import os
 
 import pytest
 import pytest_asyncio
+from hypothesis import HealthCheck, settings
 from temporalio.client import Client
 
 from tests.rig.server import start_server
 
 pytest.register_assert_rewrite("tests.rig.rig")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -61,7 +61,7 @@ async def test_a_stdio_server_runs_in_the_sandbox_with_its_secret_and_its_filter
 async def test_a_server_is_connected_again_after_its_own_death_and_after_its_workers(rig):
     table, latch = rig.table(mcp_servers={"notes": {"command": [sys.executable, SERVER]}}), rig.latch()
     worker = rig.spawn(table)
-    crash, count = ("mcp__notes__crash", {}), shell("grep -l mcp_serve[r] /proc/[0-9]*/cmdline | xargs -n1 dirname | "
+    crash, count = ("mcp__notes__crash", {}), shell("grep -ls mcp_serve[r] /proc/[0-9]*/cmdline | xargs -n1 dirname | "
         "while read p; do [ $p/cwd -ef . ] && echo; done | wc -l")  # fmt: skip
     run = await rig.start([calls(WHOAMI, crash, WHOAMI), shell(latch.command), calls(WHOAMI), count, DONE])
     await latch.reached()

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from outpost_temporal import Branch, Tokens, Usage
@@ -11,9 +11,6 @@ from outpost_temporal.domain.request import default_branch
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.steering import MAX_STEERS, Inbox, SteerSignal
 from outpost_temporal.domain.text import line
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
 
 counts = st.integers(1, 10**6)
 tokens = st.builds(Tokens, input=counts, output=counts, usd=st.none() | st.integers(0, 9).map(float))

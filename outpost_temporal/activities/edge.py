@@ -11,6 +11,7 @@ import structlog
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from outpost_temporal import wire
 from outpost_temporal.domain.calls import Address, Call
@@ -59,9 +60,9 @@ def _failure(error: Exception, mask: Masker) -> ApplicationError:
     message = cut(mask(str(error)), 8000)
     if isinstance(error, OutpostError):
         return wire.to_failure(OutpostError(error.code, message))
-    if isinstance(error, Retry):
+    if isinstance(error, Retry | RPCError):
         _log.warning("will retry", reason=message)
-        delay = timedelta(seconds=error.after_s) if error.after_s else None
+        delay = timedelta(seconds=error.after_s) if isinstance(error, Retry) and error.after_s else None
         return ApplicationError(message, type="retry", next_retry_delay=delay)
     if isinstance(error, OSError) and error.errno in _SHORTAGES:
         _log.warning("will retry", reason=message)

@@ -6,17 +6,20 @@ from collections.abc import Awaitable, Callable
 import structlog
 from temporalio import activity
 
+from outpost_temporal.activities.coordination import coordinate, find_ended
 from outpost_temporal.activities.edge import Activity, Input, serve
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
-from outpost_temporal.domain import calls
+from outpost_temporal.activities.visibility import is_searchable
+from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.values import Value
 from outpost_temporal.host import answers, lifecycle
 from outpost_temporal.host.catalog import Catalog
-from outpost_temporal.host.cli import turn
+from outpost_temporal.host.cli import probe, turn
+from outpost_temporal.host.evaluation import evaluate
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.loop import compaction, step, tool_call
@@ -34,17 +37,35 @@ class Handlers:
         self._catalog = catalog
 
     def for_any_worker(self) -> list[Activity]:
-        return [serve(self._catalog, calls.MakePlan, self._plan)]
+        catalog = self._catalog
+        return [
+            serve(catalog, calls.MakePlan, self._plan),
+            serve(
+                catalog,
+                calls.Evaluate,
+                lambda call, _: evaluate(
+                    catalog.agent(call.request.agent)[1], call.request, catalog.masker()
+                ),
+            ),
+            serve(
+                catalog,
+                calls.Coordinate,
+                lambda call, _: coordinate(activity.client(), self.host.settings, call),
+            ),
+            serve(catalog, calls.FindEnded, lambda call, _: find_ended(activity.client(), call)),
+        ]
 
     def for_this_host(self) -> list[Activity]:
         catalog = self._catalog
         return [
             serve(catalog, calls.Ping, self._ping),
+            serve(catalog, calls.Sweep, self._sweep),
+            serve(catalog, calls.Note, self._note),
             serve(catalog, calls.Open, self._open),
             self._on_dispatch(calls.AskModel, step.ask_model),
             self._on_dispatch(calls.Compact, compaction.compact),
             self._on_dispatch(calls.RunTool, tool_call.run_tool),
-            self._on_dispatch(calls.ProbeUsage, turn.probe_usage),
+            self._on_dispatch(calls.ProbeUsage, probe.probe_usage),
             self._on_dispatch(calls.Assess, answers.assess),
             serve(catalog, calls.RunTurn, self._run_turn),
             serve(catalog, calls.Tell, self._tell),
@@ -61,9 +82,34 @@ class Handlers:
     async def _plan(self, call: calls.MakePlan, address: Address) -> Plan:
         if call.options.continuation:
             await sweep(activity.client(), self.host, only=call.options.continuation.dispatch)
-        return await make_plan(self.host, call, address.name)
+        return await make_plan(
+            self.host, call, address.name, searchable=await is_searchable(activity.client())
+        )
 
     async def _ping(self, call: calls.Ping, _: Address) -> Done:
+        return Done()
+
+    async def _sweep(self, call: calls.Sweep, _: Address) -> Done:
+        await sweep(activity.client(), self.host, only=call.dispatch_id)
+        return Done()
+
+    async def _note(self, call: calls.Note, address: Address) -> Done:
+        journal, mask = Journal(self.host.store, address.name), self._catalog.masker()
+        decisions = [
+            events.Decided.model_validate(mask.data(entry.model_dump(mode="json"))) for entry in call.audit
+        ]
+        for decision, entry in zip(decisions, call.audit, strict=True):
+            _log.info(
+                "decided",
+                policy=entry.policy,
+                decision=entry.decision,
+                by=decision.by,
+                reason=decision.reason,
+            )
+        await journal.append("audit", decisions, call.first)
+        if call.last:
+            await journal.append("close", [events.Closed()])
+            self.host.observers.follow(address.name, call.dispatch_id)
         return Done()
 
     async def _open(self, call: calls.Open, address: Address) -> calls.Opened:
@@ -98,6 +144,8 @@ class Handlers:
     async def _close(self, call: calls.Close, address: Address) -> Done:
         if dispatch := self.host.find(address.name):
             await lifecycle.close(self.host, dispatch)
+        else:
+            await Journal(self.host.store, address.name).append("close", [events.Closed()])
         return Done()
 
     async def _read_journal(self, call: calls.ReadJournal, address: Address) -> calls.Page:

@@ -8,13 +8,14 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal.host import lifecycle
 from outpost_temporal.host.host import Host
-from outpost_temporal.host.hosted import Hosted, Manifest
+from outpost_temporal.host.hosted import Hosted
 
 _log = structlog.get_logger()
 
 
 async def keep_sweeping(client: Client, host: Host) -> None:
     while True:
+        host.observers.resume()
         await sweep(client, host)
         await host.empty_trash()
         await asyncio.sleep(host.settings.sweep_s)
@@ -34,21 +35,23 @@ async def sweep(client: Client, host: Host, only: str | None = None) -> None:
 
 async def _sweep(client: Client, host: Host, dispatch: Hosted) -> None:
     # The workflow may close the dispatch itself while the server is being asked.
-    if await _has_ended(client, dispatch.manifest) and host.find(dispatch.name):
+    if await has_ended(client, dispatch.manifest.dispatch_id, dispatch.manifest.first_run_id) and host.find(
+        dispatch.name
+    ):
         await lifecycle.stop(dispatch)
         saved = await lifecycle.save(dispatch)
         await lifecycle.close(host, dispatch)
         _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)
 
 
-async def _has_ended(client: Client, manifest: Manifest) -> bool:
+async def has_ended(client: Client, dispatch_id: str, first_run_id: str) -> bool:
     """Whether the dispatch's whole chain of runs has ended. Raises unless the answer is definite."""
     try:
-        latest = await client.get_workflow_handle(manifest.dispatch_id).describe()
+        latest = await client.get_workflow_handle(dispatch_id).describe()
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
             return True
         raise
-    if latest.raw_description.workflow_execution_info.first_run_id not in ("", manifest.first_run_id):
+    if latest.raw_description.workflow_execution_info.first_run_id not in ("", first_run_id):
         return True
     return latest.status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)

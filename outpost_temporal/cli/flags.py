@@ -42,6 +42,7 @@ class RequestFlags:
     idle_s: Annotated[
         float | None, Option("--idle", metavar="SECONDS", help="The longest silence. Default: 600.")
     ] = None
+    idempotency_key: Annotated[str | None, Option(help="A repeat returns the first one's result.")] = None
     passes: Annotated[int | None, Option(help="Repeat the brief up to this often, in one workspace.")] = None
     until: Annotated[list[str] | None, Option(metavar="TEXT", help="Stop at an answer that holds this.")] = (
         None

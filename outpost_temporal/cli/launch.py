@@ -127,6 +127,7 @@ def _options(request: RequestFlags, budget: BudgetFlags) -> RequestOptions:
         else None,
         "branch": parse(Branch, {"name": request.branch, "base": request.base}, "branch"),
         "budget": parse(Budget, budget.table(), "budget") if budget.table() else None,
+        "idempotency_key": request.idempotency_key,
         "passes": request.passes,
         "until": request.until or None,
         "deadline_s": request.deadline_s,

@@ -59,6 +59,8 @@ class View:
                 self._detail(f"so far: {self._spent}", "dim")
             case events.Steered():
                 self._detail(f"steer received: {line(event.text, 300)}", "magenta")
+            case events.Stderr():
+                self._detail(f"stderr: {line(event.text, 300)}", "dim")
             case events.Notice():
                 self._detail(f"warning: {line(event.message, 500)}", "yellow")
             case events.Closed():

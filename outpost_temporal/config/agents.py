@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Discriminator, StrictBool, Tag
+from pydantic import Discriminator, Field, Tag
 
 from outpost_temporal.adapters import ClaudeCode, Codex
 from outpost_temporal.adapters.contract import Adapter, Auth, Options
@@ -14,9 +14,11 @@ from outpost_temporal.config.loop import LoopKeys, ModelKeys, ProviderName
 from outpost_temporal.config.references import resolve
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.values import Count, Name, Variable, unknown
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.host.agent import Agent
+from outpost_temporal.host.cli_tool import CliTool, CliToolOptions
 from outpost_temporal.host.pricing import Price
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
@@ -35,16 +37,16 @@ _Prices = Annotated[
 ]
 
 
-class _Table(ModelKeys):
+class _Table(ModelKeys, Policy):
     """The keys of any agent."""
 
     sandbox: BuiltinSandbox | None = None
     env: tuple[Variable, ...] = ()
     budget: Budget | None = None
     price: _Prices | None = None
-    requires_approval: StrictBool | None = None
+    evaluators: tuple[str, ...] = ()
 
-    def _agent(self, harness: Harness | Adapter) -> Agent:
+    def _agent(self, harness: Harness | Adapter, folder: Path) -> Agent:
         return Agent(
             harness,
             model=self.build_model(),
@@ -52,27 +54,9 @@ class _Table(ModelKeys):
             env=self.env,
             budget=self.budget,
             price=self.price,
-            requires_approval=self.requires_approval,
+            evaluators=[resolve(name, folder) for name in self.evaluators],
+            **self.model_dump(include=set(Policy.model_fields)),
         )
-
-
-class LoopTable(_Table, LoopKeys):
-    provider: ProviderName
-    model: Name
-
-    def build(self, folder: Path) -> Agent:
-        return self._agent(self.harness(folder))
-
-    @property
-    def label(self) -> str:
-        return self.model
-
-    def variables(self, folder: Path, sandbox: Sandbox) -> list[str]:
-        return [*self.loop_variables, *self.env]
-
-    def payer(self, folder: Path, sandbox: Sandbox) -> str:
-        key = self.key_variable
-        return f"paid for by {key}" if key else "through its own client" if self.client else "with no key"
 
 
 class CliTable(_Table):
@@ -83,7 +67,7 @@ class CliTable(_Table):
     max_output_bytes: Count | None = None
 
     def build(self, folder: Path) -> Agent:
-        return self._agent(self._adapter(folder))
+        return self._agent(self._adapter(folder), folder)
 
     @property
     def label(self) -> str:
@@ -117,6 +101,33 @@ class CliTable(_Table):
         adapter = copy.copy(found)
         adapter.options = found.options.model_copy(update=options)
         return adapter
+
+
+class CliToolTable(CliTable, CliToolOptions):
+    def tool(self, name: str, folder: Path) -> CliTool:
+        return CliTool(name, self.build(folder), **self.model_dump(include=set(CliToolOptions.model_fields)))
+
+
+class LoopTable(_Table, LoopKeys):
+    provider: ProviderName
+    model: Name
+    cli_tools: dict[Name, CliToolTable] = Field(default_factory=dict)
+
+    def build(self, folder: Path) -> Agent:
+        cli_tools = [table.tool(name, folder) for name, table in self.cli_tools.items()]
+        return self._agent(self.harness(folder, more_tools=cli_tools), folder)
+
+    @property
+    def label(self) -> str:
+        return self.model
+
+    def variables(self, folder: Path, sandbox: Sandbox) -> list[str]:
+        of_tools = [name for table in self.cli_tools.values() for name in table.variables(folder, sandbox)]
+        return [*self.loop_variables, *of_tools, *self.env]
+
+    def payer(self, folder: Path, sandbox: Sandbox) -> str:
+        key = self.key_variable
+        return f"paid for by {key}" if key else "through its own client" if self.client else "with no key"
 
 
 def _kind(table: object) -> str:

@@ -12,6 +12,7 @@ from outpost_temporal.config.references import resolve
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import Name, parse
 from outpost_temporal.host.agent import Agent
+from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.host import HostSandbox
@@ -20,6 +21,7 @@ from outpost_temporal.sandbox.repository import Repository
 
 class _File(Settings):
     data_converter: str | None = None
+    observe: tuple[str, ...] = ()
     repositories: dict[Name, Repository] = Field(default_factory=dict)
     sandbox: BuiltinSandbox = HostSandbox()
     agents: dict[Name, AgentTable] = Field(default_factory=dict)
@@ -35,6 +37,7 @@ class Config:
     sandbox: BuiltinSandbox
     agents: dict[str, AgentTable]
     data_converter: str | None
+    observe: tuple[str, ...]
 
     def build_agents(self) -> dict[str, Agent]:
         built = {}
@@ -44,6 +47,9 @@ class Config:
             except OutpostError as error:
                 raise OutpostError("configuration", f"Invalid agents.{name}: {error}") from None
         return built
+
+    def build_observers(self) -> list[Observer]:
+        return [resolve(name, self.folder) for name in self.observe]
 
     def build_converter(self) -> DataConverter | None:
         if self.data_converter is None:
@@ -83,4 +89,5 @@ def parse_config(data: object, folder: Path, what: str = "config") -> Config:
         sandbox=file.sandbox,
         agents=file.agents,
         data_converter=file.data_converter,
+        observe=file.observe,
     )

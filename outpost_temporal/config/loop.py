@@ -1,6 +1,6 @@
 """The keys that shape a built-in loop, an agent's or a subagent's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,6 +22,7 @@ from outpost_temporal.harness.permissions import Permissions
 from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
 from outpost_temporal.harness.routing import Routing
 from outpost_temporal.harness.skills import FromRepository, Skill
+from outpost_temporal.harness.tool import Tool
 
 _PROVIDERS: dict[str, Callable[..., Provider]] = {
     "anthropic": Anthropic,
@@ -130,7 +131,9 @@ class LoopKeys(ModelKeys):
     routing: _RoutingTable | None = None
     subagents: dict[Name, "SubagentTable"] = Field(default_factory=dict)
 
-    def harness(self, folder: Path, inherited: Provider | None = None) -> Harness:
+    def harness(
+        self, folder: Path, inherited: Provider | None = None, more_tools: Sequence[Tool] = ()
+    ) -> Harness:
         provider = self._provider(folder, inherited)
         subagents = [
             Subagent(name, table.description, table.harness(folder, provider), model=table.build_model())
@@ -142,7 +145,7 @@ class LoopKeys(ModelKeys):
             instructions=[
                 part if isinstance(part, str) else part.build(folder) for part in self.instructions
             ],
-            tools=[*(_tools(name, folder) for name in self.tools), *subagents],
+            tools=[*(_tools(name, folder) for name in self.tools), *subagents, *more_tools],
             limits=self.limits,
             tool_execution=self.tool_execution,
             permissions=self.permissions,

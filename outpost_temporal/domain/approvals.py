@@ -1,5 +1,7 @@
 """Questions for a person, and their answers."""
 
+from datetime import datetime
+
 from pydantic import BaseModel, Field, JsonValue
 
 from outpost_temporal.domain.values import Input, Name, Value
@@ -34,6 +36,8 @@ class Approval(Value):
     """The call's exact input. Past 32 KB it is cut, and the mark names the whole in the store."""
     subagent: str | None = None
     reason: str | None = None
+    expires_in_s: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    expires_at: datetime | None = None
 
 
 class Approvals(BaseModel):
@@ -44,6 +48,11 @@ class Approvals(BaseModel):
         if approval.id not in self.decided:
             self.pending[approval.id] = approval
         return approval
+
+    def expire(self, approval: Approval) -> Decision:
+        """The decision, which is a denial if there is none yet."""
+        self.pending.pop(approval.id, None)
+        return self.decided.setdefault(approval.id, Decision(approved=False, reason="The approval expired."))
 
     def forget(self, approval: Approval) -> None:
         self.pending.pop(approval.id, None)

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.usage import Usage
-from outpost_temporal.domain.values import Input, Positive, Value
+from outpost_temporal.domain.values import Input, Name, Positive, Value
 
 Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 
@@ -48,12 +48,23 @@ class Allowance(Value):
         return any((getattr(usage, name) or 0) >= bound for name, bound in self.bounds.items())
 
 
+class Pool(Cap):
+    """Limits on the sum of all dispatches that name it. With none, those last given for the name apply."""
+
+    name: Name
+
+    @property
+    def cap(self) -> Cap:
+        return Cap.model_validate(self.bounds)
+
+
 class Budget(Cap):
     """What a dispatch may spend, failed attempts included, and what happens when it has."""
 
     turns: Positive | None = None
     on_exhausted: Literal["fail", "pause"] = "fail"
     on_incomplete: Literal["warn", "stop"] = "warn"
+    pool: Pool | None = None
 
     def within(self, ceiling: "Budget") -> "Budget":
         """Fill what is unset from the agent's `ceiling`, and refuse to widen it."""
@@ -66,6 +77,11 @@ class Budget(Cap):
                     "Ask for less, or raise the agent's budget on the worker.",
                 )
         chosen = {name: value for name, value in self if name in self.model_fields_set and value is not None}
+        if ceiling.pool and self.pool not in (None, ceiling.pool):
+            raise OutpostError(
+                "configuration",
+                f"The agent spends from its own pool, {ceiling.pool.name}. Leave budget.pool out.",
+            )
         if ceiling.on_incomplete == "stop":
             chosen.pop("on_incomplete", None)
         return ceiling.model_copy(update=chosen)
@@ -79,6 +95,10 @@ class Ledger(BaseModel):
     settled_key: int = 0
     running: Usage = Usage()
     """What the effect in progress has reported so far."""
+    shared: Usage = Usage()
+    """What the pool was last told."""
+    others: Usage = Usage()
+    pool_cap: Cap = Cap()
 
     @property
     def usage(self) -> Usage:
@@ -93,6 +113,8 @@ class Ledger(BaseModel):
         budget, usage = self.budget, self.usage
         if reached := budget.reached(usage):
             return f"The budget is spent: {reached}"
+        if budget.pool and (reached := self._pool_cap.reached(self.others + usage)):
+            return f"The budget pool {budget.pool.name} is spent: {reached}"
         if budget.turns is not None and turn > budget.turns:
             return f"The budget is spent: turns is {turn - 1} of {budget.turns}"
         if budget.on_incomplete == "stop" and not self.settled.complete:
@@ -101,7 +123,13 @@ class Ledger(BaseModel):
 
     def left(self) -> Allowance:
         """What the effect in progress, or else the next, may spend."""
-        bounds = self.budget.bounds.items()
-        return Allowance(
-            bounds={name: round(bound - (getattr(self.settled, name) or 0), 10) for name, bound in bounds}
-        )
+        left: dict[str, float] = {}
+        for cap, spent in ((self.budget, self.settled), (self._pool_cap, self.settled + self.others)):
+            for name, bound in cap.bounds.items():
+                left[name] = min(left.get(name, bound), round(bound - (getattr(spent, name) or 0), 10))
+        return Allowance(bounds=left)
+
+    @property
+    def _pool_cap(self) -> Cap:
+        pool = self.budget.pool
+        return Cap() if pool is None else pool if pool.bounds else self.pool_cap

@@ -4,10 +4,13 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field, JsonValue
 
+from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.leases import Claim, Holder, Kind, Verdict
 from outpost_temporal.domain.plan import LoopPlan, Plan
+from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.request import Options, Request
 from outpost_temporal.domain.result import Check, Commit, Failure
 from outpost_temporal.domain.steering import Steer
@@ -55,6 +58,46 @@ class Done(Value):
 class MakePlan(Call[Plan]):
     dispatch_id: str
     options: Options
+
+
+class Opinion(Value):
+    by: str
+    refusal: str | None
+
+
+class Evaluated(Value):
+    opinions: list[Opinion]
+
+
+class Evaluate(Call[Evaluated]):
+    request: Request
+
+
+class Coordinate(Call[Verdict]):
+    kind: Kind
+    name: str
+    claim: Claim
+
+
+class Ended(Value):
+    holders: list[Holder]
+
+
+class FindEnded(Call[Ended]):
+    holders: list[Holder]
+
+
+class Sweep(Call[Done]):
+    dispatch_id: str
+
+
+class Note(Call[Done]):
+    """Journal decisions, numbered from `first`."""
+
+    dispatch_id: str
+    audit: list[Audit]
+    first: int
+    last: bool = False
 
 
 class Ping(Call[Done]):
@@ -138,15 +181,31 @@ class Delegation(Value):
     plan: LoopPlan
 
 
+class AsTool(Value):
+    agent: list[str]
+    name: str
+    cwd: str
+
+
+class Errand(Value):
+    """A call of an agent CLI that is a tool."""
+
+    tool: AsTool
+    prompt: Ref
+    probes: bool
+    admission: Admission
+
+
 class Returned(Value):
-    """How a subagent ended: at the segment that has its answer, or in a failure."""
+    """How a subagent or an errand ended: at the segment that has its answer, with a text, or in a failure."""
 
     answer: Ref | None = None
+    text: str = ""
     failure: Failure | None = None
 
 
 class Ran(Value):
-    """With `asks` or `delegates`, the call has no result yet."""
+    """With `asks`, `delegates` or `errand`, the call has no result yet."""
 
     preview: str = ""
     stored: Ref | None = None
@@ -155,6 +214,7 @@ class Ran(Value):
     failure: Failure | None = None
     asks: Approval | None = None
     delegates: Delegation | None = None
+    errand: Errand | None = None
 
 
 class RunTool(Call[Ran]):
@@ -201,6 +261,8 @@ class RunTurn(Call[TurnEnded]):
     key: int
     transcript: Ref | None = None
     fork: bool = False
+    tool: AsTool | None = None
+    time_left_s: float | None = None
     prompts: list[Ref] = Field(default_factory=list)
     steers: list[Steer] = Field(default_factory=list)
     allowance: Allowance = Allowance()

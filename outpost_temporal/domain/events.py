@@ -130,6 +130,46 @@ class Finished(_Event):
     kind: Literal["finished"] = "finished"
 
 
+class ToolOutput(_Event):
+    """What a command prints while it runs, up to 64 KB a stream. One that ends at once has only its result."""
+
+    kind: Literal["tool-output"] = "tool-output"
+    call_id: str
+    stream: Literal["out", "err"]
+    text: str
+
+
+class Stderr(_Event):
+    kind: Literal["stderr"] = "stderr"
+    text: str
+
+
+class Raw(_Event):
+    """A line of a CLI's stdout: each one when verbose, and otherwise the first thousand that are not JSON."""
+
+    kind: Literal["raw"] = "raw"
+    line: str
+
+
+class Exchange(_Event):
+    """Only when verbose: a whole request or response. Past 256 KB `body` is left out, but it is `stored`."""
+
+    kind: Literal["model-request", "model-response"]
+    body: JsonValue = None
+    stored: str
+
+
+class Decided(_Event):
+    """An entry of the audit record."""
+
+    kind: Literal["decision"] = "decision"
+    policy: str
+    subject: str
+    decision: str
+    by: str | None = None
+    reason: str | None = None
+
+
 class Compaction(_Event):
     """The conversation was made shorter, and now has this many messages."""
 
@@ -185,6 +225,11 @@ Event = Annotated[
     | Failed
     | Quota
     | Finished
+    | ToolOutput
+    | Stderr
+    | Raw
+    | Exchange
+    | Decided
     | Compaction
     | Steered
     | Notice

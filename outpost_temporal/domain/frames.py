@@ -5,7 +5,7 @@ from itertools import takewhile
 from pydantic import BaseModel, Field
 
 from outpost_temporal.domain.approvals import Approval, Decision
-from outpost_temporal.domain.calls import Crowding, Delegation, Replied, Returned
+from outpost_temporal.domain.calls import Crowding, Delegation, Errand, Replied, Returned
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.usage import Usage
@@ -19,6 +19,7 @@ class OpenCall(BaseModel):
     read_only: bool
     approval: Approval | None = None
     decision: Decision | None = None
+    errand: Errand | None = None
     returned: Returned | None = None
 
 

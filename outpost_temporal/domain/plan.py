@@ -6,6 +6,7 @@ from pydantic import Field
 
 from outpost_temporal.domain.budget import Budget, Cap
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
 
@@ -72,7 +73,9 @@ class Plan(Value):
     budget: Budget
     ceiling: Budget
     priced: bool
-    requires_approval: bool
+    policy: Policy
+    evaluates: bool
+    searchable: bool
     checks: bool
     heartbeat_timeout_s: float
     max_history_events: int | None
@@ -81,7 +84,7 @@ class Plan(Value):
 def grant(asked: Budget | None, ceiling: Budget, *, priced: bool) -> Budget:
     """The budget that a dispatch gets, or a `configuration` error."""
     budget = (asked or Budget()).within(ceiling)
-    if budget.usd is not None and not priced:
+    if (budget.usd or (budget.pool and budget.pool.usd)) and not priced:
         raise OutpostError(
             "configuration",
             "The budget is in usd, but the agent's model has no known price. "

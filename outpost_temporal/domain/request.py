@@ -97,6 +97,7 @@ class Options(Input):
     on_quota: Literal["wait", "fail"] = "wait"
     max_quota_wait_s: Seconds = 86_400
     steerable: StrictBool = False
+    idempotency_key: Name | None = None
     metadata: dict[Name, Annotated[str, Field(max_length=2000)]] = Field(default_factory=dict, max_length=32)
 
     @property
@@ -112,6 +113,9 @@ class Options(Input):
 
 class Request(Options):
     brief: Annotated[str, AfterValidator(_check_brief)]
+
+    def fingerprint(self) -> str:
+        return digest(json.dumps(self.model_dump(mode="json"), sort_keys=True))
 
     @property
     def options(self) -> Options:

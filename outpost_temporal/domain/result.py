@@ -7,6 +7,7 @@ from pydantic import Field
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import Code, OutpostError
+from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.steering import Steering
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
@@ -71,6 +72,7 @@ class Result(Value, Generic[Answer]):
     metadata: dict[str, str] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     steering: list[Steering] = Field(default_factory=list)
+    audit: list[Audit] = Field(default_factory=list)
 
 
 class Status(Value):
@@ -89,4 +91,5 @@ class Status(Value):
     host: str | None
     journal: str
     warnings: list[str]
+    audit: list[Audit]
     result: Result[object] | None

@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approvals
 from outpost_temporal.domain.budget import Allowance, Budget, Ledger
 from outpost_temporal.domain.calls import (
     Address,
+    Coordinate,
     Opened,
     Progress,
     RunTurn,
@@ -17,12 +19,16 @@ from outpost_temporal.domain.calls import (
 )
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import Plan, Previous
+from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Check, Failure, Phase, Result, Status
 from outpost_temporal.domain.steering import Delivery, Inbox
 from outpost_temporal.domain.text import cut
+from outpost_temporal.domain.usage import Usage
 
 MAX_WARNINGS = 50
+MAX_AUDIT = 100
+"""The journal has them all."""
 
 
 class Running(BaseModel):
@@ -30,7 +36,7 @@ class Running(BaseModel):
 
     call: RunTurn
     letters: int = 0
-    told: int
+    told: int = -1
     """The number of the last steer passed on."""
     allowance: Allowance
     action: str = ""
@@ -54,6 +60,16 @@ class State(BaseModel):
     inbox: Inbox = Field(default_factory=Inbox)
     approvals: Approvals = Field(default_factory=Approvals)
     warnings: list[str] = Field(default_factory=list)
+
+    admission: Admission | None = None
+    claims: list[Coordinate] = Field(default_factory=list)
+    """What coordinators may hold for this dispatch."""
+    woken: bool = False
+    audit: list[Audit] = Field(default_factory=list)
+    audited: int = 0
+    audit_recorded: int = 0
+    published_phase: Phase | None = None
+    metered: Usage = Usage()
 
     key: int = 0
     """The key of the latest effect that costs money."""
@@ -83,6 +99,21 @@ class State(BaseModel):
     def time_left_s(self) -> float:
         return round(self.options.deadline_s - self.active_s, 3)
 
+    @property
+    def unrecorded_audit(self) -> list[Audit]:
+        return self.audit[max(0, len(self.audit) - (self.audited - self.audit_recorded)) :]
+
+    def add_audit(self, entry: Audit) -> None:
+        entry = entry.model_copy(update={"reason": entry.reason and cut(entry.reason, 500)})
+        self.audit, self.audited = [*self.audit[1 - MAX_AUDIT :], entry], self.audited + 1
+
+    def note_claim(self, call: Coordinate) -> None:
+        if not any(
+            (each.kind, each.name, each.claim.holder) == (call.kind, call.name, call.claim.holder)
+            for each in self.claims
+        ):
+            self.claims.append(call)
+
     def next_key(self) -> int:
         self.key += 1
         return self.key
@@ -104,8 +135,9 @@ class State(BaseModel):
         self.record(ended, "resumed" if resumed else "injected")
         self.inbox.settle(ended.injected, "injected")
         self.warn(*ended.warnings)
+        if not (self.running and self.running.call.tool):
+            self.text = ended.text or self.text
         self.running = None
-        self.text = ended.text or self.text
         if ended.transcript:
             self.move_on(ended.transcript, ended.conversation)
 
@@ -162,6 +194,7 @@ class State(BaseModel):
             metadata=self.options.metadata,
             warnings=self.warnings,
             steering=self.inbox.log,
+            audit=self.audit,
         )
 
     def status(self, result: Result[object] | None) -> Status:
@@ -179,5 +212,6 @@ class State(BaseModel):
             host=self.plan and self.plan.host,
             journal=self.address.name,
             warnings=self.warnings,
+            audit=self.audit,
             result=result,
         )

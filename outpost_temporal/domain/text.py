@@ -36,6 +36,11 @@ def line(text: str, limit: int = 120) -> str:
     return flat if len(flat) <= limit else f"{flat[: limit - 1]}…"
 
 
+def code_span(text: str, limit: int = 200) -> str:
+    """The start of `text` as Markdown in which nothing is a link, an image or a tag."""
+    return "`" + (line(text, limit).replace("`", "'") or " ") + "`"
+
+
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON can carry and UTF-8 cannot."""
     return text.encode(errors="replace").decode()

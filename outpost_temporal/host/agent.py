@@ -1,17 +1,35 @@
 """An agent, as a worker registers it."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal, TypedDict, Unpack
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.policy import Policy
+from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.domain.values import parse
 from outpost_temporal.harness.harness import Harness
+from outpost_temporal.host.cli_tool import CliTool
 from outpost_temporal.host.pricing import Price, list_price
 from outpost_temporal.sandbox.protocol import Sandbox
+
+Evaluator = Callable[[Request], Awaitable[str | None] | str | None]
+"""Returns why it refuses a request, or None."""
+
+
+class PolicyOptions(TypedDict, total=False):
+    requires_approval: bool | None
+    approval_expires_s: float | None
+    requires_idempotency_key: bool
+    idempotency_ttl_s: float
+    rate_limit: str | None
+    max_concurrent: int | None
+    on_limit: Literal["wait", "refuse"]
 
 
 class Agent:
@@ -30,7 +48,8 @@ class Agent:
         env: Sequence[str] = (),
         budget: Budget | None = None,
         price: Price | Mapping[str, Price] | None = None,
-        requires_approval: bool | None = None,
+        evaluators: Sequence[Evaluator] = (),
+        **policy: Unpack[PolicyOptions],
     ) -> None:
         if isinstance(env, str) or not all(name.isidentifier() for name in env):
             raise OutpostError(
@@ -47,7 +66,10 @@ class Agent:
         self.env = tuple(env)
         self.budget = budget or Budget()
         self.price = price
-        self.requires_approval = requires_approval
+        self.evaluators = tuple(evaluators)
+        self.policy = parse(Policy, policy, "policy")
+        if not all(map(callable, self.evaluators)):
+            raise OutpostError("configuration", "evaluators must be a list of functions.")
 
     def variables(self, sandbox: Sandbox) -> list[str]:
         """The names of all that it needs from the worker's environment. Their values are secrets."""
@@ -61,6 +83,9 @@ class Agent:
                 for server in harness.mcp_servers.values()
                 for name in server.variables
             ]
+        for tool in self._cli_tools:
+            tool.check(sandbox)
+            names += tool.agent.variables(sandbox)
         return [name for name in dict.fromkeys([*names, *self.env]) if name]
 
     @property
@@ -76,7 +101,9 @@ class Agent:
         samples = [
             self.usage(model.name, Tokens(input=1), harness.provider.vendor) for harness, model in self._loops
         ]
-        return all(sample.usd is not None for sample in samples)
+        return all(sample.usd is not None for sample in samples) and all(
+            tool.agent.priced for tool in self._cli_tools
+        )
 
     def prepare(self) -> None:
         """Refuse unsupported settings, and load now what would later block the event loop."""
@@ -94,6 +121,12 @@ class Agent:
         elif usd is None:
             usd = list_price(vendor, model, tokens)
         return Usage.of(model, tokens.model_copy(update={"usd": usd}))
+
+    @property
+    def _cli_tools(self) -> list[CliTool]:
+        return [
+            tool for harness, _ in self._loops for tool in harness.tools.values() if isinstance(tool, CliTool)
+        ]
 
     @property
     def _loops(self) -> list[tuple[Harness, Model]]:

@@ -84,7 +84,7 @@ class Catalog:
         return self._environs[self.agent(agent)[0]]
 
     def requires_approval(self, name: str) -> bool:
-        chosen = self.agents[name].requires_approval
+        chosen = self.agents[name].policy.requires_approval
         return self.commands_host(name) if chosen is None else chosen
 
     def commands_host(self, name: str) -> bool:

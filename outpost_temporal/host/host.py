@@ -3,6 +3,7 @@
 import asyncio
 import os
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from outpost_temporal.domain.text import digest
 from outpost_temporal.files import remove_tree, write_atomically
 from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.hosted import MANIFEST, Hosted, Manifest
+from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
@@ -19,7 +21,9 @@ from outpost_temporal.store.store import Store
 
 
 class Host:
-    def __init__(self, catalog: Catalog, settings: Settings, namespace_id: str) -> None:
+    def __init__(
+        self, catalog: Catalog, settings: Settings, namespace_id: str, observers: Sequence[Observer] = ()
+    ) -> None:
         """`namespace_id` tells servers and namespaces apart, under whatever address they are reached."""
         self.catalog = catalog
         self.settings = settings
@@ -27,6 +31,7 @@ class Host:
         state = settings.state_dir.resolve()
         self.store = Store(state / "store")
         self._work = state / "work" / digest(namespace_id, settings.task_queue)[:8]
+        self.observers = Observers(state / "observers", self.store, observers, catalog.masker())
         self._hosted: dict[str, Hosted] = {}
         try:
             for folder in (state, self.store.folder, self._work.parent, self._work):
@@ -44,6 +49,7 @@ class Host:
 
     async def admit(self, address: Address, call: Open) -> Hosted:
         """Give a dispatch its folder, unless it has one."""
+        self.observers.follow(address.name, call.dispatch_id)
         if dispatch := self.find(address.name):
             return dispatch
         _, repository = self.catalog.repository(call.plan.repository)
@@ -104,6 +110,7 @@ class Host:
         dispatches = list(self._hosted.values())
         await asyncio.gather(*(dispatch.effects.drain(self.settings.drain_s) for dispatch in dispatches))
         await asyncio.gather(*(dispatch.disconnect() for dispatch in dispatches))
+        await self.observers.drain(self.settings.drain_s)
 
 
 def _host_id(state: Path) -> str:

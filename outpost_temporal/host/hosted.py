@@ -3,12 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import Field
 
-from outpost_temporal.adapters.contract import Adapter
-from outpost_temporal.adapters.credentials import Credentials, credentials
 from outpost_temporal.domain.calls import GO_ON, Progress, RunTurn
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
@@ -35,8 +32,6 @@ from outpost_temporal.store.transcript import Transcripts
 
 MANIFEST = "manifest.json"
 _GO_ON = "You were interrupted. Check what became of your last action, then go on with the task."
-
-Kind = TypeVar("Kind")
 
 
 class Manifest(Record):
@@ -79,11 +74,11 @@ class Hosted:
         self.connections: dict[str, Connection] = {}
         self.sweeping = asyncio.Lock()
         self._catalog = catalog
-        self._settings = settings
+        self.settings = settings
 
     @property
     def source(self) -> Source:
-        return self._catalog.source(self.manifest.repository, self._settings.mirrors)
+        return self._catalog.source(self.manifest.repository, self.settings.mirrors)
 
     @property
     def workspace(self) -> Workspace:
@@ -109,15 +104,14 @@ class Hosted:
 
     @property
     def harness(self) -> Harness:
-        return self._of_kind(Harness)
+        if not isinstance(harness := self.agent.harness, Harness):
+            raise self.changed_kind()
+        return harness
 
-    @property
-    def adapter(self) -> Adapter:
-        return self._of_kind(Adapter)  # type: ignore[type-abstract]
-
-    @property
-    def credentials(self) -> Credentials:
-        return credentials(self.adapter, isolated=self.processes.sandbox.isolated)
+    def changed_kind(self) -> Retry:
+        return Retry(
+            f"Agent {self.manifest.plan.agent} has changed its kind. Change it back, or cancel the dispatch."
+        )
 
     @property
     def position(self) -> Position:
@@ -137,13 +131,6 @@ class Hosted:
     async def disconnect(self) -> None:
         while self.connections:
             await self.connections.popitem()[1].close()
-
-    def _of_kind(self, kind: type[Kind]) -> Kind:
-        if not isinstance(harness := self.agent.harness, kind):
-            raise Retry(
-                f"Agent {self.manifest.plan.agent} has changed its kind. Change it back, or cancel the dispatch."
-            )
-        return harness
 
     def variable(self, name: str) -> str:
         return self._catalog.environ(self.manifest.plan.agent)[name]

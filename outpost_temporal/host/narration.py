@@ -87,8 +87,9 @@ class Narrator:
 class Retelling:
     """Journals a CLI's events, masked and at their size. The same events always get the same numbers."""
 
-    def __init__(self, dispatch: Hosted, source: str) -> None:
+    def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
         self._dispatch = dispatch
+        self._subagent = subagent
         self._source = source
         self._told = 0
         self._events: list[events.Event] = []
@@ -96,6 +97,10 @@ class Retelling:
 
     def add(self, event: events.Event) -> None:
         mask = self._dispatch.mask
+        if self._subagent:
+            event = event.model_copy(
+                update={"subagent": "/".join(filter(None, [self._subagent, event.subagent]))}
+            )
         if isinstance(event, events.TextDelta):
             safe, self._held = mask.split(self._held + event.text)
             self._events += [

@@ -15,13 +15,17 @@ from outpost_temporal.schemas import schema_fault
 from outpost_temporal.store.turns import Ending
 
 
-async def make_plan(host: Host, call: MakePlan, name: str) -> Plan:
+async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) -> Plan:
     catalog, options = host.catalog, call.options
     previous = await _previous(host, options)
     agent_name, agent = catalog.agent(previous.agent if previous else options.agent)
     repository_name, repository = catalog.repository(previous.repository if previous else options.repository)
     if problem := catalog.missing_variable(agent_name) or catalog.missing_token(repository):
         raise OutpostError("configuration", problem)
+    if agent.policy.requires_idempotency_key and options.idempotency_key is None:
+        raise _refusal(
+            f"Agent {agent_name} requires an idempotency_key. Give the request one.", "idempotency"
+        )
     sandbox = catalog.sandbox(agent_name)
     engine = _engine(agent, sandbox)
     _check_abilities(agent_name, engine, options, previous)
@@ -32,7 +36,8 @@ async def make_plan(host: Host, call: MakePlan, name: str) -> Plan:
     source = catalog.source(repository, host.settings.mirrors)
     await source.verify()
     branch = _branch(call, previous, name)
-    await source.base(branch)
+    if options.idempotency_key is None:  # A repeat finds the first one's branch there, and needs none.
+        await source.base(branch)
     return Plan(
         agent=agent_name,
         repository=repository_name,
@@ -43,7 +48,9 @@ async def make_plan(host: Host, call: MakePlan, name: str) -> Plan:
         budget=grant(options.budget, agent.budget, priced=agent.priced),
         ceiling=agent.budget,
         priced=agent.priced,
-        requires_approval=catalog.requires_approval(agent_name),
+        policy=agent.policy.model_copy(update={"requires_approval": catalog.requires_approval(agent_name)}),
+        evaluates=bool(agent.evaluators),
+        searchable=searchable,
         checks=repository.check is not None,
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         max_history_events=host.settings.max_history_events,

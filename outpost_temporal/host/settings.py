@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import platformdirs
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 
 from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
@@ -25,6 +25,8 @@ class Settings(Input):
     drain_s: Seconds = 20
     """How long a worker that was told to stop lets model requests and users' tools finish."""
     sweep_s: Seconds = 30
+    verbose: StrictBool = False
+    """Whether the journal also gets whole model requests and responses, and each line of a CLI."""
     max_history_events: Annotated[int, Field(ge=20, strict=True)] | None = None
     """Continue as new at this length, if the server has not suggested it sooner."""
 

@@ -12,7 +12,7 @@ from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import write_atomically
 from outpost_temporal.sandbox.output import Completed, complete, tail
-from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes
+from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes, Stream
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_OUTPUT_BYTES = 16 * 2**20
@@ -30,6 +30,7 @@ class SandboxAccess:
         self._mask = mask
         self._deadline_s = deadline_s
         self._started: list[Process] = []
+        self._commands: list[Process] = []
 
     async def run(self, command: str | Sequence[str], *, stdin: str | None = None) -> Completed:
         """Run a shell script, or a program with its arguments. The last 16 MiB of each stream are kept.
@@ -37,7 +38,7 @@ class SandboxAccess:
         When the tool call is retried, the same command is not run again: its process is picked up.
         """
         script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
-        process = self._next_process(script)
+        self._commands.append(process := self._next_process(script))
         launch = Launch(
             script, self._environment, None if stdin is None else stdin.encode(), deadline_s=self._deadline_s
         )
@@ -96,6 +97,9 @@ class SandboxAccess:
         if ".git" in (part.lower() for part in real.relative_to(workspace).parts):
             raise ToolError(f"{path} belongs to git itself.")
         return real.relative_to(workspace).as_posix()
+
+    def streams(self) -> list[tuple[Process, Stream]]:
+        return [(process, stream) for process in self._commands for stream in STREAMS]
 
     async def stop(self) -> str:
         """End the commands of this call that still run, and return the last that they printed."""

@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -47,6 +48,13 @@ class Journal:
                 await asyncio.to_thread(self._append, source, events, first)
             except OSError as error:
                 _log.warning("events were not journaled", error=str(error))
+
+    async def last(self, source: str) -> int:
+        """The number of a source's last event, or 0."""
+        async with self._turn:
+            with suppress(OSError):
+                await asyncio.to_thread(self._append, source, [], 0)
+        return self._written.get(source, 0)
 
     async def read(self, after: int, wait_s: float) -> Page:
         """The next events, waiting up to `wait_s` for the first."""

@@ -25,9 +25,12 @@ class Cli:
         state = self._state
         while True:
             running = state.running or await self._begin()
-            ended = await self._follow(running)
+            verb = "resume" if running.call.transcript else "run"
+            ended = await follow(
+                self._context, running, f"Turn {state.turn}: {verb} {self._context.plan.agent}"
+            )
             if self._plan.probes and ended.transcript and not ended.totalled:
-                ended = await self._with_probed_usage(running.call, ended)
+                ended = await with_probed_usage(self._context, running.call, ended)
             state.record_turn(ended)
             await self._context.overcome(ended)
             if ended.interrupted or ended.failure:
@@ -54,46 +57,6 @@ class Cli:
         state.running = Running(call=call, told=told, allowance=call.allowance)
         return state.running
 
-    async def _follow(self, running: Running) -> TurnEnded:
-        """A new run of the workflow attaches to the same process, so this may continue as new at any time."""
-        state, context = self._state, self._context
-        verb = "resume" if running.call.transcript else "run"
-        turn = asyncio.create_task(
-            context.on_host(running.call, f"Turn {state.turn}: {verb} {context.plan.agent}")
-        )
-
-        def untold() -> list[Steer]:
-            return [steer for steer in state.inbox.pending if steer.number > running.told]
-
-        def news() -> bool:
-            return bool(untold()) or state.ledger.left() != running.allowance
-
-        try:
-            while not turn.done():
-                context.boundary()
-                if news():
-                    await self._tell(running, untold())
-                else:
-                    await workflow.wait_condition(lambda: turn.done() or news() or context.history_is_long)
-        except (asyncio.CancelledError, OutpostError):
-            turn.cancel()
-            raise
-        return turn.result()
-
-    async def _tell(self, running: Running, steers: list[Steer]) -> None:
-        letter = Tell(
-            key=running.call.key, number=running.letters, steers=steers, allowance=self._state.ledger.left()
-        )
-        await self._context.on_host(letter, "Pass on a steer" if steers else "Pass on the budget")
-        running.letters, running.allowance = running.letters + 1, letter.allowance
-        running.told = steers[-1].number if steers else running.told
-
-    async def _with_probed_usage(self, call: RunTurn, ended: TurnEnded) -> TurnEnded:
-        usage = (await self._context.on_host(ProbeUsage(turn=call, when="after"), "Read the usage")).usage
-        if not usage.complete:
-            usage += ended.usage  # What the events reported is then the best lower bound.
-        return ended.model_copy(update={"usage": usage})
-
     async def _prepare_to_go_on(self, ended: TurnEnded) -> None:
         """The turn stopped short of an answer, for a reason that has passed or can."""
         state = self._state
@@ -112,3 +75,52 @@ class Cli:
             )
         if not state.prompts and ended.interrupted != "steer":
             state.prompts = [GO_ON]
+
+
+async def follow(context: Context, running: Running, title: str) -> TurnEnded:
+    """A new run of the workflow attaches to the same process, so this may continue as new at any time."""
+    state, ledger = context.state, context.state.ledger
+    turn = asyncio.create_task(context.on_host(running.call, title))
+
+    def untold() -> list[Steer]:
+        return [
+            steer for steer in state.inbox.pending if steer.number > running.told and not running.call.tool
+        ]
+
+    def unshared() -> bool:
+        return ledger.budget.pool is not None and ledger.usage.total != ledger.shared.total
+
+    def news() -> bool:
+        return bool(untold()) or ledger.left() != running.allowance
+
+    try:
+        while not turn.done():
+            context.boundary()
+            if news():
+                await _tell(context, running, untold())
+            elif unshared():
+                await context.share_spend()
+            else:
+                await workflow.wait_condition(
+                    lambda: turn.done() or news() or unshared() or context.history_is_long
+                )
+    except (asyncio.CancelledError, OutpostError):
+        turn.cancel()
+        raise
+    return turn.result()
+
+
+async def _tell(context: Context, running: Running, steers: list[Steer]) -> None:
+    letter = Tell(
+        key=running.call.key, number=running.letters, steers=steers, allowance=context.state.ledger.left()
+    )
+    await context.on_host(letter, "Pass on a steer" if steers else "Pass on the budget")
+    running.letters, running.allowance = running.letters + 1, letter.allowance
+    running.told = steers[-1].number if steers else running.told
+
+
+async def with_probed_usage(context: Context, call: RunTurn, ended: TurnEnded) -> TurnEnded:
+    usage = (await context.on_host(ProbeUsage(turn=call, when="after"), "Read the usage")).usage
+    if not usage.complete:
+        usage += ended.usage  # What the events reported is then the best lower bound.
+    return ended.model_copy(update={"usage": usage})

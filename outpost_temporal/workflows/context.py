@@ -4,35 +4,27 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
 
 from pydantic import BaseModel
-from temporalio import exceptions, workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio import workflow
 
 from outpost_temporal import wire
 from outpost_temporal.domain.approvals import Approval, Decision
-from outpost_temporal.domain.calls import Call, Output, Ping, Spent
+from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Ping, Spent
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S, Plan
+from outpost_temporal.domain.leases import Claim, Holder, Kind, Verdict
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.result import Phase
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.text import line
-from outpost_temporal.domain.values import YEAR_S
-
-# Activities bound their own active time and failures. To Temporal they only owe heartbeats.
-_UNBOUNDED = timedelta(seconds=YEAR_S)
-_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
+from outpost_temporal.workflows.calling import HostSilent, execute
+from outpost_temporal.workflows.publishing import publish
 
 
 class Carried(BaseModel):
     """The input of every run of a dispatch but the first."""
 
     carried: State
-
-
-class HostSilent(Exception):
-    """Nobody took an activity from the host's queue in time."""
 
 
 class Context:
@@ -70,45 +62,105 @@ class Context:
         if self.history_is_long:
             workflow.continue_as_new(wire.whole(Carried(carried=self.state)))
 
-    async def wait(self, phase: Phase, ready: Callable[[], bool]) -> None:
-        """Wait for a signal to make `ready` true. This is a boundary."""
-        with self._during(phase):
-            while not ready():
-                self.boundary()
-                await workflow.wait_condition(lambda: ready() or self.history_is_long)
+    async def wait(self, phase: Phase, ready: Callable[[], bool], timeout_s: float | None = None) -> None:
+        """Wait for a signal to make `ready` true, or for the timeout. This is a boundary."""
+        while not ready():
+            self.boundary()
+            with self._during(phase):
+                try:
+                    await workflow.wait_condition(lambda: ready() or self.history_is_long, timeout=timeout_s)
+                except TimeoutError:
+                    return
 
     async def on_any_worker(self, call: Call[Output], summary: str) -> Output:
-        return await self._execute(call, summary, heartbeat_s=HEARTBEAT_TIMEOUT_S)
+        self.check_cancelled()
+        publish(self.state)
+        return await execute(call, self.state.address, summary)
 
     async def on_host(self, call: Call[Output], summary: str) -> Output:
         """Run an activity on the dispatch's host, and wait for the host while it is away."""
-        plan = self.plan
-        host: dict[str, Any] = {"task_queue": plan.host, "heartbeat_s": plan.heartbeat_timeout_s}
-        # On a queue that nobody polls, no other timeout ever fires.
-        patience = timedelta(seconds=1.5 * plan.heartbeat_timeout_s)
+        plan, address, beat_s = self.plan, self.state.address, self.plan.heartbeat_timeout_s
         while True:
+            self.check_cancelled()
+            publish(self.state)
             with suppress(HostSilent):
-                return await self._execute(call, summary, schedule_to_start_timeout=patience, **host)
+                return await execute(
+                    call, address, summary, queue=plan.host, heartbeat_s=beat_s, patience_s=1.5 * beat_s
+                )
             with self._during("awaiting_host"):
-                await self._execute(Ping(), "Wait for the host", **host)
+                await execute(Ping(), address, "Wait for the host", queue=plan.host, heartbeat_s=beat_s)
+
+    def holder(self, suffix: str = "") -> Holder:
+        info = workflow.info()
+        return Holder(
+            name=self.state.address.name + suffix,
+            dispatch_id=info.workflow_id,
+            first_run_id=info.first_execution_run_id,
+            host=self.plan.host,
+        )
+
+    async def coordinate(self, kind: Kind, name: str, claim: Claim, summary: str) -> Verdict:
+        """Whatever is claimed is noted first, so that it is released however the dispatch ends."""
+        call = Coordinate(kind=kind, name=name, claim=claim)
+        self.state.note_claim(call)
+        return await self.on_any_worker(call, summary)
+
+    async def share_spend(self) -> None:
+        """Tell the pool what this dispatch has spent, and learn what the others have."""
+        ledger = self.state.ledger
+        if pool := ledger.budget.pool:
+            claim = Claim(holder=self.holder(), usage=ledger.usage, cap=pool.cap)
+            verdict = await self.coordinate("pool", pool.name, claim, "Check the budget pool")
+            ledger.shared, ledger.others, ledger.pool_cap = claim.usage, verdict.others, verdict.cap
 
     async def may_spend(self, turn: int) -> None:
         """Return once the budget allows a request in this turn. This is a boundary."""
-        state = self.state
-
-        def settled() -> bool:
-            return not state.ledger.refusal(turn) or state.ledger.budget.on_exhausted == "fail"
-
-        await self.wait("awaiting_budget", settled)
-        if refusal := state.ledger.refusal(turn):
-            raise OutpostError("budget", f'{refusal}. Allow more, or set on_exhausted = "pause".')
+        ledger = self.state.ledger
+        while True:
+            await self.share_spend()
+            if (refusal := ledger.refusal(turn)) is None:
+                return
+            if (budget := ledger.budget).on_exhausted == "fail":
+                raise OutpostError("budget", f'{refusal}. Allow more, or set on_exhausted = "pause".')
+            await self.wait("awaiting_budget", lambda: ledger.budget is not budget)
 
     async def approval(self, approval: Approval) -> Decision:
-        """Wait for a person's decision. This is a boundary."""
-        approvals = self.state.approvals
-        approvals.ask(approval)
-        await self.wait("awaiting_approval", lambda: approval.id in approvals.decided)
-        return approvals.decided[approval.id]
+        """Wait for a person's decision, or for the approval to expire. This is a boundary."""
+        approvals, expires_s = (
+            self.state.approvals,
+            approval.expires_in_s or self.plan.policy.approval_expires_s,
+        )
+        if approval.id not in approvals.decided:
+            if approval.id not in approvals.pending or approvals.pending[approval.id].expires_at is None:
+                expires_at = workflow.now() + timedelta(seconds=expires_s) if expires_s else None
+                approvals.ask(approval.model_copy(update={"expires_at": expires_at}))
+            expires_at = approvals.pending[approval.id].expires_at
+            left_s = max(0.001, (expires_at - workflow.now()).total_seconds()) if expires_at else None
+            await self.wait("awaiting_approval", lambda: approval.id in approvals.decided, left_s)
+        return approvals.expire(approval)
+
+    def audit(
+        self, policy: str, subject: str, decision: str, by: str | None = None, reason: str | None = None
+    ) -> None:
+        entry = {
+            "at": workflow.now(),
+            "policy": policy,
+            "subject": subject,
+            "decision": decision,
+            "by": by or policy,
+        }
+        self.state.add_audit(Audit.model_validate({**entry, "reason": reason}))
+
+    async def record_audit(self, *, last: bool = False) -> None:
+        """Put new decisions in the journal. With `last`, end it too, for a dispatch that has no workspace."""
+        state = self.state
+        if fresh := state.unrecorded_audit:
+            first = state.audited - len(fresh)
+            await self.on_host(
+                Note(dispatch_id=workflow.info().workflow_id, audit=fresh, first=first, last=last),
+                "Record decisions",
+            )
+            state.audit_recorded = first + len(fresh)
 
     async def overcome(self, spent: Spent) -> None:
         """Sit out an exhausted quota, where that is possible. Raise any other failure."""
@@ -128,29 +180,8 @@ class Context:
     @contextmanager
     def _during(self, phase: Phase) -> Iterator[None]:
         self.state.phase = phase
+        publish(self.state)
         try:
             yield
         finally:
             self.state.phase = "closing" if self.closing else "running" if self.state.opened else "starting"
-
-    async def _execute(self, call: Call[Output], summary: str, heartbeat_s: float, **options: Any) -> Output:
-        self.check_cancelled()
-        try:
-            output = await workflow.execute_activity(
-                call.activity(),
-                args=[wire.terse(call), wire.terse(self.state.address)],
-                result_type=RawValue,
-                summary=line(summary),
-                start_to_close_timeout=_UNBOUNDED,
-                heartbeat_timeout=timedelta(seconds=heartbeat_s),
-                retry_policy=_RETRY,
-                **options,
-            )
-        except exceptions.ActivityError as error:
-            match error.cause:
-                case exceptions.CancelledError():
-                    raise asyncio.CancelledError from None
-                case exceptions.TimeoutError():
-                    raise HostSilent from None
-            raise wire.from_failure(error.cause) or OutpostError("process", str(error.cause)) from None
-        return wire.decode(call.returns(), output)

@@ -8,9 +8,21 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from outpost_temporal import wire
+from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import START, Approval, DecisionSignal
 from outpost_temporal.domain.budget import Budget
-from outpost_temporal.domain.calls import Address, Close, MakePlan, Open, Progress, RunCheck, Save, Stop
+from outpost_temporal.domain.calls import (
+    Address,
+    Close,
+    Evaluate,
+    MakePlan,
+    Open,
+    Progress,
+    RunCheck,
+    Save,
+    Stop,
+)
+from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import grant
 from outpost_temporal.domain.request import Request
@@ -19,9 +31,11 @@ from outpost_temporal.domain.state import State
 from outpost_temporal.domain.steering import SteerSignal
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import parse
+from outpost_temporal.workflows.admission import admit, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.context import Carried, Context
 from outpost_temporal.workflows.passes import converse
+from outpost_temporal.workflows.publishing import publish
 
 
 # The SDK's sandbox would only re-import, for every run, code that import-linter already confines.
@@ -34,6 +48,8 @@ class OutpostDispatch:
         self._state = State(address=Address.of(info.workflow_id, info.original_execution_run_id))
         self._failure: Failure | None = None
         self._result: Result[object] | None = None
+        self._earlier: Result[object] | None = None
+        """The result of the first dispatch with the same idempotency key."""
         self._host_was_used = False
         with self._failing():
             data = argument(arguments, "request")
@@ -60,7 +76,7 @@ class OutpostDispatch:
 
         context.closing, state.phase = True, "closing"
         state.approvals.pending.clear()
-        closing = asyncio.create_task(self._close())
+        closing = asyncio.create_task(self._close(cancelled=cancelled))
         while not closing.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(closing)
@@ -68,6 +84,11 @@ class OutpostDispatch:
         state.inbox.close()
         state.phase = "done"
         self._result = state.result(self._failure, cancelled=cancelled)
+        if self._earlier and not cancelled:
+            self._result = self._earlier.model_copy(
+                update={"steering": self._earlier.steering + state.inbox.log}
+            )
+        publish(state, self._result.outcome)
         if cancelled:
             raise exceptions.CancelledError("The dispatch was cancelled.")
         if self._failure:
@@ -81,6 +102,9 @@ class OutpostDispatch:
             await self._plan()
         if state.opened is None:
             await self._admit()
+            if self._earlier:
+                return
+            await context.record_audit()
             await self._open()
         await converse(context)
         await self._save()
@@ -99,13 +123,38 @@ class OutpostDispatch:
                 self._replace_budget(state.early_budget)
 
     async def _admit(self) -> None:
-        plan = self._context.plan
-        decision = self._state.approvals.decided.get(START)
-        if plan.requires_approval:
-            summary = f"Run agent {plan.agent} on {plan.repository}: {line(self._state.brief, 300)}"
-            decision = await self._context.approval(Approval(id=START, summary=summary))
-        if decision and not decision.approved:
-            raise OutpostError("denied", f"The dispatch did not start. {decision}")
+        state, context, plan = self._state, self._context, self._context.plan
+        if state.admission is None:
+            request = self._request.model_copy(update={"agent": plan.agent, "repository": plan.repository})
+            if plan.evaluates:
+                for opinion in (await context.on_any_worker(Evaluate(request=request), "Evaluate")).opinions:
+                    context.audit(
+                        "evaluator",
+                        START,
+                        "denied" if opinion.refusal else "allowed",
+                        opinion.by,
+                        opinion.refusal,
+                    )
+                    if opinion.refusal:
+                        raise OutpostError(
+                            "denied", f"The request was refused by {opinion.by}: {opinion.refusal}"
+                        )
+            summary = f"Run agent {plan.agent} on {plan.repository}: {line(state.brief, 300)}"
+            asks = plan.policy.requires_approval or START in state.approvals.decided
+            state.admission = Admission(
+                subject=START,
+                policy=plan.policy,
+                gate=plan.agent,
+                key=request.idempotency_key,
+                fingerprint=request.fingerprint() if request.idempotency_key else "",
+                approval=Approval(id=START, summary=summary) if asks else None,
+            )
+        if (earlier := await admit(context, state.admission)) is not None:
+            self._earlier = Result[object].model_validate(earlier)
+
+    @property
+    def _request(self) -> Request:
+        return Request(**dict(self._state.options), brief=self._state.brief)
 
     async def _open(self) -> None:
         state, plan, info = self._state, self._context.plan, workflow.info()
@@ -113,7 +162,7 @@ class OutpostDispatch:
             dispatch_id=info.workflow_id,
             first_run_id=info.first_execution_run_id,
             plan=plan,
-            request=Request(**dict(state.options), brief=state.brief),
+            request=self._request,
         )
         self._host_was_used = True
         state.opened = await self._context.on_host(call, f"Open a workspace on {plan.repository}")
@@ -129,11 +178,23 @@ class OutpostDispatch:
         if state.saved.failure:
             self._fail(state.saved.failure)
 
-    async def _close(self) -> None:
+    async def _close(self, *, cancelled: bool) -> None:
         """However the work ended: stop what runs, keep what was done, and leave nothing behind."""
+        state, context = self._state, self._context
+        if self._host_was_used or state.opened:
+            await self._close_workspace()
+        with self._warning():
+            state.inbox.close()
+            succeeded = not (self._failure or cancelled or self._earlier)
+            await release(
+                context,
+                result=state.result(None, cancelled=False).model_dump(mode="json") if succeeded else None,
+            )
+            if state.plan and not (self._host_was_used or state.opened):
+                await context.record_audit(last=True)
+
+    async def _close_workspace(self) -> None:
         state, on_host = self._state, self._context.on_host
-        if not (self._host_was_used or state.opened):
-            return
         if state.saved is None:
             with self._warning():
                 stopped = await on_host(Stop(key=state.key), "Stop the agent")
@@ -142,6 +203,7 @@ class OutpostDispatch:
             with self._failing():
                 await self._save()
         with self._warning():
+            await self._context.record_audit()
             await on_host(Close(), "Close the workspace")
 
     @workflow.signal
@@ -174,6 +236,11 @@ class OutpostDispatch:
         with self._warning():
             self._state.note(parse(Progress, argument(arguments, "progress signal"), "progress signal"))
 
+    @workflow.signal(name=wire.WAKE_SIGNAL)
+    @undecoded
+    def wake(self, *arguments: RawValue) -> None:
+        self._state.woken = True
+
     @workflow.query
     def status(self) -> RawValue:
         return wire.whole(self._state.status(self._result))
@@ -189,7 +256,16 @@ class OutpostDispatch:
         if state.plan is None:
             state.early_budget = budget
         else:
-            state.ledger.budget = grant(budget, state.plan.ceiling, priced=state.plan.priced)
+            pool = state.ledger.budget.pool
+            if pool and budget.pool and budget.pool.name != pool.name:
+                raise OutpostError(
+                    "configuration", f"The budget was refused: the dispatch stays in its pool, {pool.name}."
+                )
+            granted = grant(budget, state.plan.ceiling, priced=state.plan.priced)
+            state.ledger.budget = granted.model_copy(update={"pool": granted.pool or pool})
+            self._context.audit(
+                "budget", "set_budget", "allowed", reason=budget.model_dump_json(exclude_unset=True)
+            )
 
     def _fail(self, failure: Failure) -> None:
         """The first failure is the dispatch's. Later ones are warnings."""
@@ -211,3 +287,4 @@ class OutpostDispatch:
             yield
         except OutpostError as error:
             self._state.warn(error.message)
+        workflow.set_current_details(details(self._state))

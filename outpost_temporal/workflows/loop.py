@@ -11,6 +11,7 @@ from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.workflows.context import Context
+from outpost_temporal.workflows.errand import run_errand
 
 _SUBAGENTS_OWN = ("limit", "response")
 """Failures that go back to the parent's model. Any other is the whole dispatch's."""
@@ -96,13 +97,19 @@ class Loop:
         return compacted
 
     async def _run_tools(self, frame: Frame) -> None:
-        """Run the next calls. One that needs a person or a subagent first is run again once that is seen to."""
+        """Run the next calls. One that needs a person or another agent first is run again once that is seen to."""
         state, context, batch = self._state, self._context, frame.batch()
         for call in batch:
             if call.approval:
                 call.decision = await context.approval(call.approval)
+                verdict = "allowed" if call.decision.approved else "denied"
+                context.audit("permission", call.summary, verdict, call.decision.by, call.decision.reason)
                 state.approvals.forget(call.approval)
                 call.approval = None
+            if call.errand:
+                call.returned = await run_errand(context, call.errand, frame.titled(call.summary))
+                call.errand = None
+        await context.record_audit()
         requests = [
             RunTool(
                 agent=frame.agent,
@@ -121,6 +128,8 @@ class Loop:
         for call, ran in zip(batch, results, strict=True):
             if ran.asks:
                 call.approval = state.approvals.ask(ran.asks)
+            elif ran.errand:
+                call.errand = ran.errand
             elif ran.delegates:
                 state.frames.append(frame.child(ran.delegates))
             else:

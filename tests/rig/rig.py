@@ -178,6 +178,17 @@ class Rig(AsyncExitStack):
         scheduled = [event for event in events if event.HasField("activity_task_scheduled_event_attributes")]
         return await self.client.data_converter.decode([event.user_metadata.summary for event in scheduled])
 
+    async def last_activity_span(self, run, summary):
+        """When the last activity with this summary was scheduled and completed, by the server's clock."""
+        events = (await self.histories(run))[-1].events
+        began = [event for event in events if summary.encode() in event.user_metadata.summary.data][-1]
+        (ended,) = (
+            e
+            for e in events
+            if e.activity_task_completed_event_attributes.scheduled_event_id == began.event_id
+        )
+        return began.event_time.ToNanoseconds() / 1e9, ended.event_time.ToNanoseconds() / 1e9
+
     async def history_bytes(self, run):
         events = [event for history in await self.histories(run) for event in history.events]
         return b"".join(event.SerializeToString() for event in events)

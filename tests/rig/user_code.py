@@ -1,5 +1,6 @@
 """What a user's config might name as `module:attribute`."""
 
+import os
 import random
 import subprocess
 
@@ -45,3 +46,12 @@ async def insist(context, text):
 
 def pick(context, messages):
     return "cheap" if len(messages) == 1 else None
+
+
+def no_secrets(request):
+    return "Briefs must not mention passwords." if "password" in request.brief else None
+
+
+def log_event(dispatch_id, event):
+    with open(os.environ["EVENT_LOG"], "a") as log:
+        log.write(f"{dispatch_id} {event.cursor}\n")

@@ -30,7 +30,9 @@ class Queue(OutpostPlugin):
     """A plugin whose entries may be added while it runs. It keeps the settings that it began with."""
 
     def __init__(self, config: Config) -> None:
-        super().__init__(data_converter=config.build_converter(), **dict(config.settings))
+        super().__init__(
+            observe=config.build_observers(), data_converter=config.build_converter(), **dict(config.settings)
+        )
         self.converter = config.data_converter
         self.catalog = self._catalog = _Catalog()
         self._handlers = Handlers(self._catalog)

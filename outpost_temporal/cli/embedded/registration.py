@@ -33,6 +33,7 @@ class Registration(Value):
         fingerprint = _fingerprint(names, environ, config.folder)
         tables: dict[str, JsonValue] = config.settings.model_dump(mode="json")
         tables |= {"data_converter": config.data_converter, "sandbox": config.sandbox.model_dump(mode="json")}
+        tables["observe"] = list(config.observe)
         agent, repository = choice.agent, choice.repository
         if choice.agent_table:
             table = _table(choice.agent_table)

@@ -3,18 +3,19 @@
 import asyncio
 import time
 
-from outpost_temporal.adapters.contract import Adapter, LiveInput
+from outpost_temporal.adapters.contract import LiveInput
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.domain import events
-from outpost_temporal.domain.calls import Progress, RunTurn
+from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.cli.runner import Runner
 from outpost_temporal.host.narration import Retelling
 from outpost_temporal.lines import Lines
 from outpost_temporal.sandbox.process import Process
 
 _CHUNK = 256 * 1024
+_MAX_RAW_LINES = 1000
 _ANSWER_GRACE_S = 2
 """Over budget, how long a reply in progress has to turn out to be the answer."""
 _LINGER_S = 10
@@ -24,9 +25,8 @@ _LINGER_S = 10
 class Follower:
     """All its state comes from the process's files, so a new one carries on where a dead one stopped."""
 
-    def __init__(
-        self, dispatch: Hosted, call: RunTurn, adapter: Adapter, session: LiveInput | None, tally: Tally
-    ) -> None:
+    def __init__(self, runner: Runner, session: LiveInput | None, tally: Tally) -> None:
+        dispatch, call, adapter = runner.dispatch, runner.call, runner.adapter
         self.process: Process = dispatch.processes[f"turn-{call.key}"]
         self.tally = tally
         self.fault: OutpostError | None = None
@@ -46,7 +46,8 @@ class Follower:
         ]
         """For each steer that an earlier follower wrote, how many lines it had read."""
         self._lines, self._line_count, self._offset = Lines(), 0, 0
-        self._retelling = Retelling(dispatch, str(call.key))
+        self._retelling = Retelling(dispatch, str(call.key), runner.subagent)
+        self._raw_left = _MAX_RAW_LINES
         self._closed = "end" in self.process.sent()
         self._stalled_at: float | None = None
         self._overspent: tuple[float, int] | None = None
@@ -112,6 +113,9 @@ class Follower:
                 self._send(f"reply-{self._line_count}-{number}", reply)
             for _ in range(heard.consumed):
                 self._confirm()
+        if self._dispatch.settings.verbose or (self._raw_left and line[:1] not in ("{", "")):
+            self._raw_left = max(0, self._raw_left - 1)
+            self._retelling.add(events.Raw(line=line))
         for event in self._adapter.events(line):
             if seen := self.tally.take(event):
                 self._retelling.add(seen)

@@ -1,6 +1,9 @@
 """One step's model request: paid for once if it ends."""
 
 from collections.abc import Sequence
+from typing import Literal
+
+from pydantic_core import from_json, to_json
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import AskModel, Replied, TurnEnded
@@ -59,6 +62,7 @@ async def _ask(session: Session, call: AskModel, said: Message) -> Segment | Rep
     await tell_of_steers(dispatch, call.steers)
     await scope.tell(f"{call.key}-step", [events.Step(index=call.step, model=model.name)])
     request = ModelRequest(model, session.system, messages, [tool.spec for tool in session.tools.values()])
+    await _disclose(scope, call.key, "model-request", request)
     try:
         reply = await requests.send(request, narrated=True)
     except Unanswered as error:
@@ -83,7 +87,20 @@ async def _ask(session: Session, call: AskModel, said: Message) -> Segment | Rep
         steers=[steer.number for steer in call.steers],
     )
     await dispatch.store.put(dispatch.ref(call.key), segment)
+    await _disclose(scope, call.key, "model-response", segment.reply)
     return segment
+
+
+async def _disclose(
+    scope: Scope, key: int, kind: Literal["model-request", "model-response"], body: object
+) -> None:
+    if scope.dispatch.settings.verbose:
+        name, text = scope.dispatch.ref(f"{key}.{kind}"), scope.dispatch.mask(to_json(body).decode()).encode()
+        await scope.dispatch.store.write(name, text)
+        await scope.tell(
+            name,
+            [events.Exchange(kind=kind, body=from_json(text) if len(text) <= 256_000 else None, stored=name)],
+        )
 
 
 async def _route(scope: Scope, call: AskModel, messages: Sequence[Message]) -> Model:

@@ -15,16 +15,20 @@ from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, digest, line
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.tool import Tool
+from outpost_temporal.host.cli_tool import CliTool
 from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.loop.errands import errand_for
 from outpost_temporal.host.loop.mcp_tools import McpDown
 from outpost_temporal.host.loop.scope import Scope
 from outpost_temporal.host.loop.session import Session, session_of
 from outpost_temporal.host.loop.vetting import Vetted, vet
 from outpost_temporal.host.narration import shown_input
+from outpost_temporal.host.streams import Relay
 from outpost_temporal.store.store import Record
 from outpost_temporal.store.transcript import Segment, ToolOutcome, outcome_name
 
 MAX_RESULT = 100_000
+_MAX_LIVE_OUTPUT = 64_000
 _MAX_SHOWN_INPUT = 32_000
 _UNKNOWN = (
     "The worker stopped during this call, so its outcome is unknown. It was not run again: "
@@ -116,6 +120,14 @@ class _Execution:
         if isinstance(self.tool, Subagent):
             await self._dispatch.store.write(prompt := f"{self._name}.prompt", inputs["prompt"].encode())
             return Ran(delegates=Delegation(name=self.tool.name, prompt=prompt, plan=self.tool.harness.plan))
+        if isinstance(self.tool, CliTool):
+            try:
+                approval, sandbox = self._approval(vetted), self._context.sandbox
+                return Ran(
+                    errand=await errand_for(self._scope, self.tool, inputs, self.key, approval, sandbox)
+                )
+            except ToolError as error:
+                return _error(str(error))
         if not self._scope.harness.hooks.after_tool:
             return await self._execute(self.tool, inputs)
         # A crash in a hook must not cost the tool's result.
@@ -139,19 +151,36 @@ class _Execution:
 
     async def _returned(self, returned: Returned) -> ToolOutcome:
         if returned.failure:
-            return self._faulted(returned.failure.code, f"The subagent failed: {returned.failure.message}")
-        return ToolOutcome(
-            content=(await self._dispatch.transcripts.segment(returned.answer or "")).reply.text
-        )
+            return self._faulted(returned.failure.code, f"The agent failed: {returned.failure.message}")
+        if returned.answer is None:
+            return ToolOutcome(content=returned.text)
+        return ToolOutcome(content=(await self._dispatch.transcripts.segment(returned.answer)).reply.text)
 
     async def _execute(self, tool: Tool, inputs: dict[str, object]) -> ToolOutcome:
         if self._request.time_left_s <= 0:
             return self._expired("")
         if not await self._may_start(tool):
             return _error(_UNKNOWN)
+        sandbox, call_id, subagent = self._context.sandbox, self._call.id, self._scope.name
+        relay = Relay(
+            self._dispatch,
+            lambda stream, text: events.ToolOutput(
+                call_id=call_id, stream=stream, text=text, subagent=subagent
+            ),
+            _MAX_LIVE_OUTPUT,
+        )
         try:
-            async with asyncio.timeout(min(self._timeout_s, self._request.time_left_s)):
-                return ToolOutcome(content=await tool.run(inputs, self._context))
+            async with (
+                relay.of(sandbox.streams, if_brief=False),
+                asyncio.timeout(min(self._timeout_s, self._request.time_left_s)),
+            ):
+                content = await tool.run(inputs, self._context)
+            if not tool.traits.read_only and (paths := tool.paths(inputs)):
+                await self._scope.tell(
+                    f"{self.key}-changed",
+                    [events.FileChange(paths=[line(path, 500) for path in paths[:100]], call_id=call_id)],
+                )
+            return ToolOutcome(content=content)
         except ToolError as error:
             return _error(str(error))
         except TimeoutError as error:

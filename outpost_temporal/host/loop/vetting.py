@@ -2,8 +2,10 @@
 
 from pydantic_core import to_json
 
+from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import ToolError
 from outpost_temporal.domain.messages import ToolCall
+from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import unknown
 from outpost_temporal.harness.hooks import Deny, Rewrite
 from outpost_temporal.harness.permissions import Effect
@@ -39,6 +41,20 @@ async def vet(session: Session, call: ToolCall, name: str, context: ToolContext)
                 arguments = scope.dispatch.mask(to_json(input, fallback=str).decode())
                 vetted = await _check(session, call.model_copy(update={"arguments": arguments}), context)
     if scope.is_guarded:
+        if vetted.effect == "deny" and (vetted.reason or "").startswith("Denied"):
+            subject, reason = events.summary(call.name, call.input), line(vetted.reason or "", 1000)
+            await scope.tell(
+                f"{name}-denied",
+                [
+                    events.Decided(
+                        policy="permission",
+                        subject=subject,
+                        decision="denied",
+                        by="rule or hook",
+                        reason=reason,
+                    )
+                ],
+            )
         await store.put(f"{name}.vetted", vetted)
     return vetted
 

@@ -1,0 +1,30 @@
+"""A dispatch's status as Markdown, for the Temporal UI. Text from users and agents stays in code spans."""
+
+from outpost_temporal.domain.state import State
+from outpost_temporal.domain.text import code_span
+
+
+def details(state: State) -> str:
+    ledger, budget = state.ledger, state.ledger.budget
+    limits = [
+        f"{name} {bound:,}"
+        for name, bound in (budget.bounds | ({"turns": budget.turns} if budget.turns else {})).items()
+    ]
+    lines = [
+        f"- **Phase:** {code_span(state.phase)}, turn {state.turn}"
+        + (f", step {state.step}" if state.step else ""),
+        f"- **Spend:** {ledger.usage}",
+        f"- **Budget:** {', '.join(limits) or 'none'}",
+    ]
+    if budget.pool:
+        lines.append(f"- **Pool:** {code_span(budget.pool.name)}, {ledger.others + ledger.usage}")
+    if plan := state.plan:
+        branch = code_span((state.saved and state.saved.branch) or plan.branch.name or "")
+        lines.append(f"- **Work:** {code_span(plan.agent)} on {code_span(plan.repository)}, for {branch}")
+    if state.running and state.running.action:
+        lines.append(f"- **Latest action:** {code_span(state.running.action)}")
+    for approval in state.approvals.pending.values():
+        lines.append(f"- **Awaits approval** {code_span(approval.id)}: {code_span(approval.summary)}")
+    lines += [f"- **Steer,** {steer.delivery}: {code_span(steer.text)}" for steer in state.inbox.log[-5:]]
+    lines += [f"- **Warning:** {code_span(warning)}" for warning in state.warnings[-3:]]
+    return "\n".join(lines)

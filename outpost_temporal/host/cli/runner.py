@@ -1,0 +1,92 @@
+"""How a turn's CLI is started: which agent it is, what it is told, and in what surroundings."""
+
+import shlex
+import uuid
+
+from outpost_temporal.adapters.contract import Adapter, Command, Turn
+from outpost_temporal.adapters.credentials import credentials
+from outpost_temporal.domain.calls import RunTurn
+from outpost_temporal.domain.errors import Retry
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.host.cli.home import Home
+from outpost_temporal.host.cli_tool import CliTool
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.store.store import lost
+from outpost_temporal.store.turns import Probed, TurnRecord
+
+
+class Runner:
+    def __init__(self, dispatch: Hosted, call: RunTurn) -> None:
+        self.dispatch = dispatch
+        self.call = call
+        self.name = dispatch.ref(call.key)
+        self.agent, self.options = dispatch.agent, dispatch.manifest.options
+        self.subagent = "/".join([*call.tool.agent, call.tool.name]) if call.tool else None
+        if call.tool:
+            tool = Scope(dispatch, call.tool.agent).harness.tools.get(call.tool.name)
+            if not isinstance(tool, CliTool):
+                raise Retry(
+                    f"Tool {call.tool.name} is gone from the worker's config. Put it back, or cancel the dispatch."
+                )
+            deadline_s = max(1.0, min(tool.options.timeout_s, call.time_left_s or 0))
+            self.agent, self.options = tool.agent, self.options.model_copy(update={"deadline_s": deadline_s})
+        if not isinstance(self.agent.harness, Adapter):
+            raise dispatch.changed_kind()
+        self.adapter = self.agent.harness
+        self.credentials = credentials(self.adapter, isolated=dispatch.processes.sandbox.isolated)
+        self.home = Home(dispatch)
+
+    async def record(self, name: str | None) -> TurnRecord | None:
+        if name and (record := await self.dispatch.store.get(TurnRecord, name)):
+            return record
+        if name:
+            raise lost(name)
+        return None
+
+    async def baseline(self, earlier: TurnRecord | None) -> Tokens | None:
+        """What the conversation had spent before the turn, where that is known."""
+        if self.call.transcript is None:
+            return Tokens()
+        known = (
+            await self.dispatch.store.get(Probed, f"{self.name}.before")
+            if self.adapter.has("usage_command")
+            else earlier
+        )
+        return known.totals if known else None
+
+    async def turn(self, earlier: TurnRecord | None) -> Turn:
+        dispatch, call, sandbox = self.dispatch, self.call, self.dispatch.processes.sandbox
+        variable = self.credentials.variable
+        return Turn(
+            text="\n\n".join(await dispatch.texts(call.prompts, call.steers)),
+            id=str(uuid.uuid5(uuid.NAMESPACE_URL, self.name)),
+            workspace=str(dispatch.processes.root / "workspace" / (call.tool.cwd if call.tool else "")),
+            resume=earlier.ended.conversation if earlier else None,
+            fork=call.fork,
+            live=sandbox.live_input and self.adapter.has("live_input"),
+            isolated=sandbox.isolated,
+            auth=self.credentials.auth,
+            key=dispatch.variable(variable).strip() if variable else None,
+            usd_left=call.allowance.bounds.get("usd") if self.agent.price is None else None,
+        )
+
+    async def furnish(self, turn: Turn, earlier: TurnRecord | None) -> None:
+        if self.credentials.private_home:
+            await self.home.install(self.adapter.home_files(turn))
+            if earlier and earlier.files:
+                await self.home.restore(earlier.files)
+
+    def script(self, command: Command, turn: Turn, *more: str) -> str:
+        words = [self.adapter.options.binary or command.executable, *command.arguments, *more]
+        return f"cd {shlex.quote(turn.workspace)} && exec {shlex.join(words)}"
+
+    def environment(self, command: Command, turn: Turn) -> dict[str, str]:
+        environment = self.dispatch.environment | {
+            name: self.dispatch.variable(name) for name in self.agent.env
+        }
+        if self.credentials.private_home:
+            environment[self.adapter.home_variable] = str(self.home.path)
+        if turn.key and (variable := self.adapter.key_variables.get(turn.auth, self.credentials.variable)):
+            environment[variable] = turn.key
+        return environment | dict(command.environment)

@@ -1,0 +1,57 @@
+"""Journaling what a process prints while it runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+
+from outpost_temporal.domain.events import Event
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.sandbox.process import Process, Stream
+
+_PAUSE_S = 0.2
+_CHUNK = 16_000
+
+
+class Relay:
+    """An event's number is the offset at which it ends, so a new worker goes on from the journal's last."""
+
+    def __init__(self, dispatch: Hosted, event: Callable[[Stream, str], Event], limit: int) -> None:
+        self._dispatch = dispatch
+        self._event = event
+        self._limit = limit
+        self._offsets: dict[str, int] = {}
+
+    @asynccontextmanager
+    async def of(
+        self, streams: Callable[[], Iterable[tuple[Process, Stream]]], *, if_brief: bool
+    ) -> AsyncIterator[None]:
+        """Relay whole lines while the body runs. What ends at once is relayed only `if_brief`."""
+
+        async def pump() -> None:
+            while True:
+                await asyncio.sleep(_PAUSE_S)
+                for process, stream in streams():
+                    await self._relay(process, stream, final=False)
+
+        pumping = asyncio.create_task(pump())
+        try:
+            yield
+        finally:
+            pumping.cancel()
+            for process, stream in streams() if if_brief or self._offsets else ():
+                await self._relay(process, stream, final=process.exit is not None)
+
+    async def _relay(self, process: Process, stream: Stream, *, final: bool) -> None:
+        source, journal, mask = f"{process.key}.{stream}", self._dispatch.journal, self._dispatch.mask
+        if source not in self._offsets and process.size(stream):
+            self._offsets[source] = await journal.last(source)
+        while (offset := self._offsets.get(source, 0)) < min(self._limit, process.size(stream)):
+            data = process.read(stream, offset, _CHUNK)
+            if not (whole := final and len(data) < _CHUNK):
+                data = data[: data.rfind(b"\n") + 1] or (data if len(data) == _CHUNK else b"")
+            text = data.decode(errors="replace")
+            safe, held = (mask(text), "") if whole else mask.split(text)
+            if (end := offset + len(data) - len(held.encode())) <= offset:
+                return
+            await journal.append(source, [self._event(stream, safe)], first=end)
+            self._offsets[source] = end

@@ -1,0 +1,93 @@
+"""The policies between a request and a running agent, for a dispatch and for a CLI that is a tool alike."""
+
+from pydantic import JsonValue
+
+from outpost_temporal.domain.admission import Admission
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.leases import Claim, Kind, Verdict
+from outpost_temporal.workflows.context import Context
+
+_ASK_AGAIN_S = 600
+"""In case a coordinator's call to do so is lost."""
+
+
+async def admit(context: Context, admission: Admission) -> JsonValue:
+    """Return None once the agent may start, or else an earlier result to repeat. This is a boundary.
+
+    The key is claimed before anyone is asked, so that a repeat asks nobody.
+    """
+    subject = admission.subject
+    if admission.key and admission.stage == "key":
+        verdict = await _lease(context, admission, "key", admission.key)
+        if verdict.status == "refused":
+            context.audit("idempotency", subject, "denied", reason=verdict.reason)
+            raise OutpostError(
+                "idempotency", f"The idempotency key cannot be used: {verdict.reason}. Give a new one."
+            )
+        context.audit("idempotency", subject, "replayed" if verdict.status == "replay" else "allowed")
+        if verdict.status == "replay":
+            return verdict.result
+    if admission.stage != "gate":
+        admission.stage = "approval"
+        if admission.approval:
+            decision = await context.approval(admission.approval)
+            context.audit(
+                "approval",
+                subject,
+                "allowed" if decision.approved else "denied",
+                decision.by,
+                decision.reason,
+            )
+            if not decision.approved:
+                raise OutpostError("denied", f"The agent was not started. {decision}")
+    admission.stage = "gate"
+    if admission.policy.is_gated:
+        verdict = await _lease(context, admission, "gate", admission.gate)
+        context.audit(
+            "rate_limit",
+            subject,
+            "denied" if verdict.status == "refused" else "allowed",
+            reason=verdict.reason or None,
+        )
+        if verdict.status == "refused":
+            raise OutpostError(
+                "limit", f"The agent's {verdict.reason}, and that is reached. Try again later."
+            )
+    return None
+
+
+async def release(context: Context, suffix: str | None = None, result: JsonValue = None) -> None:
+    """Give up what one tool call has claimed, or with no `suffix`, all. A key remembers a `result`."""
+    state = context.state
+    own = context.holder(suffix or "").name
+    for call in list(state.claims):
+        if suffix is None or call.claim.holder.name == own:
+            kept = result if call.kind == "key" and call.claim.holder.name == own else None
+            claim = Claim(holder=call.claim.holder, release=True, result=kept, usage=state.ledger.usage)
+            await context.on_any_worker(call.model_copy(update={"claim": claim}), f"Release the {call.kind}")
+            state.claims.remove(call)
+
+
+async def _lease(context: Context, admission: Admission, kind: Kind, name: str) -> Verdict:
+    state = context.state
+    claim = Claim(
+        holder=context.holder(admission.suffix), policy=admission.policy, fingerprint=admission.fingerprint
+    )
+    while True:
+        state.woken = False
+        verdict = await context.coordinate(
+            kind, name, claim, "Claim the key" if kind == "key" else "Ask for a place"
+        )
+        if verdict.status != "wait":
+            return verdict
+        if admission.delayed != kind:
+            admission.delayed = kind
+            context.audit(
+                "idempotency" if kind == "key" else "rate_limit",
+                admission.subject,
+                "delayed",
+                reason=verdict.reason,
+            )
+        await context.wait(
+            "rate_limited" if kind == "gate" else state.phase, lambda: state.woken, _ASK_AGAIN_S
+        )

@@ -1,0 +1,58 @@
+"""Running one of the activities of `domain.calls`."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any
+
+from temporalio import exceptions, workflow
+from temporalio.common import RawValue, RetryPolicy
+
+from outpost_temporal import wire
+from outpost_temporal.domain.calls import Address, Call, Output
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
+from outpost_temporal.domain.text import line
+from outpost_temporal.domain.values import YEAR_S
+
+# Activities bound their own active time and failures. To Temporal they only owe heartbeats.
+_UNBOUNDED = timedelta(seconds=YEAR_S)
+_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
+
+
+class HostSilent(Exception):
+    """Nobody took an activity from the host's queue in time."""
+
+
+async def execute(
+    call: Call[Output],
+    address: Address,
+    summary: str,
+    *,
+    queue: str | None = None,
+    heartbeat_s: float = HEARTBEAT_TIMEOUT_S,
+    patience_s: float | None = None,
+) -> Output:
+    """`patience_s` bounds the wait for a worker: on a queue that nobody polls, no other timeout ever fires."""
+    options: dict[str, Any] = (
+        {"schedule_to_start_timeout": timedelta(seconds=patience_s)} if patience_s else {}
+    )
+    try:
+        output = await workflow.execute_activity(
+            call.activity(),
+            args=[wire.terse(call), wire.terse(address)],
+            task_queue=queue,
+            result_type=RawValue,
+            summary=line(summary),
+            start_to_close_timeout=_UNBOUNDED,
+            heartbeat_timeout=timedelta(seconds=heartbeat_s),
+            retry_policy=_RETRY,
+            **options,
+        )
+    except exceptions.ActivityError as error:
+        match error.cause:
+            case exceptions.CancelledError():
+                raise asyncio.CancelledError from None
+            case exceptions.TimeoutError():
+                raise HostSilent from None
+        raise wire.from_failure(error.cause) or OutpostError("process", str(error.cause)) from None
+    return wire.decode(call.returns(), output)

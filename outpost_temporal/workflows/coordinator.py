@@ -1,0 +1,90 @@
+"""The keeper of one limit that spans dispatches: an agent's rate and concurrency, an idempotency key, or a pool."""
+
+from contextlib import suppress
+
+from temporalio import exceptions, workflow
+from temporalio.common import RawValue
+
+from outpost_temporal import wire
+from outpost_temporal.domain.calls import Address, FindEnded, Sweep
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.leases import Claim, Opening
+from outpost_temporal.workflows.calling import HostSilent, execute
+
+_NOWHERE = Address(name="coordinator")
+_QUIET_CHECK_S = 3600
+"""How often to look for terminated holders while nobody waits for their places."""
+
+
+@workflow.defn(name=wire.COORDINATOR_TYPE, sandboxed=False)
+class OutpostCoordinator:
+    @workflow.init
+    def __init__(self, opening: RawValue) -> None:
+        opened = wire.decode(Opening, opening)
+        self._book, self._check_s = opened.book, opened.check_s
+        self._checked_at = workflow.time()
+        self._changed = False
+        self._woken: set[str] = set()
+
+    @workflow.run
+    async def run(self, opening: RawValue) -> None:
+        book = self._book
+        while True:
+            self._changed = False
+            await self._wake()
+            check_at = self._checked_at + (self._check_s if book.waiting else _QUIET_CHECK_S)
+            if (expires_at := book.expires_at()) is None and workflow.time() >= check_at:
+                await self._drop_ended()
+                continue
+            if workflow.all_handlers_finished() and not self._changed:
+                if expires_at is not None and workflow.time() >= expires_at:
+                    return
+                if workflow.info().is_continue_as_new_suggested():
+                    workflow.continue_as_new(wire.whole(Opening(book=book, check_s=self._check_s)))
+            opens_at = book.opens_at(workflow.time()) if book.waiting else None
+            next_at = min(at for at in (expires_at or check_at, opens_at) if at is not None)
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: self._changed, timeout=max(0.05, next_at - workflow.time())
+                )
+
+    @workflow.update(name=wire.CLAIM_UPDATE)
+    async def claim(self, raw: RawValue) -> RawValue:
+        claim = wire.decode(Claim, raw)
+        verdict = self._book.take(claim, workflow.time())
+        if verdict.status == "refused" and self._book.holders:
+            await self._drop_ended()
+            verdict = self._book.take(claim, workflow.time())
+        self._woken.discard(claim.holder.name)
+        self._changed = True
+        return wire.terse(verdict)
+
+    async def _wake(self) -> None:
+        """Tell those whose turn has come to ask again."""
+        for holder in self._book.due(workflow.time()):
+            if holder.name not in self._woken:
+                self._woken.add(holder.name)
+                try:
+                    await workflow.get_external_workflow_handle(holder.dispatch_id).signal(wire.WAKE_SIGNAL)
+                except exceptions.FailureError:
+                    self._book.drop(holder.name)
+                    self._changed = True
+
+    async def _drop_ended(self) -> None:
+        """A terminated dispatch releases nothing. Its agent is stopped before its place goes to another."""
+        book, self._checked_at = self._book, workflow.time()
+        self._woken.clear()
+        suspects = [*book.holders.values(), *book.due(workflow.time())][:1000]
+        with suppress(OutpostError):
+            for holder in (
+                await execute(FindEnded(holders=suspects), _NOWHERE, "Look for ended dispatches")
+            ).holders:
+                with suppress(HostSilent):
+                    await execute(
+                        Sweep(dispatch_id=holder.dispatch_id),
+                        _NOWHERE,
+                        "Sweep",
+                        queue=holder.host,
+                        patience_s=15,
+                    )
+                book.drop(holder.name)

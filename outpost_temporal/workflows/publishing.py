@@ -1,0 +1,42 @@
+"""Keeping the Temporal UI, visibility and metrics in step with a dispatch's state."""
+
+from temporalio import workflow
+
+from outpost_temporal import wire
+from outpost_temporal.domain.details import details
+from outpost_temporal.domain.state import State
+
+
+def publish(state: State, outcome: str | None = None) -> None:
+    workflow.set_current_details(details(state))
+    if (plan := state.plan) and state.phase != state.published_phase:
+        state.published_phase = state.phase
+        values = {"agent": plan.agent, "repository": plan.repository, "phase": state.phase}
+        if plan.searchable:
+            workflow.upsert_search_attributes(
+                [
+                    key.value_set(value)
+                    for key, value in zip(wire.SEARCH_ATTRIBUTES, values.values(), strict=True)
+                ]
+            )
+        else:
+            workflow.upsert_memo({"outpost": values})
+    if outcome or state.ledger.settled is not state.metered:
+        _count(state, outcome)
+
+
+def _count(state: State, outcome: str | None) -> None:
+    meter = workflow.metric_meter().with_additional_attributes(
+        {"agent": state.plan.agent if state.plan else ""}
+    )
+    before, now = state.metered, state.ledger.settled
+    state.metered = now
+    tokens = meter.create_counter("outpost_tokens", "Tokens spent. Input includes the cache's.")
+    for kind in ("input", "cached", "cache_created", "output"):
+        tokens.add(getattr(now, kind) - getattr(before, kind), {"kind": kind})
+    micros = [round(1e6 * sum(each.usd or 0 for each in usage.by_model.values())) for usage in (before, now)]
+    meter.create_counter("outpost_microdollars", "Millionths of a dollar spent.").add(
+        max(0, micros[1] - micros[0])
+    )
+    if outcome:
+        meter.create_counter("outpost_dispatches", "Dispatches that have ended.").add(1, {"outcome": outcome})
