@@ -38,7 +38,8 @@ class Relay:
             yield
         finally:
             pumping.cancel()
-            for process, stream in streams() if if_brief or self._offsets else ():
+            wanted = if_brief or self._offsets or any(process.attached for process, _ in streams())
+            for process, stream in streams() if wanted else ():
                 await self._relay(process, stream, final=process.exit is not None)
 
     async def _relay(self, process: Process, stream: Stream, *, final: bool) -> None:

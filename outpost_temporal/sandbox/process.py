@@ -138,6 +138,8 @@ class Process:
     def __init__(self, processes: Processes, key: str) -> None:
         self._processes = processes
         self.key = key
+        self.attached = False
+        """Whether `start` found it started."""
         self._control = processes.site.control
         self._output = processes.site.output
         self._watched_at = time.monotonic()
@@ -162,6 +164,7 @@ class Process:
     async def start(self, launch: Launch) -> None:
         """Start it, unless that has happened."""
         if self.started:
+            self.attached = True
             return
         processes = self._processes
 
