@@ -68,9 +68,9 @@ def _query(phase: str | None) -> str:
 
 async def _row(execution: WorkflowExecution) -> _Row:
     labels = await execution.memo_value("outpost", {}) | {
-        pair.key.name.removeprefix("Outpost").lower(): pair.value
-        for pair in execution.typed_search_attributes
-        if pair.key.name.startswith("Outpost")
+        key.name.removeprefix("Outpost").lower(): value
+        for key in wire.SEARCH_ATTRIBUTES
+        if (value := execution.typed_search_attributes.get(key))
     }
     outcome = _OUTCOMES.get(execution.status)
     return _Row(

@@ -15,6 +15,7 @@ import temporalio
 from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 
+from outpost_temporal import wire
 from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
@@ -117,6 +118,7 @@ class Server:
             str(self._folder.database),
         ]
         command += [word for value in _UNTHROTTLED for word in ("--dynamic-config-value", value)]
+        command += [f"--search-attribute={key.name}=Keyword" for key in wire.SEARCH_ATTRIBUTES]
         with self._folder.server_log.open("wb") as log:
             # In a session of its own, it outlives a Ctrl-C for as long as the worker needs it to stop.
             child = subprocess.Popen(

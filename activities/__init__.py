@@ -1,0 +1,1 @@
+"""Activities that `worker.py` serves."""

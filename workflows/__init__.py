@@ -1,0 +1,1 @@
+"""Workflows that `worker.py` serves. They use only the public API, so copy them to begin your own."""
