@@ -59,7 +59,7 @@ async def admit(context: Context, admission: Admission) -> JsonValue:
 async def release(context: Context, suffix: str | None = None, result: JsonValue = None) -> None:
     """Give up what one tool call has claimed, or with no `suffix`, all. A key remembers a `result`."""
     state = context.state
-    own = context.holder(suffix or "").name
+    own = state.address.name + (suffix or "")
     for call in list(state.claims):
         if suffix is None or call.claim.holder.name == own:
             kept = result if call.kind == "key" and call.claim.holder.name == own else None
