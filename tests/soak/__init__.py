@@ -1,0 +1,1 @@
+"""Many dispatches under seeded chaos, checked from outside the product. Run it with `make soak`."""

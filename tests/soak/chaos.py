@@ -1,0 +1,31 @@
+"""Blows to the workers and the server. They follow the work's progress, so a fast machine gets as many."""
+
+import asyncio
+import random
+import signal
+
+from tests.rig.waiting import until
+
+_EACH_KIND = ("SIGKILL", "SIGTERM", "server")
+_ODDS = (6, 3, 1)
+_DISPATCHES_A_BLOW = 5
+
+
+async def wreak(seed, jobs, workers, server, tally):
+    dice = random.Random(f"{seed}/chaos")
+    more = max(0, len(jobs) // _DISPATCHES_A_BLOW - len(_EACH_KIND))
+    blows = [*_EACH_KIND, *dice.choices(_EACH_KIND, _ODDS, k=more)]
+    dice.shuffle(blows)
+    for number, blow in enumerate(blows):
+        due = len(jobs) * (number + dice.uniform(0.2, 1)) / (len(blows) + 1)
+        worker, pause_s = dice.choice(workers), dice.uniform(0, 1)
+        await until(lambda due=due: sum(job.progress for job in jobs) >= due, timeout_s=None)
+        await asyncio.sleep(pause_s)
+        if blow == "server":
+            await server.kill()
+            tally["server kills"] += 1
+            await server.start()
+        else:
+            await until(lambda worker=worker: worker.serving, timeout_s=120)
+            worker.send(signal.Signals[blow])
+            tally[f"worker {blow}s"] += 1
