@@ -6,6 +6,7 @@ import pytest
 
 from outpost_temporal import Budget, Tokens
 from outpost_temporal.testing import Fault, Reply
+from tests.rig.clis import CLAUDE
 from tests.rig.rig import DONE, calls, failure_of, shell
 from tests.rig.waiting import Gate, processes_of, status_when, until
 
@@ -63,6 +64,13 @@ async def test_a_request_that_dies_with_its_worker_still_counts(rig):
     gate.open()
 
     assert (error.code, error.result.usage.input, error.result.usage.complete) == ("budget", 1100, False)
+
+
+async def test_claude_codes_guess_at_the_output_of_a_cut_stream_is_not_reported_as_exact(rig):
+    CLAUDE.spawn(rig)
+    attempts = iter([Reply("Breaking off here.", cut=True), DONE])
+    usage, served = (await rig.run(lambda seen: next(attempts))).usage, rig.model.served
+    assert (usage.output, usage.complete) == (served.output, False) and usage.input <= served.input
 
 
 async def test_a_crash_in_a_request_repeats_only_that_request_and_a_steer_arrives_once(rig):

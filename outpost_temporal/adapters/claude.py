@@ -83,6 +83,8 @@ class ClaudeCode(Adapter):
         subagent = data.get("parent_tool_use_id")
         if data.get("type") == "stream_event":  # Most lines, so they skip the slower patterns.
             yield from _streamed(data.get("event") or {}, data.get("api_message_id"), subagent)
+            if "abandoned_blocks" in data:
+                yield events.MessageUsage(message_id=data.get("api_message_id"), tokens=Tokens(), cut=True)
             return
         match data:
             case {"type": "assistant", "message": {"content": list(blocks)} as message} if (
@@ -104,6 +106,8 @@ class ClaudeCode(Adapter):
                     )
             case {"type": "system", "subtype": "api_retry", "error": str(error)}:
                 yield events.Notice(message=f"Claude Code is retrying: {error}")
+                if data.get("error_status") is None:  # The connection broke, maybe with counts still unread.
+                    yield events.MessageUsage(tokens=Tokens(), cut=True)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": int(at)}}:
                 yield events.Quota(
                     message="The usage limit is reached.", reset_at=datetime.fromtimestamp(at, UTC)

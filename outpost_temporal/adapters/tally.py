@@ -1,6 +1,6 @@
 """What a turn's events add up to. It is pure, so reading the output again rebuilds it."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from datetime import datetime
 
@@ -49,6 +49,9 @@ class Tally:
         self.totalled = False
         self._counted = Usage()
         self._provisional: dict[str | None, tuple[str | None, Tokens]] = {}
+        self._cut: set[str | None] = set()
+        """The models that have had a stream cut, and no `Spend` since. None stands for an unknown one."""
+        self._measured_output: Counter[str | None] = Counter()
         self._price = price
         self._baseline = baseline
         self._fork = fork
@@ -119,11 +122,7 @@ class Tally:
         return self._price(model, totals.since(before))
 
     def _spend(self, event: events.Spend) -> events.Event | None:
-        usage = (
-            self._reach(event.tokens, event.model)
-            if event.cumulative
-            else self._price(event.model, event.tokens)
-        )
+        usage = self._reach(event.tokens, event.model) if event.cumulative else self._without_guesses(event)
         self._counted += usage
         self._provisional.clear()
         if not usage.total:
@@ -132,8 +131,21 @@ class Tally:
         ((model, tokens),) = usage.by_model.items()
         return events.Spend(tokens=tokens, model=model)
 
+    def _without_guesses(self, event: events.Spend) -> Usage:
+        """After a cut stream, only the output that the API itself reported is sure to be a lower bound."""
+        tokens, complete = event.tokens, not self._cut
+        measured = self._measured_output.pop(event.model, 0)
+        if event.model in self._cut:
+            self._cut.remove(event.model)
+            tokens = tokens.model_copy(update={"output": min(tokens.output, measured)})
+        return self._price(event.model, tokens) + Usage(complete=complete)
+
     def _note(self, event: events.MessageUsage) -> None:
+        model, known = self._provisional.get(event.message_id, (event.model, Tokens()))
+        self._measured_output[model] += event.tokens.since(known).output
+        if event.cut:
+            self._cut.add(model)
+            return
         if event.message_id not in self._provisional:
             self.requests += 1
-        model, known = self._provisional.get(event.message_id, (event.model, event.tokens))
         self._provisional[event.message_id] = (model, known.at_least(event.tokens))

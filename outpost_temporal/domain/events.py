@@ -86,6 +86,8 @@ class MessageUsage(_Event):
     tokens: Tokens
     message_id: str | None = None
     model: str | None = None
+    cut: bool = False
+    """Its stream broke off, so the next `Spend` can only guess at its output."""
 
 
 class FileChange(_Event):
