@@ -2,7 +2,7 @@ import asyncio
 import importlib
 import sys
 
-NAMES = ["history", "recovery", "steering", "watching", "decoding", "sandbox"]
+NAMES = ["history", "recovery", "steering", "watching", "decoding", "sandbox", "peers", "crowd", "startup"]
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

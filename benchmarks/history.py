@@ -2,9 +2,11 @@
 
 from benchmarks.bench import blob_steps, blob_table, fresh_rig, report
 
+STEP_COUNTS = (100, 1000, 2000)
+
 
 async def main():
-    for steps in (100, 1000):
+    for steps in STEP_COUNTS:
         async with fresh_rig(keep=False) as rig:
             rig.spawn(blob_table(rig), heartbeat_timeout_s=None)
             run = await rig.start(blob_steps(steps))
