@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test lint bench constraints temporal agents base-image deploy-tools
+.PHONY: demo test lint bench constraints temporal agents s3 base-image deploy-tools
 
 demo: .venv/installed temporal
 	@$(BIN)/outpost-temporal demo
@@ -57,6 +57,12 @@ deploy-tools: .tools/compose/bin/docker-compose .tools/offline/node/ready .tools
 	$(BIN)/pip download --quiet --dest $(@D) --constraint constraints.txt --only-binary :all: \
 		--python-version 3.11 . hatchling pip
 	touch $@
+
+# An S3 server for the tests of a shared store. This needs micromamba.
+s3: .tools/s3/bin/weed
+
+.tools/s3/bin/weed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/s3 --channel conda-forge seaweedfs
 
 # Pins every dependency, after a change to pyproject.toml.
 constraints:

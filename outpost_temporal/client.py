@@ -137,8 +137,10 @@ class Run(Generic[Answer]):
             await asyncio.sleep(0.1)
             status = await self.status()
         ended = status.phase == "done"
-        while status.host:
-            page = await self._read(status.host, status.journal, after, wait_s=0 if ended else _POLL_S)
+        # Any worker can read a shared store, and the host may change.
+        queue = (await self.handle.describe()).task_queue if status.shared_store else status.host
+        while queue:
+            page = await self._read(queue, status.journal, after, wait_s=0 if ended else _POLL_S)
             for event in page.events:
                 yield event
                 if isinstance(event, Closed):
@@ -148,6 +150,8 @@ class Run(Generic[Answer]):
                 if ended:
                     return
                 ended = await self._has_ended()
+                if status.phase != "running" and not (ended or status.shared_store):
+                    queue = (status := await self.status()).host  # A full host passes a dispatch on.
 
     async def _has_ended(self) -> bool:
         return (await self.handle.describe()).close_time is not None
@@ -158,29 +162,27 @@ class Run(Generic[Answer]):
     async def _read(self, host: str, journal: str, after: int, wait_s: float) -> Page:
         """A standalone activity on the host's queue: it adds nothing to the dispatch's history."""
         call = ReadJournal(after=after, wait_s=wait_s)
-        while True:
-            try:
-                page = await self._client.execute_activity(
-                    call.activity(),
-                    args=[wire.terse(call), wire.terse(Address(name=journal))],
-                    id=f"outpost-journal-{uuid.uuid4()}",
-                    task_queue=host,
-                    result_type=RawValue,
-                    schedule_to_close_timeout=timedelta(seconds=2 * _POLL_S),
-                    retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
-                )
-                return wire.decode(Page, page)
-            except RPCError as refusal:
-                if refusal.status != RPCStatusCode.UNIMPLEMENTED:
-                    raise
-                remedy = "Use server 1.31 or later, with activity.enableStandalone."
-                raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
-            except ActivityFailureError as failure:
-                if error := wire.from_failure(failure.cause):
-                    raise error from None
-                if wait_s == 0:
-                    raise OutpostError(
-                        "timeout", f"The events are on host {host}, which is silent. Start its worker."
-                    ) from None
-                if await self._has_ended():
-                    return Page(events=[], cursor=after)
+        try:
+            page = await self._client.execute_activity(
+                call.activity(),
+                args=[wire.terse(call), wire.terse(Address(name=journal))],
+                id=f"outpost-journal-{uuid.uuid4()}",
+                task_queue=host,
+                result_type=RawValue,
+                schedule_to_close_timeout=timedelta(seconds=2 * _POLL_S),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
+            )
+            return wire.decode(Page, page)
+        except RPCError as refusal:
+            if refusal.status != RPCStatusCode.UNIMPLEMENTED:
+                raise
+            remedy = "Use server 1.31 or later, with activity.enableStandalone."
+            raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
+        except ActivityFailureError as failure:
+            if error := wire.from_failure(failure.cause):
+                raise error from None
+            if wait_s == 0:
+                raise OutpostError(
+                    "timeout", f"The events are on host {host}, which is silent. Start its worker."
+                ) from None
+            return Page(events=[], cursor=after)

@@ -13,6 +13,7 @@ from outpost_temporal.domain.values import Model
 
 WORKFLOW_TYPE = "OutpostDispatch"
 COORDINATOR_TYPE = "OutpostCoordinator"
+HOST_MEMO = "outpost_host"
 CLAIM_UPDATE = "claim"
 WAKE_SIGNAL = "outpost_wake"
 SEARCH_ATTRIBUTES = tuple(

@@ -61,7 +61,8 @@ def _failure(error: Exception, mask: Masker) -> ApplicationError:
     if isinstance(error, OutpostError):
         return wire.to_failure(OutpostError(error.code, message))
     if isinstance(error, Retry | RPCError):
-        _log.warning("will retry", reason=message)
+        if not (isinstance(error, Retry) and error.routine):
+            _log.warning("will retry", reason=message)
         delay = timedelta(seconds=error.after_s) if isinstance(error, Retry) and error.after_s else None
         return ApplicationError(message, type="retry", next_retry_delay=delay)
     if isinstance(error, OSError) and error.errno in _SHORTAGES:

@@ -8,11 +8,13 @@ from temporalio import activity
 
 from outpost_temporal.activities.coordination import coordinate, find_ended
 from outpost_temporal.activities.edge import Activity, Input, serve
+from outpost_temporal.activities.locating import host_of_latest
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
 from outpost_temporal.activities.visibility import is_searchable
 from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done
+from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.values import Value
@@ -24,7 +26,7 @@ from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.loop import compaction, step, tool_call
 from outpost_temporal.host.planning import make_plan
-from outpost_temporal.store.journal import Journal
+from outpost_temporal.store.shared_journal import journal_of
 
 _log = structlog.get_logger()
 
@@ -39,7 +41,8 @@ class Handlers:
     def for_any_worker(self) -> list[Activity]:
         catalog = self._catalog
         return [
-            serve(catalog, calls.MakePlan, self._plan),
+            *self._for_either_queue(),
+            serve(catalog, calls.Locate, self._locate),
             serve(
                 catalog,
                 calls.Evaluate,
@@ -73,7 +76,14 @@ class Handlers:
             serve(catalog, calls.Save, self._save),
             serve(catalog, calls.RunCheck, self._run_check),
             serve(catalog, calls.Close, self._close),
-            serve(catalog, calls.ReadJournal, self._read_journal),
+            *self._for_either_queue(),
+        ]
+
+    def _for_either_queue(self) -> list[Activity]:
+        return [
+            serve(self._catalog, calls.MakePlan, self._plan),
+            serve(self._catalog, calls.Place, self._place),
+            serve(self._catalog, calls.ReadJournal, self._read_journal),
         ]
 
     def _on_dispatch(self, kind: type[Input], work: Callable[[Hosted, Input], Awaitable[Value]]) -> Activity:
@@ -86,6 +96,22 @@ class Handlers:
             self.host, call, address.name, searchable=await is_searchable(activity.client())
         )
 
+    async def _locate(self, call: calls.Locate, _: Address) -> calls.Located:
+        host = None if self.host.store.shared else await host_of_latest(activity.client(), call.dispatch_id)
+        return calls.Located(host=host)
+
+    async def _place(self, call: calls.Place, address: Address) -> calls.Placed:
+        if call.agent not in self._catalog.agents:
+            raise Retry(f"This worker has no agent {call.agent}.")
+        if call.reserve and not await self.host.reserve(address.site):
+            raise Retry("This host is at its capacity.", 1, routine=True)
+        return calls.Placed(host=self.host.queue)
+
+    async def _end_journal(self, address: Address) -> None:
+        journal = journal_of(self.host.store, address.name, address.epoch)
+        await journal.append("close", [events.Closed()])
+        await journal.finish()
+
     async def _ping(self, call: calls.Ping, _: Address) -> Done:
         return Done()
 
@@ -94,7 +120,7 @@ class Handlers:
         return Done()
 
     async def _note(self, call: calls.Note, address: Address) -> Done:
-        journal, mask = Journal(self.host.store, address.name), self._catalog.masker()
+        journal, mask = journal_of(self.host.store, address.name, address.epoch), self._catalog.masker()
         decisions = [
             events.Decided.model_validate(mask.data(entry.model_dump(mode="json"))) for entry in call.audit
         ]
@@ -108,13 +134,15 @@ class Handlers:
             )
         await journal.append("audit", decisions, call.first)
         if call.last:
-            await journal.append("close", [events.Closed()])
+            await self._end_journal(address)
             self.host.observers.follow(address.name, call.dispatch_id)
+        await journal.flush()
         return Done()
 
     async def _open(self, call: calls.Open, address: Address) -> calls.Opened:
         _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
-        return await lifecycle.open_workspace(await self.host.admit(address, call), call.request.brief)
+        dispatch = await self.host.admit(address, call)
+        return await lifecycle.open_workspace(dispatch, call) if dispatch else calls.Opened(full=True)
 
     async def _run_turn(self, call: calls.RunTurn, address: Address) -> calls.TurnEnded:
         dispatch = self.host.require(address)
@@ -129,11 +157,11 @@ class Handlers:
         return Done()
 
     async def _stop(self, call: calls.Stop, address: Address) -> calls.TurnEnded:
-        dispatch = self.host.find(address.name)
+        dispatch = self.host.find(address.site)
         return await lifecycle.stop(dispatch, call.key) if dispatch else calls.TurnEnded()
 
     async def _save(self, call: calls.Save, address: Address) -> calls.Saved:
-        dispatch = self.host.find(address.name)
+        dispatch = self.host.find(address.site)
         saved = await lifecycle.save(dispatch) if dispatch else calls.Saved()
         _log.info("saved", branch=saved.branch, commits=len(saved.commits))
         return saved
@@ -142,11 +170,11 @@ class Handlers:
         return await lifecycle.run_check(self.host.require(address))
 
     async def _close(self, call: calls.Close, address: Address) -> Done:
-        if dispatch := self.host.find(address.name):
+        if dispatch := self.host.find(address.site):
             await lifecycle.close(self.host, dispatch)
         else:
-            await Journal(self.host.store, address.name).append("close", [events.Closed()])
+            await self._end_journal(address)
         return Done()
 
     async def _read_journal(self, call: calls.ReadJournal, address: Address) -> calls.Page:
-        return await Journal(self.host.store, address.name).read(call.after, call.wait_s)
+        return await journal_of(self.host.store, address.name).read(call.after, call.wait_s)

@@ -34,9 +34,13 @@ async def sweep(client: Client, host: Host, only: str | None = None) -> None:
 
 
 async def _sweep(client: Client, host: Host, dispatch: Hosted) -> None:
+    if await dispatch.fence.passed():
+        await lifecycle.abandon(host, dispatch)
+        _log.info("fenced off", dispatch=dispatch.manifest.dispatch_id)
+        return
     # The workflow may close the dispatch itself while the server is being asked.
     if await has_ended(client, dispatch.manifest.dispatch_id, dispatch.manifest.first_run_id) and host.find(
-        dispatch.name
+        dispatch.site.name
     ):
         await lifecycle.stop(dispatch)
         saved = await lifecycle.save(dispatch)

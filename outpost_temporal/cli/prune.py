@@ -9,19 +9,28 @@ from rich.filesize import decimal
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import config_of
 from outpost_temporal.cli.terminal import show, show_json
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.host.hosted import MANIFEST, Manifest
 from outpost_temporal.store.prune import find_expired, folders_of
 from outpost_temporal.store.store import Store
 
 
 async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool) -> None:
-    state = config_of(place).settings.state_dir
-    store, cutoff = Store(state / "store"), datetime.now(UTC) - timedelta(days=days)
+    settings = config_of(place).settings
+    state, cutoff = settings.state_dir, datetime.now(UTC) - timedelta(days=days)
+    store = Store(state / "store", settings.store)
     try:
         expired = await find_expired(store, cutoff, _in_use(state))
         if not dry_run:
             await store.delete(entry.name for entry in expired.entries)
+            copies = Store(store.folder)
+            await copies.delete(
+                entry.name
+                for entry in (await find_expired(copies, cutoff, _in_use(state))).entries
+                if store.shared
+            )
+    except Retry as error:
+        raise OutpostError("configuration", f"{error} Check its address and credentials.") from None
     except OSError as error:
         raise OutpostError(
             "configuration",
@@ -35,7 +44,9 @@ async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool) -> N
     for name in expired.dispatches:
         show(name)
     count = f"{len(expired.dispatches)} dispatch{'' if len(expired.dispatches) == 1 else 'es'}"
-    show(f"{'Would remove' if dry_run else 'Removed'} {count} ({decimal(size)}) from {store.folder}.")
+    show(
+        f"{'Would remove' if dry_run else 'Removed'} {count} ({decimal(size)}) from {settings.store or store.folder}."
+    )
 
 
 def _in_use(state: Path) -> set[str]:

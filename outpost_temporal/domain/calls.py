@@ -25,6 +25,8 @@ Ref = Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$")]
 
 GO_ON = "outpost/go-on"
 """In place of a stored prompt: tell the agent that it was interrupted."""
+MOVED = "outpost/moved"
+"""Likewise, that its host was lost."""
 
 
 class Call(Value, Generic[Output]):
@@ -43,7 +45,12 @@ class Address(Value):
     """Which dispatch a host's activity is for. The epoch grows each time the dispatch changes host."""
 
     name: str = Field(pattern=r"^[a-z0-9-]+$")
-    epoch: int = 0
+    epoch: int = Field(default=0, ge=0)
+
+    @property
+    def site(self) -> str:
+        """The name of what one host holds of it."""
+        return f"{self.name}-{self.epoch}" if self.epoch else self.name
 
     @classmethod
     def of(cls, dispatch_id: str, run_id: str) -> "Address":
@@ -100,14 +107,45 @@ class Note(Call[Done]):
     last: bool = False
 
 
+class Located(Value):
+    host: str | None = None
+
+
+class Locate(Call[Located]):
+    """The one host that can go on with an ended dispatch, if only one can."""
+
+    dispatch_id: str
+
+
+class Placed(Value):
+    host: str
+
+
+class Place(Call[Placed]):
+    """Completes on a worker whose host has room. The others have Temporal try it again."""
+
+    agent: str
+    reserve: bool
+
+
 class Ping(Call[Done]):
     """Completes when the host polls."""
 
 
 class Opened(Value):
-    base: str
-    brief: Ref
+    full: bool = False
+    """The host has no room, and did nothing."""
+    base: str = ""
+    brief: str = ""
     warnings: list[str] = Field(default_factory=list)
+
+
+class Standing(Value):
+    """Where a conversation stands."""
+
+    conversation: str | None = None
+    transcript: str | None = None
+    prompts: list[str] = Field(default_factory=list)
 
 
 class Open(Call[Opened]):
@@ -116,7 +154,11 @@ class Open(Call[Opened]):
     dispatch_id: str
     first_run_id: str
     plan: Plan
-    request: Request
+    options: Options
+    brief: str | None
+    """None when a new host takes over, and restores the last checkpoint."""
+    setup: bool
+    position: Standing | None = None
 
 
 class Spent(Value):

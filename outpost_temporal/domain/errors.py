@@ -43,6 +43,7 @@ class ToolError(Exception):
 class Retry(Exception):
     """A fault that time can mend, so the activity is tried again."""
 
-    def __init__(self, message: str, after_s: float | None = None) -> None:
+    def __init__(self, message: str, after_s: float | None = None, *, routine: bool = False) -> None:
         super().__init__(message)
         self.after_s = after_s
+        self.routine = routine

@@ -78,6 +78,8 @@ class Plan(Value):
     searchable: bool
     checks: bool
     heartbeat_timeout_s: float
+    host_timeout_s: float | None
+    """None without a shared store, when a dispatch cannot move."""
     max_history_events: int | None
 
 

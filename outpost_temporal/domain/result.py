@@ -90,6 +90,7 @@ class Status(Value):
     branch: str | None
     host: str | None
     journal: str
+    shared_store: bool
     warnings: list[str]
     audit: list[Audit]
     result: Result[object] | None

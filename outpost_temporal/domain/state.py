@@ -15,6 +15,7 @@ from outpost_temporal.domain.calls import (
     RunTurn,
     Saved,
     Spent,
+    Standing,
     TurnEnded,
 )
 from outpost_temporal.domain.frames import Frame
@@ -52,6 +53,12 @@ class State(BaseModel):
     opened: Opened | None = None
     saved: Saved | None = None
     check: Check | None = None
+    stopping: bool = False
+    """Once set, cancellation no longer interrupts."""
+    unsettled: bool = False
+    """Whether it needs another host."""
+    moved: bool = False
+    """Whether the agent has yet to be told that it has one."""
 
     phase: Phase = "starting"
     ledger: Ledger = Field(default_factory=Ledger)
@@ -114,13 +121,30 @@ class State(BaseModel):
         ):
             self.claims.append(call)
 
+    @property
+    def standing(self) -> Standing:
+        return Standing(conversation=self.conversation, transcript=self.transcript, prompts=self.prompts)
+
+    def leave_host(self) -> None:
+        assert self.plan is not None
+        self.warn(
+            f"Host {self.plan.host} was lost, so the dispatch went on from its last checkpoint on another."
+        )
+        self.address = Address(name=self.address.name, epoch=self.address.epoch + 1)
+        self.unsettled, self.moved = True, self.opened is not None
+
     def next_key(self) -> int:
         self.key += 1
         return self.key
 
     def record(self, spent: Spent, delivery: Delivery = "injected") -> None:
         """Take in the outcome of the latest effect."""
-        self.ledger.settle(self.key, spent.usage)
+        # A host that was lost may have reported more than it had stored.
+        reported = self.ledger.running + Usage(complete=False)
+        self.ledger.settle(
+            self.key,
+            reported if not spent.usage.complete and reported.total > spent.usage.total else spent.usage,
+        )
         self.inbox.settle(spent.delivered, delivery)
         self.active_s += spent.elapsed_s
         if not spent.usage.complete:
@@ -211,6 +235,7 @@ class State(BaseModel):
             branch=self.saved.branch if self.saved else self.plan and self.plan.branch.name,
             host=self.plan and self.plan.host,
             journal=self.address.name,
+            shared_store=bool(self.plan and self.plan.host_timeout_s),
             warnings=self.warnings,
             audit=self.audit,
             result=result,

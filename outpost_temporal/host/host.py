@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,14 +11,23 @@ from pathlib import Path
 from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import digest
-from outpost_temporal.files import remove_tree, write_atomically
+from outpost_temporal.files import locked, remove_tree, write_atomically
 from outpost_temporal.host.catalog import Catalog
+from outpost_temporal.host.fence import Fence
 from outpost_temporal.host.hosted import MANIFEST, Hosted, Manifest
 from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.store.store import Store
+from outpost_temporal.sandbox.source import Base
+from outpost_temporal.store.shared_journal import journal_of
+from outpost_temporal.store.store import Record, Store
+
+_RESERVED_S = 60
+
+
+class Start(Record):
+    base: Base
 
 
 class Host:
@@ -29,7 +39,7 @@ class Host:
         self.settings = settings
         self._namespace_id = namespace_id
         state = settings.state_dir.resolve()
-        self.store = Store(state / "store")
+        self.store = Store(state / "store", settings.store)
         self._work = state / "work" / digest(namespace_id, settings.task_queue)[:8]
         self.observers = Observers(state / "observers", self.store, observers, catalog.masker())
         self._hosted: dict[str, Hosted] = {}
@@ -47,32 +57,65 @@ class Host:
         """The name in the store of what the latest ended dispatch of this id has left."""
         return f"ended/{digest(self._namespace_id, dispatch_id)}"
 
-    async def admit(self, address: Address, call: Open) -> Hosted:
-        """Give a dispatch its folder, unless it has one."""
-        self.observers.follow(address.name, call.dispatch_id)
-        if dispatch := self.find(address.name):
+    async def reserve(self, site: str) -> bool:
+        """Whether there is room for one more sandbox. The place is then held until its workspace is opened."""
+        if self.settings.capacity is None:
+            return True
+        async with locked(self._work / ".capacity"):
+            taken = {path.parent.name for path in self._work.glob(f"[!.]*/{MANIFEST}")}
+            for mark in self._work.glob(".reserved-*"):
+                with suppress(FileNotFoundError):
+                    if time.time() - mark.stat().st_mtime < _RESERVED_S:
+                        taken.add(mark.name.removeprefix(".reserved-"))
+                    else:
+                        mark.unlink()
+            if has_room := site in taken or len(taken) < self.settings.capacity:
+                (self._work / f".reserved-{site}").touch()
+            return has_room
+
+    async def admit(self, address: Address, call: Open) -> Hosted | None:
+        """Give a dispatch its folder, unless it has one. None if the host is full."""
+        if dispatch := self.find(address.site):
             return dispatch
+        if not await self.reserve(address.site):
+            return None
+        try:
+            await Fence(self.store, address).take()
+            journal = journal_of(self.store, address.name)
+            self.observers.follow(
+                address.name, call.dispatch_id, await journal.refresh() if address.epoch else 0
+            )
+            data = (await self._manifest(address, call)).model_dump_json(by_alias=True).encode()
+            root = self._work / address.site
+            (root / "effects").mkdir(parents=True, exist_ok=True)
+            await asyncio.to_thread(write_atomically, root / MANIFEST, data, durable=True, replace=False)
+        finally:
+            (self._work / f".reserved-{address.site}").unlink(missing_ok=True)
+        return self.require(address)
+
+    async def _manifest(self, address: Address, call: Open) -> Manifest:
         _, repository = self.catalog.repository(call.plan.repository)
         source, sandbox = (
             self.catalog.source(repository, self.settings.mirrors),
             self.catalog.sandbox(call.plan.agent),
         )
         await source.verify()
-        manifest = Manifest(
+        # Whichever host takes over starts from the same commit, though the branch may have moved.
+        if (start := await self.store.get(Start, f"{address.name}/start")) is None:
+            await self.store.put(
+                f"{address.name}/start", start := Start(base=await source.base(call.plan.branch))
+            )
+        return Manifest(
+            address=address,
             dispatch_id=call.dispatch_id,
             first_run_id=call.first_run_id,
             plan=call.plan,
-            options=call.request.options,
+            options=call.options,
             repository=repository,
-            base=await source.base(call.plan.branch),
+            base=start.base,
             borrowed=await source.object_folders(),
             sandbox=sandbox if type(sandbox) in (HostSandbox, DockerSandbox) else None,
         )
-        root = self._work / address.name
-        (root / "effects").mkdir(parents=True, exist_ok=True)
-        data = manifest.model_dump_json(by_alias=True).encode()
-        await asyncio.to_thread(write_atomically, root / MANIFEST, data, durable=True, replace=False)
-        return self.require(address)
 
     def find(self, name: str) -> Hosted | None:
         if not (self._work / name / MANIFEST).exists():
@@ -82,7 +125,7 @@ class Host:
         return self._hosted.get(name)
 
     def require(self, address: Address) -> Hosted:
-        if dispatch := self.find(address.name):
+        if dispatch := self.find(address.site):
             return dispatch
         raise OutpostError("workspace", f"The workspace is gone from {self._work}. Start the dispatch again.")
 
@@ -92,9 +135,9 @@ class Host:
 
     async def evict(self, dispatch: Hosted) -> None:
         """Remove a dispatch's folder. It is moved first, so that a crash leaves no half of one."""
-        trash = self._work / f".trash-{dispatch.name}"
+        trash = self._work / f".trash-{dispatch.site.name}"
         dispatch.site.root.rename(trash)
-        self._hosted.pop(dispatch.name, None)
+        self._hosted.pop(dispatch.site.name, None)
         await remove_tree(trash)
 
     async def empty_trash(self) -> None:
@@ -110,6 +153,11 @@ class Host:
         dispatches = list(self._hosted.values())
         await asyncio.gather(*(dispatch.effects.drain(self.settings.drain_s) for dispatch in dispatches))
         await asyncio.gather(*(dispatch.disconnect() for dispatch in dispatches))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                await asyncio.gather(
+                    *(dispatch.journal.flush() for dispatch in dispatches), return_exceptions=True
+                )
         await self.observers.drain(self.settings.drain_s)
 
 

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from pydantic import Field
-
-from outpost_temporal.domain.calls import GO_ON, Progress, RunTurn
+from outpost_temporal.domain.calls import GO_ON, MOVED, Address, Progress, RunTurn, Standing
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.request import Options
@@ -18,6 +17,7 @@ from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.cli.mailbox import Mailbox
 from outpost_temporal.host.effects import Effects
+from outpost_temporal.host.fence import Fence
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.host import basics
@@ -26,17 +26,22 @@ from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.sandbox.repository import Repository
 from outpost_temporal.sandbox.source import Base, Source
 from outpost_temporal.sandbox.workspace import Workspace
-from outpost_temporal.store.journal import Journal
+from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.store import Record, Store
 from outpost_temporal.store.transcript import Transcripts
 
 MANIFEST = "manifest.json"
-_GO_ON = "You were interrupted. Check what became of your last action, then go on with the task."
+_WORDS = {
+    GO_ON: "You were interrupted. Check what became of your last action, then go on with the task.",
+    MOVED: "The machine that you worked on was lost. The repository was restored on another from its last checkpoint, "
+    "and set up again. Your very latest changes may be missing; ignored files and background processes are gone.",
+}
 
 
 class Manifest(Record):
     """Enough to save a dispatch's work and clean up, whatever has since become of the config."""
 
+    address: Address
     dispatch_id: str
     first_run_id: str
     plan: Plan
@@ -48,24 +53,22 @@ class Manifest(Record):
     """None for a sandbox of the user's own, which is code."""
 
 
-class Position(Record):
-    """Where the conversation stands. A workflow knows this too, but a terminated one cannot tell."""
+class Position(Record, Standing):
+    """A workflow knows where its conversation stands too, but a terminated one cannot tell."""
 
-    conversation: str | None = None
-    transcript: str | None = None
-    prompts: list[str] = Field(default_factory=list)
     turn: RunTurn | None = None
 
 
 class Hosted:
     def __init__(self, root: Path, catalog: Catalog, settings: Settings, store: Store) -> None:
-        self.name = root.name
         self.manifest = manifest = Manifest.model_validate_json((root / MANIFEST).read_bytes())
-        self.store = store
+        self.name, self.epoch = manifest.address.name, manifest.address.epoch
+        self.fence = Fence(store, manifest.address)
+        self.store = store = store.guarded(self.fence.check) if store.shared else store
         self.mask = catalog.masker()
-        self.site = Site(self.name, root, manifest.borrowed)
+        self.site = Site(root.name, root, manifest.borrowed)
         self.effects = Effects(root / "effects")
-        self.journal = Journal(store, self.name)
+        self.journal = journal_of(store, self.name, self.epoch)
         self.transcripts = Transcripts(store)
         sandbox = manifest.sandbox or catalog.sandbox(manifest.plan.agent)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
@@ -121,11 +124,12 @@ class Hosted:
     def note(self, **changes: object) -> None:
         """Update the position."""
         position = self.position.model_copy(update=changes)
-        write_atomically(self.site.root / "position.json", position.model_dump_json().encode())
+        with suppress(OSError):  # On a full disk, an older position must do.
+            write_atomically(self.site.root / "position.json", position.model_dump_json().encode())
 
     async def texts(self, prompts: Sequence[str], steers: Sequence[Steer]) -> list[str]:
         """What to tell the agent, in order."""
-        stored = [_GO_ON if name == GO_ON else await self.store.text(name) for name in prompts]
+        stored = [_WORDS.get(name) or await self.store.text(name) for name in prompts]
         return [*stored, *(self.mask(steer.text) for steer in steers)]
 
     async def disconnect(self) -> None:

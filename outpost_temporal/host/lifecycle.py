@@ -6,14 +6,16 @@ from pathlib import Path
 import structlog
 
 from outpost_temporal.domain import events
-from outpost_temporal.domain.calls import Opened, Saved, TurnEnded
+from outpost_temporal.domain.calls import Address, Open, Opened, Saved, TurnEnded
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.result import Check, Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.domain.usage import Usage
+from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
-from outpost_temporal.host.cli.turn import spent_on_turn
+from outpost_temporal.host.checkpoints import restore
+from outpost_temporal.host.cli.turn import begun_elsewhere, spent_on_turn
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
 from outpost_temporal.host.loop.step import spent_on_step
@@ -35,16 +37,19 @@ class Landing(Record):
     saved: Saved
 
 
-async def open_workspace(dispatch: Hosted, brief: str) -> Opened:
+async def open_workspace(dispatch: Hosted, call: Open) -> Opened:
     async def work() -> Opened:
-        await dispatch.store.write(
-            dispatch.ref("brief"),
-            dispatch.mask(with_format(brief, dispatch.manifest.options.response)).encode(),
-        )
-        await note_lineage(dispatch.store, dispatch.name, dispatch.manifest.plan.previous)
+        if call.brief is not None:
+            brief = dispatch.mask(with_format(call.brief, dispatch.manifest.options.response))
+            await dispatch.store.write(dispatch.ref("brief"), brief.encode())
+            await note_lineage(dispatch.store, dispatch.name, dispatch.manifest.plan.previous)
         _note_start(dispatch)
+        if call.position:
+            dispatch.note(**dict(call.position))
         warnings = await _clone(dispatch)
-        for number, command in enumerate(dispatch.manifest.repository.setup):
+        if call.brief is None:
+            _ready(dispatch).touch()  # The restored work is to be saved even if `setup` fails here.
+        for number, command in enumerate(dispatch.manifest.repository.setup if call.setup else ()):
             done = await _run(dispatch, f"setup-{number}", command)
             if done.exit_code:
                 ending = "ran out of time" if done.stopped == "deadline" else f"exited with {done.exit_code}"
@@ -55,7 +60,7 @@ async def open_workspace(dispatch: Hosted, brief: str) -> Opened:
         _ready(dispatch).touch()
         return Opened(base=dispatch.manifest.base.commit, brief=dispatch.ref("brief"), warnings=warnings)
 
-    return await dispatch.effects.once("open", work)
+    return await dispatch.effects.once("open", work, after_stop=not call.setup)
 
 
 async def run_check(dispatch: Hosted) -> Check:
@@ -74,6 +79,8 @@ async def stop(dispatch: Hosted, key: int | None = None) -> TurnEnded:
     """End all that runs, and report on the effect `key`, or on a CLI's latest turn."""
     await dispatch.effects.stop()
     turn = dispatch.position.turn
+    if key and (begun := await begun_elsewhere(dispatch, key)):
+        return begun
     if dispatch.processes.installed:
         if turn and (process := dispatch.processes[f"turn-{turn.key}"]).started and not process.exit:
             await process.stop()
@@ -97,6 +104,7 @@ async def save(dispatch: Hosted) -> Saved:
         bundle, saved = dispatch.site.root / "work.bundle", Saved()
         try:
             if bundle.exists() or (_ready(dispatch).exists() and await dispatch.workspace.bundle(bundle)):
+                await dispatch.fence.check()
                 saved = await dispatch.source.land(
                     bundle, dispatch.manifest.base, f"outpost-rescue/{dispatch.name}"
                 )
@@ -113,21 +121,35 @@ async def save(dispatch: Hosted) -> Saved:
 
 async def close(host: Host, dispatch: Hosted) -> None:
     """Leave nothing behind, except work that could not be saved."""
+    await _dismantle(dispatch)
+    await dispatch.journal.append("close", [events.Closed()])
+    await dispatch.journal.finish()
+    landing = await dispatch.store.get(Landing, dispatch.ref("landing"))
+    ending = _ending(dispatch, landing.saved if landing else Saved())
+    await dispatch.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
+    if landing:
+        for epoch in range(dispatch.epoch + 1):  # A lost host may have shared this repository.
+            await dispatch.source.unpin(Address(name=dispatch.name, epoch=epoch).site)
+        await host.evict(dispatch)
+    else:
+        _log.error("work could not be saved, and is kept", folder=str(dispatch.site.workspace))
+        (dispatch.site.root / MANIFEST).rename(dispatch.site.root / "unsaved.json")
+
+
+async def abandon(host: Host, dispatch: Hosted) -> None:
+    """Remove what is left here of a dispatch that has moved on. Nothing of it is saved."""
+    await _dismantle(dispatch)
+    host.observers.forget(dispatch.name)
+    await dispatch.source.unpin(dispatch.site.name)
+    await host.evict(dispatch)
+
+
+async def _dismantle(dispatch: Hosted) -> None:
     await dispatch.effects.stop()
     await dispatch.disconnect()
     if dispatch.processes.installed:
         await dispatch.processes.stop()
     await dispatch.processes.uninstall()
-    await dispatch.journal.append("close", [events.Closed()])
-    landing = await dispatch.store.get(Landing, dispatch.ref("landing"))
-    ending = _ending(dispatch, landing.saved if landing else Saved())
-    await dispatch.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
-    if landing:
-        await dispatch.source.unpin(dispatch.name)
-        await host.evict(dispatch)
-    else:
-        _log.error("work could not be saved, and is kept", folder=str(dispatch.site.workspace))
-        (dispatch.site.root / MANIFEST).rename(dispatch.site.root / "unsaved.json")
 
 
 def _note_start(dispatch: Hosted) -> None:
@@ -165,14 +187,16 @@ def _ready(dispatch: Hosted) -> Path:
 
 
 async def _clone(dispatch: Hosted) -> list[str]:
-    if cloned := await dispatch.store.get(Cloned, dispatch.ref("cloned")):
-        return cloned.warnings
-    if dispatch.processes.installed:
-        await dispatch.processes.stop()  # An earlier attempt's checkout may still be running.
-    await dispatch.processes.install()
-    warnings = await dispatch.workspace.clone()
-    await dispatch.store.put(dispatch.ref("cloned"), Cloned(warnings=warnings))
-    return warnings
+    mark = dispatch.site.root / "cloned.json"
+    if not mark.exists():
+        if dispatch.processes.installed:
+            await dispatch.processes.stop()  # An earlier attempt's checkout may still be running.
+        await dispatch.processes.install()
+        warnings = await dispatch.workspace.clone()
+        if dispatch.epoch:
+            await restore(dispatch)
+        write_atomically(mark, Cloned(warnings=warnings).model_dump_json().encode())
+    return Cloned.model_validate_json(mark.read_bytes()).warnings
 
 
 async def _run(dispatch: Hosted, key: str, command: str) -> Completed:

@@ -11,7 +11,7 @@ from outpost_temporal.domain.events import Closed, Event
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.files import locked, write_atomically
 from outpost_temporal.harness.callbacks import invoke, name_of
-from outpost_temporal.store.journal import Journal
+from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.store import Store
 
 Observer = Callable[[str, Event], object]
@@ -40,6 +40,12 @@ class Observers:
             )
             self._start(self._folder / f"{name}.{number}")
 
+    def forget(self, name: str) -> None:
+        for place in self._folder.glob(f"{name}.*"):
+            if task := self._tasks.get(place):
+                task.cancel()
+            place.unlink(missing_ok=True)
+
     def resume(self) -> None:
         for place in self._folder.glob("[!.]*"):
             self._start(place)
@@ -59,7 +65,7 @@ class Observers:
             self._tasks[place].add_done_callback(lambda _: self._tasks.pop(place))
 
     async def _feed(self, place: Path) -> None:
-        observer, journal = self._observers[int(place.suffix[1:])], Journal(self._store, place.stem)
+        observer, journal = self._observers[int(place.suffix[1:])], journal_of(self._store, place.stem)
         async with locked(place):
             closed = not (text := place.read_text())  # Another worker saw it to its end.
             while not closed:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, StrictBool
 
 from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
-from outpost_temporal.domain.values import Input, Name, Seconds
+from outpost_temporal.domain.values import Input, Name, Positive, Seconds
 
 
 def default_state_dir() -> Path:
@@ -18,6 +18,12 @@ def default_state_dir() -> Path:
 class Settings(Input):
     task_queue: Name = DEFAULT_TASK_QUEUE
     state_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=default_state_dir)
+    store: Annotated[str, Field(pattern=r"^(s3|gs|az|abfs)://[^/@]+(/|$)|^file:///")] | None = None
+    """A store that all hosts share, which lets a dispatch move between them."""
+    host_timeout_s: Seconds = 300
+    checkpoint_s: Seconds = 30
+    """How often a CLI's turn is checkpointed."""
+    capacity: Positive | None = None
     orphan_s: Seconds = 900
     """How long a process runs on with no worker attached."""
     heartbeat_timeout_s: Annotated[Seconds, Field(ge=1)] = HEARTBEAT_TIMEOUT_S

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
 from outpost_temporal.files import open_untrusted
@@ -58,10 +58,26 @@ class Workspace:
 
     async def bundle(self, target: Path) -> bool:
         """Write the commits and the uncommitted changes to `target`. False when there are none."""
+        return await self._export("bundle", target) is not None
+
+    async def checkpoint(self, target: Path, before: str | None) -> str | None:
+        """Likewise, but only what is new since the checkpoint `before`. Returns the new one's commit."""
+        commit = await self._export("checkpoint", target, before or "")
+        return commit if re.fullmatch("[0-9a-f]{40,64}", commit or "") else None
+
+    async def restore(self, checkpoint: str) -> None:
+        """From the bundles that have been published."""
+        if (done := await self._run("restore", checkpoint)).exit_code:
+            raise OutpostError("workspace", f"The checkpoint could not be restored: {cut(done.output, 2000)}")
+
+    async def _export(self, action: str, target: Path, *details: str) -> str | None:
         name = f"{uuid.uuid4().hex}.bundle"
-        made = await self._run(
-            "bundle", self._base.commit, str(self._processes.root / "output" / name), *self._copies
-        )
+        file = str(self._processes.root / "output" / name)
+        made = await self._run(action, self._base.commit, file, *details, *self._copies)
+        if made.exit_code and (
+            "No space left" in made.stderr or shutil.disk_usage(self._site.root).free < 2**20
+        ):
+            raise Retry("The disk has no room for the work to be saved.")
         if made.exit_code:
             raise OutpostError("workspace", f"The work could not be committed: {cut(made.output, 2000)}")
 
@@ -75,7 +91,7 @@ class Workspace:
             (self._site.output / name).unlink()
             return True
 
-        return await asyncio.to_thread(copy_out)
+        return made.stdout.strip() if await asyncio.to_thread(copy_out) else None
 
     async def _run(self, *arguments: str) -> Completed:
         script = resources.files(__package__).joinpath("workspace.sh").read_bytes()

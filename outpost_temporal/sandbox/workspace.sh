@@ -2,6 +2,8 @@
 #
 #   workspace.sh clone  BASE BRANCH NAME EMAIL
 #   workspace.sh bundle BASE FILE [PATH...]      (the paths are never committed)
+#   workspace.sh checkpoint BASE FILE BEFORE [PATH...]
+#   workspace.sh restore CHECKPOINT
 
 set -e
 control=$(dirname "$0")
@@ -25,10 +27,8 @@ clone() {
     [ ! -d "$control/copy" ] || cp -RPp "$control/copy/." .
 }
 
-# Commit the files as they are, beside the agent's own index and branch, and bundle all that is new.
-bundle() {
-    base=$1 file=$2
-    shift 2
+# Set $tree to the files as they are, and $head, without touching the agent's own index or branch.
+snapshot() {
     export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$PWD/.git/index.$$" GIT_LITERAL_PATHSPECS=1
     trap 'rm -f "$GIT_INDEX_FILE"' EXIT
     head=$(git rev-parse -q --verify HEAD || echo "$base")
@@ -40,6 +40,12 @@ bundle() {
     git add --all
     [ $# = 0 ] || git rm -rqf --cached --ignore-unmatch -- "$@"
     tree=$(git write-tree)
+}
+
+bundle() {
+    base=$1 file=$2
+    shift 2
+    snapshot "$@"
     if [ "$tree" != "$(git rev-parse "$head^{tree}")" ]; then
         head=$(git commit-tree --no-gpg-sign -p "$head" -m 'Save uncommitted changes' "$tree")
     fi
@@ -48,6 +54,26 @@ bundle() {
     git merge-base --is-ancestor "$head" "$base" || refs="refs/outpost/head $refs"
     set -f
     [ -z "$refs" ] || git bundle create -q "$file" $refs "^$base"
+}
+
+# A checkpoint is a commit of the files, with the agent's HEAD and the checkpoint before as its parents.
+checkpoint() {
+    base=$1 file=$2 before=$3
+    shift 3
+    snapshot "$@"
+    if [ -n "$before" ]; then known="$before^{tree} $before^1"; else known="$base^{tree} $base"; fi
+    [ "$(git rev-parse $known)" != "$(git rev-parse "$tree" "$head")" ] || exit 0
+    commit=$(git commit-tree --no-gpg-sign -p "$head" ${before:+-p "$before"} -m Checkpoint "$tree")
+    git update-ref refs/outpost/checkpoint "$commit"
+    git bundle create -q "$file" refs/outpost/checkpoint "^$base" ${before:+"^$before"}
+    echo "$commit"
+}
+
+restore() {
+    for file in "$control"/checkpoint-*.bundle; do git bundle unbundle "$file" >/dev/null; done
+    git update-ref refs/outpost/checkpoint "$1"
+    git read-tree -u --reset "$1"
+    git reset -q "$1^1"
 }
 
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false "$@"; }

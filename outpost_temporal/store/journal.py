@@ -29,8 +29,12 @@ class _Line(Value):
 
 
 class Journal:
+    _POLL_S = 0.02
+
     def __init__(self, store: Store, dispatch: str) -> None:
         self._path = store.folder / dispatch / "journal.jsonl"
+        self._draft = self._path
+        """The file that is written to."""
         self._written: dict[str, int] = {}
         """For each source, the index of its last event in the first `_scanned` bytes."""
         self._scanned = 0
@@ -60,17 +64,24 @@ class Journal:
         """The next events, waiting up to `wait_s` for the first."""
         deadline = asyncio.get_running_loop().time() + wait_s
         while True:
-            page = await asyncio.to_thread(self._read, after) if self._size() > after else None
+            page = await asyncio.to_thread(self._read, after) if await self.refresh() > after else None
             if (page and page.events) or asyncio.get_running_loop().time() >= deadline:
                 return page or Page(events=[], cursor=after)
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(self._POLL_S)
 
-    def _size(self) -> int:
+    async def flush(self) -> None:
+        """Return once other hosts could read all that was added."""
+
+    async def finish(self) -> None:
+        """Likewise, when nothing more will be."""
+
+    async def refresh(self) -> int:
+        """The cursor at its end."""
         return self._path.stat().st_size if self._path.exists() else 0
 
     def _append(self, source: str, events: Sequence[Event], first: int) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with open(self._path, "a+b") as file:
+        with open(self._draft, "a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(self._scanned)
             for text in file:

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from outpost_temporal.domain.calls import GO_ON
 from outpost_temporal.domain.plan import Previous
-from outpost_temporal.store.store import Entry, Record, Store
+from outpost_temporal.store.backends import Entry
+from outpost_temporal.store.store import Record, Store
 from outpost_temporal.store.turns import Ending
 
 _DISPATCH = re.compile("[a-z0-9-]+-[0-9a-f]{16}")
@@ -34,7 +34,7 @@ class Expired:
 
 def folders_of(previous: Previous) -> set[str]:
     names = [previous.transcript, *previous.prompts]
-    return {name.partition("/")[0] for name in names if name and name != GO_ON}
+    return {name.partition("/")[0] for name in names if name and _DISPATCH.match(name)}
 
 
 async def note_lineage(store: Store, dispatch: str, previous: Previous | None) -> None:
@@ -55,6 +55,9 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
     }
     recent = {name for name, entries in dispatches.items() if max(e.modified for e in entries) >= cutoff}
     recent.update(*(needs for entry, needs in endings.items() if entry.modified >= cutoff))
+    names = {entry.name for entries in dispatches.values() for entry in entries}
+    # In a shared store, one that a host has taken and not yet landed may be live on any host.
+    recent.update(name for name in dispatches if f"{name}/tenure" in names and f"{name}/landing" not in names)
     kept = await _with_ancestors(store, {*in_use, *recent})
     return Expired(
         dispatches={name: dispatches[name] for name in sorted(dispatches.keys() - kept)},

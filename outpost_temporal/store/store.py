@@ -1,17 +1,20 @@
 """Named records, each written whole."""
 
 import asyncio
-import os
-from collections.abc import Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
+import copy
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, Self, TypeVar
+from urllib.parse import unquote, urlsplit
 
-from outpost_temporal.domain.errors import OutpostError
+import structlog
+
+from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
-from outpost_temporal.files import write_atomically
+from outpost_temporal.store.backends import Backend, Bucket, Entry, Folder
+
+_log = structlog.get_logger()
 
 
 class Record(Value):
@@ -23,12 +26,6 @@ class Record(Value):
 Stored = TypeVar("Stored", bound=Record)
 
 
-class Entry(NamedTuple):
-    name: str
-    size: int
-    modified: datetime
-
-
 def lost(name: str) -> OutpostError:
     return OutpostError(
         "conversation", f"The store has lost {name} of the conversation. Start a new dispatch."
@@ -36,20 +33,43 @@ def lost(name: str) -> OutpostError:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, url: str | None = None) -> None:
+        """With a `url` the records are there, for every host, and `folder` only has copies of journals."""
         self.folder = folder
+        self.shared = url is not None
+        self._guard: Callable[[], Awaitable[None]] | None = None
+        self._backend: Backend
+        if url is None or url.startswith("file:"):
+            self._backend = Folder(Path(unquote(urlsplit(url).path)) if url else folder)
+        else:
+            self._backend = Bucket(url)
+
+    def guarded(self, guard: Callable[[], Awaitable[None]]) -> Self:
+        """The same store, but each write first awaits `guard`, which may raise."""
+        store = copy.copy(self)
+        store._guard = guard
+        return store
+
+    async def check(self) -> None:
+        try:
+            await self._backend.write("probe", b"")
+        except Retry as error:
+            raise OutpostError("configuration", f"{error} Check its address and credentials.") from None
 
     async def read(self, name: str) -> bytes | None:
-        path = self.folder / name
-        return await asyncio.to_thread(path.read_bytes) if path.exists() else None
+        return await self._backend.read(name)
 
     async def write(self, name: str, data: bytes) -> None:
-        def write() -> None:
-            path = self.folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, data, durable=True)
-
-        await asyncio.to_thread(write)
+        """Waits out an outage or a full disk: `data` may be the only copy of something that was paid for."""
+        pause_s = 0.25
+        while True:
+            try:
+                if self._guard:
+                    await self._guard()
+                return await self._backend.write(name, data)
+            except Retry as error:
+                _log.warning("waiting for the store", reason=str(error))
+            await asyncio.sleep(pause_s := min(5, 2 * pause_s))
 
     async def text(self, name: str) -> str:
         if (data := await self.read(name)) is None:
@@ -61,7 +81,7 @@ class Store:
         return None if data is None else kind.model_validate_json(data)
 
     async def put(self, name: str, record: Record) -> None:
-        await self.write(name, record.model_dump_json().encode())
+        await self.write(name, record.model_dump_json(by_alias=True).encode())
 
     async def excerpt(self, name: str, text: str, limit: int) -> str:
         """`text` cut to `limit` characters. When that loses any, the whole is kept under `name`."""
@@ -69,28 +89,10 @@ class Store:
             await self.write(name, text.encode())
         return cut(text, limit, name)
 
-    async def list(self, prefix: str) -> list[Entry]:
-        """All that is stored under the folder `prefix`, which may be empty."""
-        return await asyncio.to_thread(lambda: sorted(self._entries(self.folder / prefix)))
-
     async def delete(self, names: Iterable[str]) -> None:
         """In the order given. A name that is already gone is no error."""
+        await self._backend.delete([*names])
 
-        def delete() -> None:
-            for name in names:
-                (self.folder / name).unlink(missing_ok=True)
-                for folder in Path(name).parents[:-1]:
-                    with suppress(OSError):  # It holds more.
-                        (self.folder / folder).rmdir()
-
-        await asyncio.to_thread(delete)
-
-    def _entries(self, path: Path) -> Iterable[Entry]:
-        with suppress(FileNotFoundError):
-            if path.is_dir():
-                for name in os.listdir(path):
-                    yield from self._entries(path / name)
-            elif not path.name.startswith("."):  # A draft is not yet a record.
-                status = path.stat()
-                modified = datetime.fromtimestamp(status.st_mtime, UTC)
-                yield Entry(str(path.relative_to(self.folder)), status.st_size, modified)
+    async def list(self, prefix: str) -> list[Entry]:
+        """All that is stored under the folder `prefix`, which may be empty."""
+        return await self._backend.entries(prefix)

@@ -26,3 +26,10 @@ class Ending(Record):
     """What the latest ended dispatch of an id leaves to a continuation."""
 
     previous: Previous
+
+
+class TurnSoFar(Record):
+    """A turn in progress, as another host would have to take it: ended by the loss of this one."""
+
+    epoch: int
+    record: TurnRecord

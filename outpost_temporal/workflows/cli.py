@@ -4,7 +4,7 @@ import asyncio
 
 from temporalio import workflow
 
-from outpost_temporal.domain.calls import GO_ON, ProbeUsage, RunTurn, Tell, TurnEnded
+from outpost_temporal.domain.calls import GO_ON, MOVED, ProbeUsage, RunTurn, Tell, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import CliPlan
 from outpost_temporal.domain.state import Running
@@ -43,6 +43,8 @@ class Cli:
         state = self._state
         await self._context.may_spend(state.turn + 1)
         state.turn += 1
+        if state.moved:
+            state.prompts, state.moved = [*state.prompts, MOVED], False
         call = RunTurn(
             key=state.next_key(),
             transcript=state.transcript,

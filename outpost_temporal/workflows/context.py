@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 
 from pydantic import BaseModel
@@ -10,14 +10,15 @@ from temporalio import workflow
 
 from outpost_temporal import wire
 from outpost_temporal.domain.approvals import Approval, Decision
-from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Ping, Spent
+from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Spent
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Holder, Kind, Verdict
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.result import Phase
 from outpost_temporal.domain.state import State
-from outpost_temporal.workflows.calling import HostSilent, execute
+from outpost_temporal.workflows.calling import execute
+from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
 
 
@@ -30,8 +31,7 @@ class Carried(BaseModel):
 class Context:
     def __init__(self, state: State) -> None:
         self.state = state
-        self.closing = False
-        """Once set, cancellation no longer interrupts."""
+        self.placement = Placement(state, lambda: self.during("awaiting_host"))
 
     @property
     def plan(self) -> Plan:
@@ -45,6 +45,8 @@ class Context:
     @property
     def history_is_long(self) -> bool:
         info, limit = workflow.info(), self.plan.max_history_events
+        if self.placement.is_moving:
+            return False
         if len(self.state.brief) > 100_000:
             return False  # With the rest of the state, it might not fit in a payload.
         return info.is_continue_as_new_suggested() or bool(
@@ -53,7 +55,7 @@ class Context:
 
     def check_cancelled(self) -> None:
         """The SDK swallows a cancellation when the awaited activity completes anyway."""
-        if self.cancelled and not self.closing:
+        if self.cancelled and not self.state.stopping:
             raise asyncio.CancelledError
 
     def boundary(self) -> None:
@@ -66,7 +68,7 @@ class Context:
         """Wait for a signal to make `ready` true, or for the timeout. This is a boundary."""
         while not ready():
             self.boundary()
-            with self._during(phase):
+            with self.during(phase):
                 try:
                     await workflow.wait_condition(lambda: ready() or self.history_is_long, timeout=timeout_s)
                 except TimeoutError:
@@ -78,17 +80,9 @@ class Context:
         return await execute(call, self.state.address, summary)
 
     async def on_host(self, call: Call[Output], summary: str) -> Output:
-        """Run an activity on the dispatch's host, and wait for the host while it is away."""
-        plan, address, beat_s = self.plan, self.state.address, self.plan.heartbeat_timeout_s
-        while True:
-            self.check_cancelled()
-            publish(self.state)
-            with suppress(HostSilent):
-                return await execute(
-                    call, address, summary, queue=plan.host, heartbeat_s=beat_s, patience_s=1.5 * beat_s
-                )
-            with self._during("awaiting_host"):
-                await execute(Ping(), address, "Wait for the host", queue=plan.host, heartbeat_s=beat_s)
+        self.check_cancelled()
+        publish(self.state)
+        return await self.placement.run(call, summary)
 
     def holder(self, suffix: str = "") -> Holder:
         info = workflow.info()
@@ -174,14 +168,17 @@ class Context:
         if state.quota_waited_s > state.options.max_quota_wait_s:
             raise OutpostError("quota", f"{failure.message} Waiting would take more than max_quota_wait_s.")
         self.check_cancelled()
-        with self._during("awaiting_quota"):
+        with self.during("awaiting_quota"):
             await workflow.sleep(wait_s, summary="Wait for the quota")
 
     @contextmanager
-    def _during(self, phase: Phase) -> Iterator[None]:
+    def during(self, phase: Phase) -> Iterator[None]:
+        self.check_cancelled()
         self.state.phase = phase
         publish(self.state)
         try:
             yield
         finally:
-            self.state.phase = "closing" if self.closing else "running" if self.state.opened else "starting"
+            self.state.phase = (
+                "closing" if self.state.stopping else "running" if self.state.opened else "starting"
+            )

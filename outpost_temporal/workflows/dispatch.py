@@ -15,8 +15,8 @@ from outpost_temporal.domain.calls import (
     Address,
     Close,
     Evaluate,
+    Locate,
     MakePlan,
-    Open,
     Progress,
     RunCheck,
     Save,
@@ -33,6 +33,7 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.admission import admit, release
 from outpost_temporal.workflows.arguments import argument, undecoded
+from outpost_temporal.workflows.calling import execute
 from outpost_temporal.workflows.context import Carried, Context
 from outpost_temporal.workflows.passes import converse
 from outpost_temporal.workflows.publishing import publish
@@ -50,7 +51,6 @@ class OutpostDispatch:
         self._result: Result[object] | None = None
         self._earlier: Result[object] | None = None
         """The result of the first dispatch with the same idempotency key."""
-        self._host_was_used = False
         with self._failing():
             data = argument(arguments, "request")
             if (
@@ -74,7 +74,7 @@ class OutpostDispatch:
                 await self._work()
         cancelled = context.cancelled
 
-        context.closing, state.phase = True, "closing"
+        state.stopping, state.phase = True, "closing"
         state.approvals.pending.clear()
         closing = asyncio.create_task(self._close(cancelled=cancelled))
         while not closing.done():
@@ -114,7 +114,15 @@ class OutpostDispatch:
     async def _plan(self) -> None:
         state = self._state
         call = MakePlan(dispatch_id=workflow.info().workflow_id, options=state.options)
-        state.plan = await self._context.on_any_worker(call, "Plan")
+        host = None
+        if earlier := state.options.continuation:
+            host = (
+                await self._context.on_any_worker(
+                    Locate(dispatch_id=earlier.dispatch), "Find the earlier host"
+                )
+            ).host
+        with self._context.during("awaiting_host" if host else "starting"):
+            state.plan = await execute(call, state.address, "Plan", queue=host)
         state.ledger.budget = state.plan.budget
         if state.plan.previous:
             state.take_over(state.plan.previous)
@@ -157,15 +165,9 @@ class OutpostDispatch:
         return Request(**dict(self._state.options), brief=self._state.brief)
 
     async def _open(self) -> None:
-        state, plan, info = self._state, self._context.plan, workflow.info()
-        call = Open(
-            dispatch_id=info.workflow_id,
-            first_run_id=info.first_execution_run_id,
-            plan=plan,
-            request=self._request,
-        )
-        self._host_was_used = True
-        state.opened = await self._context.on_host(call, f"Open a workspace on {plan.repository}")
+        state = self._state
+        self._context.check_cancelled()
+        state.opened = await self._context.placement.open()
         state.brief, state.phase = "", "running"
         state.prompts.append(state.opened.brief)
         state.warn(*state.opened.warnings)
@@ -181,7 +183,7 @@ class OutpostDispatch:
     async def _close(self, *, cancelled: bool) -> None:
         """However the work ended: stop what runs, keep what was done, and leave nothing behind."""
         state, context = self._state, self._context
-        if self._host_was_used or state.opened:
+        if context.placement.used:
             await self._close_workspace()
         with self._warning():
             state.inbox.close()
@@ -190,7 +192,7 @@ class OutpostDispatch:
                 context,
                 result=state.result(None, cancelled=False).model_dump(mode="json") if succeeded else None,
             )
-            if state.plan and not (self._host_was_used or state.opened):
+            if state.plan and not context.placement.used:
                 await context.record_audit(last=True)
 
     async def _close_workspace(self) -> None:

@@ -5,7 +5,7 @@ A subagent is one more frame on the stack, run by this same loop and on the same
 
 import asyncio
 
-from outpost_temporal.domain.calls import AskModel, Compact, Replied, Returned, RunTool
+from outpost_temporal.domain.calls import MOVED, AskModel, Compact, Replied, Returned, RunTool
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import LoopPlan
@@ -67,7 +67,7 @@ class Loop:
             session=frame.session,
             step=state.step + 1,
             after=frame.transcript,
-            prompts=frame.prompts,
+            prompts=[*frame.prompts, MOVED] if state.moved else frame.prompts,
             steers=[] if frame.agent else state.inbox.pending,
             allowance=state.ledger.left(),
             time_left_s=state.time_left_s,
@@ -75,7 +75,7 @@ class Loop:
         reply = await self._context.on_host(call, frame.titled(f"Step {call.step}: ask the model"))
         frame.take(reply)
         if reply.transcript:
-            state.step = call.step
+            state.step, state.moved = call.step, state.moved and MOVED not in call.prompts
             if not frame.agent:
                 state.move_on(reply.transcript)
                 state.text = state.text if reply.calls else reply.text

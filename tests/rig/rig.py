@@ -6,6 +6,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from outpost_temporal import Agent, Anthropic, Harness, Outpost, OutpostError, OutpostPlugin, tools
+from outpost_temporal.domain.calls import Address
 from outpost_temporal.testing import Call, Reply, ScriptedModel
 from tests.rig.repo import Repo
 from tests.rig.waiting import Latch, processes_of
@@ -132,7 +133,7 @@ class Rig(AsyncExitStack):
 
     async def process_tree(self, run):
         """The dispatch's processes, with descendants that have dropped its mark."""
-        tree = set(processes_of((await run.status()).journal))
+        tree = set(processes_of(Address.of(run.id, run.handle.first_execution_run_id).name))
         for process in list(tree):
             with suppress(psutil.NoSuchProcess):
                 tree.update(process.children(recursive=True))

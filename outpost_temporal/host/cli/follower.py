@@ -38,6 +38,7 @@ class Follower:
         self._adapter = adapter
         self._session = session
         self._allowance = call.allowance
+        self._safe: list[int] = []
         self._letters = 0
         self._steers: list[Steer] = []
         self._written = 0
@@ -55,6 +56,12 @@ class Follower:
     @property
     def injected(self) -> list[int]:
         return [steer.number for steer in self._steers[: max(0, self.confirmed - 1)]]
+
+    def note_safe(self, injected: list[int]) -> None:
+        """Where a host can be lost, a steer counts as delivered once a checkpoint has it."""
+        self._safe = injected
+        if (progress := self._dispatch.progress) and progress.key == self._call.key:
+            self._dispatch.progress = progress.model_copy(update={"injected": injected})
 
     async def run(self) -> None:
         """Return when the process has exited and all that it printed has been read."""
@@ -84,7 +91,7 @@ class Follower:
                 dispatch=self._dispatch.name,
                 key=self._call.key,
                 usage=self.tally.usage,
-                injected=self.injected,
+                injected=self._safe if self._dispatch.store.shared else self.injected,
                 action=self._dispatch.mask(self.tally.action),
             )
 

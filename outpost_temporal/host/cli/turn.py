@@ -1,16 +1,18 @@
 """One run of an agent CLI: started once, followed by any worker, and judged when it ends."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from outpost_temporal.adapters.contract import Turn
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import RunTurn, TurnEnded
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.host.answers import keep_answer
+from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.cli.follower import Follower
 from outpost_temporal.host.cli.runner import Runner
 from outpost_temporal.host.cli.verdict import judge
@@ -19,9 +21,10 @@ from outpost_temporal.host.narration import tell_of_steers
 from outpost_temporal.host.streams import Relay
 from outpost_temporal.sandbox.output import tail
 from outpost_temporal.sandbox.process import Exit, Launch, Process
-from outpost_temporal.store.turns import TurnRecord
+from outpost_temporal.store.turns import TurnRecord, TurnSoFar
 
 _MAX_OUTPUT_BYTES = 4 * 2**30
+_LOST = Exit(137, "lost")
 
 
 async def run_turn(dispatch: Hosted, call: RunTurn) -> TurnEnded:
@@ -41,31 +44,73 @@ async def spent_on_turn(dispatch: Hosted, call: RunTurn) -> TurnEnded:
     return await dispatch.effects.once(f"{call.key}-stopped", work, after_stop=True)
 
 
+async def begun_elsewhere(dispatch: Hosted, key: int) -> TurnEnded | None:
+    """How turn `key` ended, if a host that was since lost had begun it."""
+    name = dispatch.ref(key)
+    so_far = await dispatch.store.get(TurnSoFar, f"{name}.so-far") if dispatch.epoch else None
+    if so_far is None or so_far.epoch == dispatch.epoch:
+        return None
+    if (record := await dispatch.store.get(TurnRecord, name)) is None:
+        await dispatch.store.put(name, record := so_far.record)
+    return _noted(dispatch, record.ended)
+
+
+def _noted(dispatch: Hosted, ended: TurnEnded) -> TurnEnded:
+    if ended.transcript:
+        dispatch.note(conversation=ended.conversation, transcript=ended.transcript, prompts=[])
+    return ended
+
+
 async def _run(runner: Runner) -> TurnEnded:
     dispatch, call, adapter = runner.dispatch, runner.call, runner.adapter
-    if (record := await dispatch.store.get(TurnRecord, runner.name)) is None:
-        dispatch.note(turn=call)
-        earlier = await runner.record(call.transcript)
-        turn = await runner.turn(earlier)
-        tally = Tally(runner.agent.usage, await runner.baseline(earlier), fork=call.fork)
-        follower = Follower(runner, adapter.live_input(turn) if turn.live else None, tally)
-        process = follower.process
-        if not process.started:
-            await _start(runner, process, turn, earlier)
-        stderr = Relay(
-            dispatch,
-            lambda _, text: events.Stderr(text=text, subagent=runner.subagent),
-            adapter.options.max_output_bytes,
-        )
+    if record := await dispatch.store.get(TurnRecord, runner.name):
+        return _noted(dispatch, record.ended)
+    if ended := await begun_elsewhere(dispatch, call.key):
+        return ended
+    dispatch.note(turn=call)
+    earlier = await runner.record(call.transcript)
+    turn = await runner.turn(earlier)
+    tally = Tally(runner.agent.usage, await runner.baseline(earlier), fork=call.fork)
+    follower = Follower(runner, adapter.live_input(turn) if turn.live else None, tally)
+    process = follower.process
+    if not process.started:
+        await _store_so_far(runner, follower, turn)
+        await _start(runner, process, turn, earlier)
+
+    stderr = Relay(
+        dispatch,
+        lambda _, text: events.Stderr(text=text, subagent=runner.subagent),
+        adapter.options.max_output_bytes,
+    )
+    checkpointing = asyncio.create_task(_keep_checkpoints(runner, follower, turn))
+    try:
         async with stderr.of(lambda: [(process, "err")], if_brief=True):
             await follower.run()
-        await process.stop()  # What it left running might go on spending.
-        record = await _conclude(runner, follower, turn)
-        await dispatch.store.put(runner.name, record)
-        process.discard()
-    if record.ended.transcript:
-        dispatch.note(conversation=record.ended.conversation, transcript=runner.name, prompts=[])
-    return record.ended
+    finally:
+        checkpointing.cancel()
+    await process.stop()  # What it left running might go on spending.
+    record = await _conclude(runner, follower, turn, process.exit or _LOST)
+    await checkpoint(dispatch)
+    await dispatch.store.put(runner.name, record)
+    process.discard()
+    return _noted(dispatch, record.ended)
+
+
+async def _keep_checkpoints(runner: Runner, follower: Follower, turn: Turn) -> None:
+    while runner.dispatch.store.shared:
+        await asyncio.sleep(runner.dispatch.settings.checkpoint_s)
+        with suppress(Retry, OSError, OutpostError):  # The last one stands.
+            await _store_so_far(runner, follower, turn)
+
+
+async def _store_so_far(runner: Runner, follower: Follower, turn: Turn) -> None:
+    """The conversation is taken before the files, so that they hold all that it tells of."""
+    dispatch = runner.dispatch
+    if dispatch.store.shared:
+        record = await _conclude(runner, follower, turn, _LOST)
+        await checkpoint(dispatch)
+        await dispatch.store.put(f"{runner.name}.so-far", TurnSoFar(epoch=dispatch.epoch, record=record))
+        follower.note_safe(record.ended.injected)
 
 
 async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnRecord | None) -> None:
@@ -86,9 +131,9 @@ async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnReco
     await process.start(launch)
 
 
-async def _conclude(runner: Runner, follower: Follower, turn: Turn) -> TurnRecord:
+async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) -> TurnRecord:
     dispatch, call, tally, process = runner.dispatch, runner.call, follower.tally, follower.process
-    exit, keep = process.exit or Exit(137, "lost"), runner.adapter.options.max_output_bytes
+    keep, injected = runner.adapter.options.max_output_bytes, follower.injected
     stdout = await asyncio.to_thread(tail, process, "out", keep, dispatch.mask)
     stderr = await asyncio.to_thread(tail, process, "err", keep, dispatch.mask)
     verdict = judge(runner.adapter, runner.options, tally, exit, stderr, follower.fault)
@@ -113,7 +158,7 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn) -> TurnRecor
         usage=usage + Usage(complete=not (cut_short or silent)),
         totalled=tally.totalled,
         delivered=[steer.number for steer in call.steers if heard],
-        injected=follower.injected,
+        injected=injected if heard else [],
         conversation=conversation,
         transcript=runner.name if conversation and not call.tool else None,
         text=await keep_answer(

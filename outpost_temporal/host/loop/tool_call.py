@@ -15,6 +15,7 @@ from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, digest, line
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.tool import Tool
+from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.cli_tool import CliTool
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.loop.errands import errand_for
@@ -43,6 +44,8 @@ _log = structlog.get_logger()
 
 class Started(Record):
     """A call that must not be repeated has begun."""
+
+    epoch: int
 
 
 async def run_tool(dispatch: Hosted, request: RunTool) -> Ran:
@@ -87,6 +90,8 @@ class _Execution:
             outcome = ending.model_copy(
                 update={"content": content, "elapsed_s": round(time.monotonic() - began, 3)}
             )
+            if self.tool and not self.tool.traits.read_only:
+                await checkpoint(self._dispatch)
             await store.put(self._name, outcome)
             self._context.sandbox.discard()
         result = events.ToolResult(
@@ -133,6 +138,8 @@ class _Execution:
         # A crash in a hook must not cost the tool's result.
         if (outcome := await self._dispatch.store.get(ToolOutcome, f"{self._name}.raw")) is None:
             outcome = await self._execute(self.tool, inputs)
+            if not self.tool.traits.read_only:
+                await checkpoint(self._dispatch)
             outcome = outcome.model_copy(update={"content": self._dispatch.mask(outcome.content)})
             await self._dispatch.store.put(f"{self._name}.raw", outcome)
         return outcome
@@ -195,12 +202,14 @@ class _Execution:
             return self._faulted("process", problem)
 
     async def _may_start(self, tool: Tool) -> bool:
-        if tool.traits.read_only or tool.traits.idempotent or tool.traits.attaches:
+        store, name, traits = self._dispatch.store, f"{self._name}.started", tool.traits
+        if traits.read_only or traits.idempotent or (traits.attaches and not store.shared):
             return True
-        store, name = self._dispatch.store, f"{self._name}.started"
-        if await store.get(Started, name):
-            return False
-        await store.put(name, Started())
+        if started := await store.get(Started, name):
+            return (
+                traits.attaches and started.epoch == self._dispatch.epoch
+            )  # Only here is its process to be found.
+        await store.put(name, Started(epoch=self._dispatch.epoch))
         return True
 
     async def _reviewed(self, call: ToolCall, outcome: ToolOutcome) -> str:

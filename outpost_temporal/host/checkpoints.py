@@ -1,0 +1,51 @@
+"""A workspace's commits and uncommitted files in the shared store, so that another host can take over."""
+
+import asyncio
+
+from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.files import locked
+from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.store.store import Record
+
+
+class Checkpoints(Record):
+    """The commits of a chain. Each has a bundle of what is new since the one before."""
+
+    commits: list[str]
+
+
+async def checkpoint(dispatch: Hosted) -> None:
+    """Does nothing without a shared store, or if nothing has changed."""
+    if not dispatch.store.shared:
+        return
+    async with locked(dispatch.site.root / "checkpoint.lock"):
+        chain, file = await _chain(dispatch), dispatch.site.root / "checkpoint.bundle"
+        try:
+            commit = await dispatch.workspace.checkpoint(file, chain[-1] if chain else None)
+        except OutpostError as error:  # The agent may yet mend its clone, and the last checkpoint stands.
+            if error.code != "workspace":
+                raise Retry(error.message) from None
+            return
+        if commit:
+            await dispatch.store.write(
+                dispatch.ref(f"{commit}.bundle"), await asyncio.to_thread(file.read_bytes)
+            )
+            await dispatch.store.put(dispatch.ref("checkpoints"), Checkpoints(commits=[*chain, commit]))
+
+
+async def restore(dispatch: Hosted) -> None:
+    """Bring a fresh clone to the last checkpoint."""
+    chain = await _chain(dispatch)
+    for number, commit in enumerate(chain):
+        if (bundle := await dispatch.store.read(dispatch.ref(f"{commit}.bundle"))) is None:
+            raise OutpostError(
+                "workspace", f"The store has lost checkpoint {commit}. Start the dispatch again."
+            )
+        await asyncio.to_thread(dispatch.processes.publish, f"checkpoint-{number:06}.bundle", bundle)
+    if chain:
+        await dispatch.workspace.restore(chain[-1])
+
+
+async def _chain(dispatch: Hosted) -> list[str]:
+    stored = await dispatch.store.get(Checkpoints, dispatch.ref("checkpoints"))
+    return stored.commits if stored else []

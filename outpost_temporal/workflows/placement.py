@@ -1,0 +1,106 @@
+"""Which host a dispatch is on: running activities there, waiting for it, and leaving it when it is lost."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+
+from temporalio import workflow
+
+from outpost_temporal import wire
+from outpost_temporal.domain.calls import Call, Open, Opened, Output, Ping, Place
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.state import State
+from outpost_temporal.workflows.calling import HostSilent, execute
+
+
+class Placement:
+    def __init__(self, state: State, awaiting_host: Callable[[], AbstractContextManager[None]]) -> None:
+        self._state = state
+        self._awaiting_host = awaiting_host
+        self._moving = asyncio.Lock()
+        self.used = state.opened is not None
+        """Whether a host may hold anything of this dispatch."""
+
+    @property
+    def _plan(self) -> Plan:
+        assert self._state.plan is not None
+        return self._state.plan
+
+    @property
+    def is_moving(self) -> bool:
+        return self._moving.locked()
+
+    async def run(self, call: Call[Output], summary: str) -> Output:
+        while True:
+            async with self._moving:
+                if self._state.unsettled:
+                    await self._settle()
+            epoch = self._state.address.epoch
+            with suppress(HostSilent):
+                return await self._on_host(call, summary)
+            # Of several calls in flight, only the first to give up moves the dispatch.
+            if (
+                epoch == self._state.address.epoch
+                and not await self._host_returns()
+                and epoch == self._state.address.epoch
+            ):
+                self._state.leave_host()
+
+    async def open(self) -> Opened:
+        """Open the workspace on the planned host or, if that is full or lost, on the next that has room."""
+        state, info = self._state, workflow.info()
+        while True:
+            if state.unsettled:
+                await self._find_host()
+            self.used = True
+            call = Open(
+                dispatch_id=info.workflow_id,
+                first_run_id=info.first_execution_run_id,
+                plan=self._plan,
+                options=state.options,
+                brief=state.brief or None,
+                setup=state.saved is None and not state.stopping,
+                position=state.standing if state.opened else None,
+            )
+            try:
+                opened = await self._on_host(call, f"Open a workspace on {self._plan.repository}")
+            except HostSilent:
+                if not await self._host_returns():
+                    state.leave_host()
+                continue
+            state.unsettled = opened.full
+            if not state.unsettled:
+                workflow.upsert_memo({wire.HOST_MEMO: self._plan.host})
+                return opened
+
+    async def _settle(self) -> None:
+        if self._state.opened:
+            self._state.warn(*(await self.open()).warnings)
+        else:
+            await self._find_host(reserve=False)
+            self._state.unsettled = False
+
+    async def _find_host(self, *, reserve: bool = True) -> None:
+        state, plan = self._state, self._plan
+        # Without a shared store, only one host has the conversation to go on with.
+        queue = plan.host if plan.previous and plan.host_timeout_s is None else None
+        with self._awaiting_host():
+            call = Place(agent=plan.agent, reserve=reserve)
+            placed = await execute(call, state.address, "Find a host with room", queue=queue)
+        state.plan = plan.model_copy(update={"host": placed.host})
+
+    async def _host_returns(self) -> bool:
+        plan = self._plan
+        patience_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * plan.heartbeat_timeout_s)
+        with self._awaiting_host(), suppress(HostSilent):
+            await execute(
+                Ping(), self._state.address, "Wait for the host", queue=plan.host, patience_s=patience_s
+            )
+            return True
+        return False
+
+    async def _on_host(self, call: Call[Output], summary: str) -> Output:
+        queue, beat_s = self._plan.host, self._plan.heartbeat_timeout_s
+        return await execute(
+            call, self._state.address, summary, queue=queue, heartbeat_s=beat_s, patience_s=1.5 * beat_s
+        )
