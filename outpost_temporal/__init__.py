@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from outpost_temporal import events, messages, tools
     from outpost_temporal.adapters import ClaudeCode, Codex
     from outpost_temporal.client import Outpost, Run
-    from outpost_temporal.domain import events, messages
     from outpost_temporal.domain.budget import Budget, Cap, Pool
     from outpost_temporal.domain.errors import OutpostError, ToolError
     from outpost_temporal.domain.model import Model
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.request import Branch, Continuation, Request
     from outpost_temporal.domain.result import Result, Status
     from outpost_temporal.domain.usage import Tokens, Usage
-    from outpost_temporal.harness import tools
     from outpost_temporal.harness.context import Crowded, ShortenResults, Summarize
     from outpost_temporal.harness.harness import Harness, Subagent
     from outpost_temporal.harness.hooks import Deny, Hooks, Rewrite
@@ -89,7 +88,6 @@ __all__ = [
 _HOMES = {
     "adapters": ("ClaudeCode", "Codex"),
     "client": ("Outpost", "Run"),
-    "domain": ("events", "messages"),
     "domain.budget": ("Budget", "Cap", "Pool"),
     "domain.errors": ("OutpostError", "ToolError"),
     "domain.model": ("Model",),
@@ -97,7 +95,6 @@ _HOMES = {
     "domain.request": ("Branch", "Request", "Continuation"),
     "domain.result": ("Result", "Status"),
     "domain.usage": ("Tokens", "Usage"),
-    "harness": ("tools",),
     "harness.context": ("Crowded", "ShortenResults", "Summarize"),
     "harness.harness": ("Harness", "Subagent"),
     "harness.hooks": ("Deny", "Hooks", "Rewrite"),
@@ -120,12 +117,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("events", "messages", "tools"):
+            return import_module(f"{__name__}.{name}")
         for home, names in _HOMES.items():
             if name in names:
-                module = import_module(f"{__name__}.{home}")
-                return (
-                    getattr(module, name)
-                    if hasattr(module, name)
-                    else import_module(f"{module.__name__}.{name}")
-                )
+                return getattr(import_module(f"{__name__}.{home}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from outpost_temporal import Crowded, Model, ShortenResults, Summarize, Tokens, tool
-from outpost_temporal.domain.messages import Message, ToolResult
 from outpost_temporal.harness.context import fault_in
 from outpost_temporal.harness.model import ModelRequest
 from outpost_temporal.harness.model import Reply as Received
+from outpost_temporal.messages import Message, ToolResult
 from outpost_temporal.testing import Fault, Reply, ScriptedModel
 from tests.rig.rig import DONE, MODEL, calls, shell
 from tests.test_dispatch import PROVIDERS

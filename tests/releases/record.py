@@ -1,0 +1,156 @@
+"""Records this release's histories and state folder: `python -m tests.releases.record`."""
+
+import asyncio
+import gzip
+import json
+import shutil
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from outpost_temporal import (
+    Agent,
+    Budget,
+    CliTool,
+    Harness,
+    Permissions,
+    Pool,
+    Repository,
+    Rule,
+    Subagent,
+    Summarize,
+    Tokens,
+    tools,
+)
+from outpost_temporal.testing import Fault, Reply
+from tests.rig.adapters import Transcribed
+from tests.rig.rig import DONE, Rig, calls, failure_of, shell
+from tests.rig.server import start_server
+from tests.rig.waiting import status_when
+from tests.rig.worker import ROOT
+
+SCRATCH = Path("/tmp/outpost-release")
+
+
+def agents(rig):
+    cli = {"harness": Transcribed(binary="./mycli"), "requires_approval": False}
+    child = Subagent("explore", "Looks.", Harness(rig.agent().harness.provider, instructions="explore"))
+    harness = {
+        "permissions": Permissions(rules=[Rule(effect="ask", commands=["git *"])]),
+        "context": Summarize(trigger_tokens=500),
+    }
+    policies = {"requires_approval": True, "rate_limit": "9/second", "evaluators": [lambda request: None]}
+    return {
+        "loop": rig.agent(),
+        "governed": rig.agent(
+            tools=[tools.shell, child, CliTool("helper", Agent(**cli))], harness=harness, **policies
+        ),
+        "cli": Agent(**cli),
+    }
+
+
+def add_cli(rig):
+    shutil.copy(ROOT / "tests/rig/mycli", rig.repo.path)
+    rig.repo.commit({})
+
+
+def governed(seen):
+    if seen.system.startswith(("Summarize", "explore")):
+        return Reply("Seen.")
+    first = calls(
+        ("explore", {"prompt": "Look."}), ("helper", {"prompt": "say Helped"}), usage=Tokens(input=600)
+    )
+    return [first, shell("git status"), Reply("Prose."), Reply("{}")][seen.step]
+
+
+async def scenarios(rig):
+    options = {
+        "idempotency_key": "once",
+        "budget": Budget(pool=Pool(name="team", usd=9)),
+        "response": {"type": "object"},
+    }
+    run = await rig.start(governed, id="governed", agent="governed", **options)
+    await run.steer("Be brief.")
+    for _ in range(2):
+        await run.approve(
+            (await status_when(run, phase="awaiting_approval")).pending_approvals[0].id, by="ops"
+        )
+    await run.result()
+    await rig.run(id="repeat", agent="governed", **options)
+
+    await failure_of(
+        await rig.start([shell("touch failed", thinking="Hm."), Fault(401)], id="failed", agent="loop")
+    )
+    await rig.run([None, DONE], id="continued", continuation="failed")
+
+    log = "mkdir -p ~/.mycli; echo Remembered >> ~/.mycli/log; session s1; spend 5; tool"
+    run = await rig.start(brief=f"{log}; sleep 600", id="cli", agent="cli")
+    await anext(event async for event in run.events() if event.kind == "tool")
+    await run.steer("say Steered")
+    await run.result()
+
+    latch = rig.latch()
+    run = await rig.start([shell(latch.command)], id="cancelled", agent="loop")
+    await latch.reached()
+    await run.cancel()
+    await run.result()
+
+
+def _without_traces(value):
+    """They hold the paths of the recording machine."""
+    return {key: item for key, item in value.items() if key != "stackTrace"}
+
+
+def _anonymous(member):
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member
+
+
+async def main():
+    target = Path(__file__).with_name(version("outpost-temporal"))
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+    (SCRATCH / "state").mkdir(parents=True)
+    (SCRATCH / "state/host-id").write_text("recorder")
+    async with await start_server() as server:
+        address = server.client.service_client.config.target_host
+        async with Rig(await Client.connect(address, identity="client"), SCRATCH) as rig:
+            add_cli(rig)
+            repository = Repository(path=rig.repo.path, check="true")
+            plugin = rig.plugin(
+                agents=agents(rig),
+                repository=repository,
+                max_history_events=80,
+                store=(SCRATCH / "state/shared").as_uri(),
+            )
+            await rig.enter_async_context(
+                Worker(rig.client, task_queue=rig.queue, plugins=[plugin], identity="worker")
+            )
+            await scenarios(rig)
+            latch = rig.latch()
+            live = await rig.start(
+                [shell("touch checkpointed"), shell(f"touch live; {latch.command}")], id="live", agent="loop"
+            )
+            await latch.reached()
+
+            histories = []
+            async for each in rig.client.list_workflows():
+                history = await rig.client.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
+                histories.append([each.id, json.loads(history.to_json(), object_hook=_without_traces)])
+            target.mkdir(exist_ok=True)
+            (target / "histories.json.gz").write_bytes(gzip.compress(json.dumps(histories).encode()))
+            with tarfile.open(target / "state.tar.gz", "w:gz") as archive:
+                for name in ("state", "shop"):
+                    archive.add(
+                        SCRATCH / name,
+                        name,
+                        filter=lambda member: None if "/hooks" in member.name else _anonymous(member),
+                    )
+            await live.handle.terminate()
+    shutil.rmtree(SCRATCH)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
