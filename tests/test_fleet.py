@@ -10,6 +10,9 @@ import subprocess
 import pytest
 
 from outpost_temporal import OutpostError
+from outpost_temporal.domain.calls import Address
+from outpost_temporal.host.fence import Fence
+from outpost_temporal.store.store import Store
 from outpost_temporal.testing import Reply
 from tests.rig.clis import CLAUDE, KEY
 from tests.rig.rig import DONE, shell
@@ -85,26 +88,42 @@ async def test_a_dispatch_outlives_a_stalled_s3_server_and_the_loss_of_its_host(
 
 
 async def test_checkpoints_are_incremental_and_a_host_that_returns_is_fenced_off_and_cleans_up(rig):
-    fleet, gate, latch = Fleet(rig), Gate(), rig.latch()
-    first, replies = fleet.host("first"), iter([Reply("Stale.", pause=gate), shell(latch.command)])
-    steps = [shell("head -c 300000 /dev/urandom > big; sleep 600 &"), shell("true"), shell("touch small")]
-    run = await rig.start(lambda seen: steps[seen.step] if seen.step < 3 else next(replies, DONE))
-    await gate.reached()
+    fleet, before, after = Fleet(rig), rig.latch(), rig.latch()
+    first = fleet.host("first")
+    commands = [
+        "head -c 300000 /dev/urandom > big",
+        "true",
+        "touch small",
+        f"touch stale; {before.command}",
+        after.command,
+    ]
+    run = await rig.start([*map(shell, commands), DONE])
+    await before.reached()
     sizes = sorted(path.stat().st_size for path in rig.folder.glob("shared store/*/*.bundle"))
     assert len(sizes) == 2 and sizes[0] < 2000
 
     tree = await rig.process_tree(run)
-    first.process.send_signal(signal.SIGSTOP)
+    await first.stop()
     fleet.host("second")
-    await latch.reached()
-    gate.open()
-    first.process.send_signal(signal.SIGCONT)
+    await after.reached()
+    assert rig.alive(tree)
+    fleet.host("first")
     await until(lambda: not fleet.clones("first"))
-    latch.open()
-    result = await run.result()
+    assert (rig.alive(tree), rig.repo.branches()) == ([], ["main"])
+    after.open()
+    assert set(rig.repo.files((await run.result()).branch)) - set(rig.repo.files("main")) == {"big", "small"}
 
-    assert rig.alive(tree) == [] and "Stale." not in str(rig.last.timeline) and result.text == "Done."
-    assert {"big", "small"} < set(rig.repo.files(result.branch))
+
+async def test_once_another_host_has_taken_over_the_old_one_cannot_write(tmp_path):
+    store = Store(tmp_path, tmp_path.as_uri())
+    old, new = (Fence(store, Address(name="job", epoch=epoch)) for epoch in (0, 1))
+    await old.take()
+    await store.guarded(old.check).write("job/1", b"old")
+    await new.take()
+    await store.guarded(new.check).write("job/1", b"new")
+    with pytest.raises(OutpostError, match="moved"):
+        await store.guarded(old.check).write("job/1", b"stale")
+    assert await store.read("job/1") == b"new"
 
 
 async def test_claude_code_moves_with_its_files_its_conversation_and_its_steers(rig):
@@ -196,9 +215,13 @@ async def test_a_full_disk_delays_a_dispatch_and_costs_it_nothing(rig, moment):
     subprocess.run(["cp", "/dev/zero", rig.state / "ballast"], capture_output=True)
     latch.open()
     gate.open()
-    await until(lambda: "No space left" in worker.log.read_text())
+    await until(
+        lambda: (
+            "No space left" in worker.log.read_text() or list(rig.state.glob("work/*/*/output/1.*.status.*"))
+        )
+    )
     (rig.state / "ballast").unlink()
     result = await run.result()
 
     assert (result.text, rig.repo.show(result.branch, "ran"), len(rig.model.requests)) == ("Done.", "\n", 2)
-    assert rig.last.results == ["(no output)"] or "outcome is unknown" in rig.last.results[0]
+    assert rig.last.results == ["(no output)"]

@@ -38,16 +38,29 @@ async def tell_of_steers(dispatch: Hosted, steers: Sequence[Steer]) -> None:
         )
 
 
-class Narrator:
-    """Journals one attempt's events in batches, behind its back. Streamed text is masked across pieces."""
+class _Batches:
+    """The events of one source, numbered in the order in which they are added."""
 
     def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
         self._dispatch = dispatch
-        self._subagent = subagent
         self._source = source
+        self._subagent = subagent
         self._told = 0
         self._events: list[events.Event] = []
-        self._text = ""
+        self._held = ""
+        """The end of the streamed text, which may begin a secret."""
+
+    async def flush(self) -> None:
+        batch, self._events = self._events, []
+        first, self._told = self._told, self._told + len(batch)
+        await self._dispatch.journal.append(self._source, batch, first)
+
+
+class Narrator(_Batches):
+    """Journals one attempt at a model request, behind its back."""
+
+    def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
+        super().__init__(dispatch, source, subagent)
         self._news = asyncio.Event()
 
     async def __aenter__(self) -> None:
@@ -55,7 +68,7 @@ class Narrator:
 
     async def __aexit__(self, *_: object) -> None:
         self._pump.cancel()
-        await self._flush()
+        await self.flush()
 
     def tell(self, event: events.Event) -> None:
         self._events.append(event.model_copy(update={"subagent": self._subagent}))
@@ -63,37 +76,25 @@ class Narrator:
 
     def stream(self, text: str) -> None:
         if text:
-            self._text += text
+            self._held += text
             self._news.set()
 
     async def _run(self) -> None:
         while True:
             await self._news.wait()
             await asyncio.sleep(_BATCH_S)
-            await asyncio.shield(self._flush())
+            await asyncio.shield(self.flush())
 
-    async def _flush(self) -> None:
+    async def flush(self) -> None:
         self._news.clear()
-        safe, self._text = self._dispatch.mask.split(self._text)
+        safe, self._held = self._dispatch.mask.split(self._held)
         pieces = (safe[at : at + _MAX_TEXT] for at in range(0, len(safe), _MAX_TEXT))
-        batch, self._events = (
-            [*self._events, *(events.TextDelta(text=piece, subagent=self._subagent) for piece in pieces)],
-            [],
-        )
-        first, self._told = self._told, self._told + len(batch)
-        await self._dispatch.journal.append(self._source, batch, first)
+        self._events += [events.TextDelta(text=piece, subagent=self._subagent) for piece in pieces]
+        await super().flush()
 
 
-class Retelling:
+class Retelling(_Batches):
     """Journals a CLI's events, masked and at their size. The same events always get the same numbers."""
-
-    def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
-        self._dispatch = dispatch
-        self._subagent = subagent
-        self._source = source
-        self._told = 0
-        self._events: list[events.Event] = []
-        self._held = ""
 
     def add(self, event: events.Event) -> None:
         mask = self._dispatch.mask
@@ -115,8 +116,3 @@ class Retelling:
         elif isinstance(event, events.FileChange):
             event = event.model_copy(update={"paths": [cut(mask(path), 500) for path in event.paths[:100]]})
         self._events.append(event.model_copy(update=texts))
-
-    async def flush(self) -> None:
-        batch, self._events = self._events, []
-        first, self._told = self._told, self._told + len(batch)
-        await self._dispatch.journal.append(self._source, batch, first)

@@ -117,7 +117,8 @@ run() {
     trap 'claim "$output.reason" lost' TERM HUP INT # As when the machine shuts down.
     # In the foreground, since a background command would inherit an ignored SIGINT.
     (exec sh "$control.sh" <"$input" >>"$output.out" 2>>"$output.err" 3>&-)
-    settle $?
+    status=$?
+    until settle $status || [ ! -e "$output.pid" ]; do sleep 1; done # The disk may be full for a while.
     kill $! $feeder
 }
 

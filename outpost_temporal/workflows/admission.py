@@ -3,12 +3,39 @@
 from pydantic import JsonValue
 
 from outpost_temporal.domain.admission import Admission
+from outpost_temporal.domain.approvals import START, Approval
+from outpost_temporal.domain.calls import Evaluate
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Kind, Verdict
+from outpost_temporal.domain.request import Request
+from outpost_temporal.domain.result import Result
+from outpost_temporal.domain.text import line
 from outpost_temporal.workflows.context import Context
 
 _ASK_AGAIN_S = 600
 """In case a coordinator's call to do so is lost."""
+
+
+async def admit_dispatch(context: Context) -> Result[object] | None:
+    """Return None once it may start, or else the result of the first dispatch with its idempotency key."""
+    state, plan = context.state, context.plan
+    if state.admission is None:
+        named = {"agent": plan.agent, "repository": plan.repository, "brief": state.brief}
+        request = Request(**dict(state.options) | named)
+        if plan.evaluates:
+            await _evaluate(context, request)
+        summary = f"Run agent {plan.agent} on {plan.repository}: {line(state.brief, 300)}"
+        asks = plan.policy.requires_approval or START in state.approvals.decided
+        state.admission = Admission(
+            subject=START,
+            policy=plan.policy,
+            gate=plan.agent,
+            key=request.idempotency_key,
+            fingerprint=request.fingerprint() if request.idempotency_key else "",
+            approval=Approval(id=START, summary=summary) if asks else None,
+        )
+    earlier = await admit(context, state.admission)
+    return None if earlier is None else Result[object].model_validate(earlier)
 
 
 async def admit(context: Context, admission: Admission) -> JsonValue:
@@ -66,6 +93,15 @@ async def release(context: Context, suffix: str | None = None, result: JsonValue
             claim = Claim(holder=call.claim.holder, release=True, result=kept, usage=state.ledger.usage)
             await context.on_any_worker(call.model_copy(update={"claim": claim}), f"Release the {call.kind}")
             state.claims.remove(call)
+
+
+async def _evaluate(context: Context, request: Request) -> None:
+    for opinion in (await context.on_any_worker(Evaluate(request=request), "Evaluate")).opinions:
+        context.audit(
+            "evaluator", START, "denied" if opinion.refusal else "allowed", opinion.by, opinion.refusal
+        )
+        if opinion.refusal:
+            raise OutpostError("denied", f"The request was refused by {opinion.by}: {opinion.refusal}")
 
 
 async def _lease(context: Context, admission: Admission, kind: Kind, name: str) -> Verdict:

@@ -2,7 +2,6 @@
 
 import asyncio
 from datetime import timedelta
-from typing import Any
 
 from temporalio import exceptions, workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -31,11 +30,9 @@ async def execute(
     queue: str | None = None,
     heartbeat_s: float = HEARTBEAT_TIMEOUT_S,
     patience_s: float | None = None,
+    deadline_s: float | None = None,
 ) -> Output:
     """`patience_s` bounds the wait for a worker: on a queue that nobody polls, no other timeout ever fires."""
-    options: dict[str, Any] = (
-        {"schedule_to_start_timeout": timedelta(seconds=patience_s)} if patience_s else {}
-    )
     try:
         output = await workflow.execute_activity(
             call.activity(),
@@ -45,8 +42,9 @@ async def execute(
             summary=line(summary),
             start_to_close_timeout=_UNBOUNDED,
             heartbeat_timeout=timedelta(seconds=heartbeat_s),
+            schedule_to_start_timeout=timedelta(seconds=patience_s) if patience_s else None,
+            schedule_to_close_timeout=timedelta(seconds=deadline_s) if deadline_s else None,
             retry_policy=_RETRY,
-            **options,
         )
     except exceptions.ActivityError as error:
         match error.cause:

@@ -8,40 +8,32 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from outpost_temporal import wire
-from outpost_temporal.domain.admission import Admission
-from outpost_temporal.domain.approvals import START, Approval, DecisionSignal
-from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import (
     Address,
     Close,
-    Evaluate,
     Locate,
     MakePlan,
-    Progress,
     RunCheck,
     Save,
     Stop,
 )
-from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.plan import grant
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.steering import SteerSignal
-from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import parse
-from outpost_temporal.workflows.admission import admit, release
+from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute
 from outpost_temporal.workflows.context import Carried, Context
 from outpost_temporal.workflows.passes import converse
 from outpost_temporal.workflows.publishing import publish
+from outpost_temporal.workflows.signals import Signals
 
 
 # The SDK's sandbox would only re-import, for every run, code that import-linter already confines.
 @workflow.defn(name=wire.WORKFLOW_TYPE, sandboxed=False)
-class OutpostDispatch:
+class OutpostDispatch(Signals):
     @workflow.init
     @undecoded
     def __init__(self, *arguments: RawValue) -> None:
@@ -101,7 +93,7 @@ class OutpostDispatch:
         if state.plan is None:
             await self._plan()
         if state.opened is None:
-            await self._admit()
+            self._earlier = await admit_dispatch(context)
             if self._earlier:
                 return
             await context.record_audit()
@@ -129,40 +121,6 @@ class OutpostDispatch:
         if state.early_budget:
             with self._warning():
                 self._replace_budget(state.early_budget)
-
-    async def _admit(self) -> None:
-        state, context, plan = self._state, self._context, self._context.plan
-        if state.admission is None:
-            request = self._request.model_copy(update={"agent": plan.agent, "repository": plan.repository})
-            if plan.evaluates:
-                for opinion in (await context.on_any_worker(Evaluate(request=request), "Evaluate")).opinions:
-                    context.audit(
-                        "evaluator",
-                        START,
-                        "denied" if opinion.refusal else "allowed",
-                        opinion.by,
-                        opinion.refusal,
-                    )
-                    if opinion.refusal:
-                        raise OutpostError(
-                            "denied", f"The request was refused by {opinion.by}: {opinion.refusal}"
-                        )
-            summary = f"Run agent {plan.agent} on {plan.repository}: {line(state.brief, 300)}"
-            asks = plan.policy.requires_approval or START in state.approvals.decided
-            state.admission = Admission(
-                subject=START,
-                policy=plan.policy,
-                gate=plan.agent,
-                key=request.idempotency_key,
-                fingerprint=request.fingerprint() if request.idempotency_key else "",
-                approval=Approval(id=START, summary=summary) if asks else None,
-            )
-        if (earlier := await admit(context, state.admission)) is not None:
-            self._earlier = Result[object].model_validate(earlier)
-
-    @property
-    def _request(self) -> Request:
-        return Request(**dict(self._state.options), brief=self._state.brief)
 
     async def _open(self) -> None:
         state = self._state
@@ -208,66 +166,9 @@ class OutpostDispatch:
             await self._context.record_audit()
             await on_host(Close(), "Close the workspace")
 
-    @workflow.signal
-    @undecoded
-    def steer(self, *arguments: RawValue) -> None:
-        with self._warning():
-            data = argument(arguments, "steer signal")
-            signal = parse(SteerSignal, {"text": data} if isinstance(data, str) else data, "steer signal")
-            self._state.warn(self._state.inbox.receive(signal))
-
-    @workflow.signal
-    @undecoded
-    def approve(self, *arguments: RawValue) -> None:
-        self._decide(arguments, "approve signal", approved=True)
-
-    @workflow.signal
-    @undecoded
-    def deny(self, *arguments: RawValue) -> None:
-        self._decide(arguments, "deny signal", approved=False)
-
-    @workflow.signal
-    @undecoded
-    def set_budget(self, *arguments: RawValue) -> None:
-        with self._warning():
-            self._replace_budget(parse(Budget, argument(arguments, "set_budget signal"), "set_budget signal"))
-
-    @workflow.signal(name=wire.PROGRESS_SIGNAL)
-    @undecoded
-    def progress(self, *arguments: RawValue) -> None:
-        with self._warning():
-            self._state.note(parse(Progress, argument(arguments, "progress signal"), "progress signal"))
-
-    @workflow.signal(name=wire.WAKE_SIGNAL)
-    @undecoded
-    def wake(self, *arguments: RawValue) -> None:
-        self._state.woken = True
-
     @workflow.query
     def status(self) -> RawValue:
         return wire.whole(self._state.status(self._result))
-
-    def _decide(self, arguments: tuple[RawValue, ...], what: str, *, approved: bool) -> None:
-        with self._warning():
-            data = argument(arguments, what)
-            signal = parse(DecisionSignal, {} if data is None else data, what)
-            self._state.warn(self._state.approvals.decide(signal, approved=approved))
-
-    def _replace_budget(self, budget: Budget) -> None:
-        state = self._state
-        if state.plan is None:
-            state.early_budget = budget
-        else:
-            pool = state.ledger.budget.pool
-            if pool and budget.pool and budget.pool.name != pool.name:
-                raise OutpostError(
-                    "configuration", f"The budget was refused: the dispatch stays in its pool, {pool.name}."
-                )
-            granted = grant(budget, state.plan.ceiling, priced=state.plan.priced)
-            state.ledger.budget = granted.model_copy(update={"pool": granted.pool or pool})
-            self._context.audit(
-                "budget", "set_budget", "allowed", reason=budget.model_dump_json(exclude_unset=True)
-            )
 
     def _fail(self, failure: Failure) -> None:
         """The first failure is the dispatch's. Later ones are warnings."""
@@ -282,11 +183,3 @@ class OutpostDispatch:
             yield
         except OutpostError as error:
             self._fail(Failure.of(error))
-
-    @contextmanager
-    def _warning(self) -> Iterator[None]:
-        try:
-            yield
-        except OutpostError as error:
-            self._state.warn(error.message)
-        workflow.set_current_details(details(self._state))

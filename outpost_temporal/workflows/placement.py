@@ -90,11 +90,17 @@ class Placement:
         state.plan = plan.model_copy(update={"host": placed.host})
 
     async def _host_returns(self) -> bool:
-        plan = self._plan
-        patience_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * plan.heartbeat_timeout_s)
+        plan, beat_s = self._plan, self._plan.heartbeat_timeout_s
+        # A deadline over all attempts: a host that is frozen still has polls open, which swallow some.
+        left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s)
         with self._awaiting_host(), suppress(HostSilent):
             await execute(
-                Ping(), self._state.address, "Wait for the host", queue=plan.host, patience_s=patience_s
+                Ping(),
+                self._state.address,
+                "Wait for the host",
+                queue=plan.host,
+                heartbeat_s=beat_s,
+                deadline_s=left_s,
             )
             return True
         return False

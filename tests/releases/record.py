@@ -69,7 +69,7 @@ def governed(seen):
 async def scenarios(rig):
     options = {
         "idempotency_key": "once",
-        "budget": Budget(pool=Pool(name="team", usd=9)),
+        "budget": Budget(pool=Pool(name="team", total=9000)),
         "response": {"type": "object"},
     }
     run = await rig.start(governed, id="governed", agent="governed", **options)

@@ -1,0 +1,70 @@
+"""What all activities have in common."""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field
+
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.text import digest, slug
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Value
+
+Output = TypeVar("Output", bound=Value)
+
+
+Ref = Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9][a-z0-9.-]*$")]
+"""A name in the store: a dispatch's name, then a record of its."""
+
+
+GO_ON = "outpost/go-on"
+"""In place of a stored prompt: tell the agent that it was interrupted."""
+
+
+MOVED = "outpost/moved"
+"""Likewise, that its host was lost."""
+
+
+class Call(Value, Generic[Output]):
+    @classmethod
+    def activity(cls) -> str:
+        return f"Outpost{cls.__name__}"
+
+    @classmethod
+    def returns(cls) -> type[Output]:
+        parent: Any = cls.__base__
+        output: type[Output] = parent.__pydantic_generic_metadata__["args"][0]
+        return output
+
+
+class Address(Value):
+    """Which dispatch a host's activity is for. The epoch grows each time the dispatch changes host."""
+
+    name: str = Field(pattern=r"^[a-z0-9-]+$")
+    epoch: int = Field(default=0, ge=0)
+
+    @property
+    def site(self) -> str:
+        """The name of what one host holds of it."""
+        return f"{self.name}-{self.epoch}" if self.epoch else self.name
+
+    @classmethod
+    def of(cls, dispatch_id: str, run_id: str) -> "Address":
+        """Ids get reused and run ids are unique everywhere, so the first run's id tells dispatches apart."""
+        return cls(name=f"{slug(dispatch_id, 24)}-{digest(dispatch_id, run_id)}")
+
+
+class Done(Value):
+    pass
+
+
+class Spent(Value):
+    """What an effect that costs money did, over all its attempts."""
+
+    usage: Usage = Usage()
+    delivered: list[int] = Field(default_factory=list)
+    transcript: str | None = None
+    """The conversation's new end. It is unset when the agent heard nothing."""
+    elapsed_s: float = 0
+    failure: Failure | None = None
+    reset_in_s: float | None = None
+    """With a `quota` failure: how long until the quota returns, if the vendor said."""

@@ -1,0 +1,81 @@
+"""The activities of a CLI agent."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from outpost_temporal.domain.admission import Admission
+from outpost_temporal.domain.budget import Allowance
+from outpost_temporal.domain.calls.base import Call, Done, Ref, Spent
+from outpost_temporal.domain.steering import Steer
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Value
+
+
+class AsTool(Value):
+    agent: list[str]
+    name: str
+    cwd: str
+
+
+class Errand(Value):
+    """A call of an agent CLI that is a tool."""
+
+    tool: AsTool
+    prompt: Ref
+    probes: bool
+    admission: Admission
+
+
+Interruption = Literal["steer", "budget", "lost"]
+
+
+class TurnEnded(Spent):
+    """`delivered` are the steers in the prompt, and `injected` those that followed it."""
+
+    conversation: str | None = None
+    text: str = ""
+    injected: list[int] = Field(default_factory=list)
+    interrupted: Interruption | None = None
+    totalled: bool = False
+    """Whether the CLI gave its conversation's totals, so that no probe is needed."""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class RunTurn(Call[TurnEnded]):
+    key: int
+    transcript: Ref | None = None
+    fork: bool = False
+    tool: AsTool | None = None
+    time_left_s: float | None = None
+    prompts: list[Ref] = Field(default_factory=list)
+    steers: list[Steer] = Field(default_factory=list)
+    allowance: Allowance = Allowance()
+
+
+class Tell(Call[Done]):
+    """The turn's letter `number`, counted from 0."""
+
+    key: int
+    number: int
+    steers: list[Steer]
+    allowance: Allowance
+
+
+class Progress(Value):
+    """A signal from the host, on a turn that is running."""
+
+    dispatch: str
+    key: int
+    usage: Usage
+    injected: list[int]
+    action: str = Field(max_length=500)
+
+
+class ProbeUsage(Call[Spent]):
+    turn: RunTurn
+    when: Literal["before", "after"]
+
+    @property
+    def key(self) -> int:
+        return self.turn.key

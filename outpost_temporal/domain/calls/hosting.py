@@ -1,0 +1,107 @@
+"""Activities that find a host, and begin and end a dispatch there."""
+
+from pydantic import Field, JsonValue
+
+from outpost_temporal.domain.calls.base import Call, Done, Ref
+from outpost_temporal.domain.calls.cli import (
+    TurnEnded,
+)
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.request import Options
+from outpost_temporal.domain.result import Check, Commit, Failure
+from outpost_temporal.domain.values import Value
+
+
+class Located(Value):
+    host: str | None = None
+
+
+class Locate(Call[Located]):
+    """The one host that can go on with an ended dispatch, if only one can."""
+
+    dispatch_id: str
+
+
+class Placed(Value):
+    host: str
+
+
+class Place(Call[Placed]):
+    """Completes on a worker whose host has room. The others have Temporal try it again."""
+
+    agent: str
+    reserve: bool
+
+
+class Ping(Call[Done]):
+    """Completes when the host polls."""
+
+
+class Opened(Value):
+    full: bool = False
+    """The host has no room, and did nothing."""
+    base: str = ""
+    brief: str = ""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Standing(Value):
+    """Where a conversation stands."""
+
+    conversation: str | None = None
+    transcript: str | None = None
+    prompts: list[str] = Field(default_factory=list)
+
+
+class Open(Call[Opened]):
+    """Store the brief, make the clone and the sandbox, and run `setup`."""
+
+    dispatch_id: str
+    first_run_id: str
+    plan: Plan
+    options: Options
+    brief: str | None
+    """None when a new host takes over, and restores the last checkpoint."""
+    setup: bool
+    position: Standing | None = None
+
+
+class Assessed(Value):
+    marker: str | None = None
+    value: JsonValue = None
+    problem: str | None = None
+    repair: Ref | None = None
+    """What to tell the agent of the problem."""
+
+
+class Assess(Call[Assessed]):
+    """Look at the answer of effect `key` for a marker and a typed value."""
+
+    key: int
+    text: str
+
+
+class Stop(Call[TurnEnded]):
+    """End everything that the dispatch runs, for good, and report on the effect `key`."""
+
+    key: int
+
+
+class Saved(Value):
+    branch: str | None = None
+    head: str | None = None
+    commits: list[Commit] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    failure: Failure | None = None
+
+
+class Save(Call[Saved]):
+    """Bring the work back to the repository."""
+
+
+class RunCheck(Call[Check]):
+    pass
+
+
+class Close(Call[Done]):
+    """Remove the processes, the sandbox and the clone."""

@@ -1,0 +1,96 @@
+"""The activities of the built-in loop."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from outpost_temporal.domain.approvals import Approval, Decision
+from outpost_temporal.domain.budget import Allowance
+from outpost_temporal.domain.calls.base import Call, Ref, Spent
+from outpost_temporal.domain.calls.cli import (
+    Errand,
+)
+from outpost_temporal.domain.plan import LoopPlan
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.steering import Steer
+from outpost_temporal.domain.values import Value
+
+
+class Requested(Value):
+    """A tool call that the model asked for. Its input stays in the store."""
+
+    summary: str
+    read_only: bool = False
+
+
+Crowding = Literal["reported", "refused"]
+
+
+class Replied(Spent):
+    model: str | None = None
+    text: str = ""
+    """Only a preview, unless it is the answer of the dispatch's own agent."""
+    calls: list[Requested] = Field(default_factory=list)
+    prompts: list[Ref] = Field(default_factory=list)
+    """What a hook sends the model back to work with."""
+    crowded: Crowding | None = None
+    """Why the conversation must be compacted before there can be a reply."""
+
+
+class AskModel(Call[Replied]):
+    key: int
+    agent: list[str] = Field(default_factory=list)
+    session: int
+    """The key of this loop's first request."""
+    step: int
+    after: Ref | None = None
+    prompts: list[Ref] = Field(default_factory=list)
+    steers: list[Steer] = Field(default_factory=list)
+    allowance: Allowance = Allowance()
+    time_left_s: float
+
+
+class Compact(Call[Replied]):
+    key: int
+    agent: list[str] = Field(default_factory=list)
+    after: Ref | None
+    refused: bool
+    allowance: Allowance = Allowance()
+    time_left_s: float
+
+
+class Delegation(Value):
+    name: str
+    prompt: Ref
+    plan: LoopPlan
+
+
+class Returned(Value):
+    """How a subagent or an errand ended: at the segment that has its answer, with a text, or in a failure."""
+
+    answer: Ref | None = None
+    text: str = ""
+    failure: Failure | None = None
+
+
+class Ran(Value):
+    """With `asks`, `delegates` or `errand`, the call has no result yet."""
+
+    preview: str = ""
+    stored: Ref | None = None
+    is_error: bool = False
+    elapsed_s: float = 0
+    failure: Failure | None = None
+    asks: Approval | None = None
+    delegates: Delegation | None = None
+    errand: Errand | None = None
+
+
+class RunTool(Call[Ran]):
+    agent: list[str] = Field(default_factory=list)
+    session: int
+    reply: Ref
+    index: int
+    decision: Decision | None = None
+    returned: Returned | None = None
+    time_left_s: float

@@ -1,0 +1,90 @@
+"""What clients may send a dispatch. A signal that is malformed or refused becomes a warning."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from outpost_temporal import wire
+from outpost_temporal.domain.approvals import DecisionSignal
+from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.calls import Progress
+from outpost_temporal.domain.details import details
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.plan import grant
+from outpost_temporal.domain.state import State
+from outpost_temporal.domain.steering import SteerSignal
+from outpost_temporal.domain.values import parse
+from outpost_temporal.workflows.arguments import argument, undecoded
+from outpost_temporal.workflows.context import Context
+
+
+class Signals:
+    _state: State
+    _context: Context
+
+    @workflow.signal
+    @undecoded
+    def steer(self, *arguments: RawValue) -> None:
+        with self._warning():
+            data = argument(arguments, "steer signal")
+            signal = parse(SteerSignal, {"text": data} if isinstance(data, str) else data, "steer signal")
+            self._state.warn(self._state.inbox.receive(signal))
+
+    @workflow.signal
+    @undecoded
+    def approve(self, *arguments: RawValue) -> None:
+        self._decide(arguments, "approve signal", approved=True)
+
+    @workflow.signal
+    @undecoded
+    def deny(self, *arguments: RawValue) -> None:
+        self._decide(arguments, "deny signal", approved=False)
+
+    @workflow.signal
+    @undecoded
+    def set_budget(self, *arguments: RawValue) -> None:
+        with self._warning():
+            self._replace_budget(parse(Budget, argument(arguments, "set_budget signal"), "set_budget signal"))
+
+    @workflow.signal(name=wire.PROGRESS_SIGNAL)
+    @undecoded
+    def progress(self, *arguments: RawValue) -> None:
+        with self._warning():
+            self._state.note(parse(Progress, argument(arguments, "progress signal"), "progress signal"))
+
+    @workflow.signal(name=wire.WAKE_SIGNAL)
+    @undecoded
+    def wake(self, *arguments: RawValue) -> None:
+        self._state.woken = True
+
+    def _decide(self, arguments: tuple[RawValue, ...], what: str, *, approved: bool) -> None:
+        with self._warning():
+            data = argument(arguments, what)
+            signal = parse(DecisionSignal, {} if data is None else data, what)
+            self._state.warn(self._state.approvals.decide(signal, approved=approved))
+
+    def _replace_budget(self, budget: Budget) -> None:
+        state = self._state
+        if state.plan is None:
+            state.early_budget = budget
+        else:
+            pool = state.ledger.budget.pool
+            if pool and budget.pool and budget.pool.name != pool.name:
+                raise OutpostError(
+                    "configuration", f"The budget was refused: the dispatch stays in its pool, {pool.name}."
+                )
+            granted = grant(budget, state.plan.ceiling, priced=state.plan.priced)
+            state.ledger.budget = granted.model_copy(update={"pool": granted.pool or pool})
+            self._context.audit(
+                "budget", "set_budget", "allowed", reason=budget.model_dump_json(exclude_unset=True)
+            )
+
+    @contextmanager
+    def _warning(self) -> Iterator[None]:
+        try:
+            yield
+        except OutpostError as error:
+            self._state.warn(error.message)
+        workflow.set_current_details(details(self._state))
