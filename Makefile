@@ -1,16 +1,17 @@
 # `make demo` and `make test` need only Python 3.11+, git and make.
 
 PYTHON ?= python3
+JOBS ?= 4
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test lint bench constraints temporal agents s3 base-image deploy-tools
+.PHONY: demo test lint soak bench constraints temporal agents s3 base-image deploy-tools
 
 demo: .venv/installed temporal
 	@$(BIN)/outpost-temporal demo
 
 test: .venv/installed temporal
-	tests/loopback-only tests/with-docker $(BIN)/pytest -n 5 --dist worksteal -m 'not online'
+	tests/loopback-only tests/with-docker $(BIN)/pytest -n $(JOBS) --dist worksteal -m 'not online'
 	$(BIN)/pytest -n 2 -m online
 
 # The agent CLIs that the tests run, at pinned versions. This needs npm.
@@ -26,8 +27,20 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed temporal
+SEED ?= 1
+DISPATCHES ?= 200
+
+soak: .venv/installed temporal agents base-image
+	tests/loopback-only tests/with-docker $(BIN)/python -m tests.soak --dispatches $(DISPATCHES) --seed $(SEED)
+
+bench: .venv/installed .tools/peers/installed temporal
 	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(ONLY)
+
+# The libraries that the benchmarks compare us with, kept apart so that their pins never meet ours.
+.tools/peers/installed: benchmarks/peers/requirements.txt | .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --requirement $<
+	touch $@
 
 # The image that the tests' containers run. This needs root and debootstrap.
 base-image: .tools/base-image.tar
@@ -72,7 +85,7 @@ constraints:
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 # The server is `temporal` on PATH, else conda-forge's, else whatever the SDK downloads.
