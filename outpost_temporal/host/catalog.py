@@ -21,6 +21,7 @@ class Catalog:
         self.agents: dict[str, Agent] = {}
         self.repositories: dict[str, Repository] = {}
         self._sandboxes: dict[str, Sandbox] = {}
+        self._variables: dict[str, list[str]] = {}
         self._tokens: dict[str, str] = {}
         self._environs: dict[str, Mapping[str, str]] = {}
         self._masker = Masker()
@@ -35,7 +36,7 @@ class Catalog:
         """Register or replace entries. These agents take their variables from `environ`."""
         for name, agent in agents.items():
             chosen = agent.sandbox or sandbox or HostSandbox()
-            agent.variables(chosen)  # Refuses a way of signing in that this sandbox rules out.
+            self._variables[name] = agent.variables(chosen)
             self._sandboxes[name] = chosen
             self._environs[name] = environ
             self.agents[name] = agent
@@ -92,7 +93,7 @@ class Catalog:
         return self.agents[name].runs_commands and not self.sandbox(name).isolated
 
     def variables(self, agent: str) -> list[str]:
-        return self.agent(agent)[1].variables(self.sandbox(agent))
+        return self._variables[self.agent(agent)[0]]
 
     def missing_variable(self, agent: str) -> str | None:
         """A message about the first variable that the agent needs and the worker lacks."""

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from outpost_temporal.domain.errors import ToolError
@@ -22,7 +22,12 @@ class SandboxAccess:
     """Commands and files in the workspace. Paths are relative to it, and cannot leave it."""
 
     def __init__(
-        self, processes: Processes, key: str, environment: Mapping[str, str], mask: Masker, deadline_s: float
+        self,
+        processes: Processes,
+        key: str,
+        environment: Callable[[], Mapping[str, str]],
+        mask: Masker,
+        deadline_s: float,
     ) -> None:
         self._processes = processes
         self._key = key
@@ -40,7 +45,10 @@ class SandboxAccess:
         script = command if isinstance(command, str) else f"exec {shlex.join(command)}"
         self._commands.append(process := self._next_process(script))
         launch = Launch(
-            script, self._environment, None if stdin is None else stdin.encode(), deadline_s=self._deadline_s
+            script,
+            self._environment(),
+            None if stdin is None else stdin.encode(),
+            deadline_s=self._deadline_s,
         )
         return await complete(process, launch, self._mask, MAX_OUTPUT_BYTES)
 

@@ -35,8 +35,10 @@ class Attempts(Record):
 
 
 async def attempts_at(store: Store, segment: str) -> Attempts:
-    return await store.get(Attempts, f"{segment}.attempts") or Attempts()
+    if (data := await store.read(f"{segment}.attempts")) == b"":
+        return Attempts(attempts=(Attempt(model="unknown"),))
+    return Attempts.model_validate_json(data) if data else Attempts()
 
 
 async def note_attempts(store: Store, segment: str, attempts: Attempts) -> None:
-    await store.put(f"{segment}.attempts", attempts)
+    await (store.put if attempts.summaries else store.jot)(f"{segment}.attempts", attempts)

@@ -17,6 +17,7 @@ from outpost_temporal.domain.values import Value
 from outpost_temporal.store.store import Store
 
 _PAGE_BYTES = 256 * 1024
+_FEW = 8
 _JOINED_TEXT = 16_000
 _log = structlog.get_logger()
 
@@ -46,9 +47,12 @@ class Journal:
         A journal that cannot be written never changes a dispatch's outcome.
         """
         if not events:
-            return
+            return None
         async with self._turn:
             try:
+                if self._scanned and len(events) < _FEW:  # Quicker than to wake a thread.
+                    with suppress(BlockingIOError):
+                        return self._append(source, events, first, fcntl.LOCK_NB)
                 await asyncio.to_thread(self._append, source, events, first)
             except OSError as error:
                 _log.warning("events were not journaled", error=str(error))
@@ -79,10 +83,11 @@ class Journal:
         """The cursor at its end."""
         return self._path.stat().st_size if self._path.exists() else 0
 
-    def _append(self, source: str, events: Sequence[Event], first: int) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+    def _append(self, source: str, events: Sequence[Event], first: int, how: int = 0) -> None:
+        if not self._scanned:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
         with open(self._draft, "a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            fcntl.flock(file, fcntl.LOCK_EX | how)
             file.seek(self._scanned)
             for text in file:
                 if not text.endswith(b"\n"):  # Its writer was killed.

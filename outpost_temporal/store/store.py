@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -12,6 +13,7 @@ import structlog
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
+from outpost_temporal.files import write_atomically
 from outpost_temporal.store.backends import Backend, Bucket, Entry, Folder
 
 _log = structlog.get_logger()
@@ -70,6 +72,14 @@ class Store:
             except Retry as error:
                 _log.warning("waiting for the store", reason=str(error))
             await asyncio.sleep(pause_s := min(5, 2 * pause_s))
+
+    async def jot(self, name: str, record: Record) -> None:
+        """Like `put`, for a small record that must outlast the worker but need not a power cut, which can empty it."""
+        if not self.shared:
+            with suppress(OSError):
+                write_atomically(self.folder / name, record.model_dump_json().encode())
+                return
+        await self.put(name, record)
 
     async def text(self, name: str) -> str:
         if (data := await self.read(name)) is None:

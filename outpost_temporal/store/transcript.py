@@ -12,9 +12,10 @@ from pydantic import Field
 from outpost_temporal.domain.messages import Message, ToolResult
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.usage import Usage
-from outpost_temporal.store.store import Record, Store, lost
+from outpost_temporal.store.store import Record, Store, Stored, lost
 
 _CONVERSATIONS_KEPT = 4
+_RECORDS_KEPT = 8
 _UNANSWERED = "This call has no result: it was interrupted, or never ran."
 
 
@@ -55,10 +56,22 @@ class Transcripts:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._recent: dict[str, Record] = {}
         self._latest: dict[str | None, tuple[Message, ...]] = {}
 
+    async def add(self, name: str, record: Segment | ToolOutcome) -> None:
+        await self._store.put(name, record)
+        self._recent[name] = record
+        if len(self._recent) > _RECORDS_KEPT:
+            del self._recent[next(iter(self._recent))]
+
+    async def _get(self, kind: type[Stored], name: str) -> Stored | None:
+        return (
+            known if isinstance(known := self._recent.get(name), kind) else await self._store.get(kind, name)
+        )
+
     async def segment(self, name: str) -> Segment:
-        if segment := await self._store.get(Segment, name):
+        if segment := await self._get(Segment, name):
             return segment
         raise lost(name)
 
@@ -79,7 +92,7 @@ class Transcripts:
     async def _messages_of(self, name: str, segment: Segment) -> list[Message]:
         results = []
         for index, call in enumerate(segment.reply.calls):
-            outcome = await self._store.get(ToolOutcome, outcome_name(name, index))
+            outcome = await self._get(ToolOutcome, outcome_name(name, index))
             outcome = outcome or ToolOutcome(content=_UNANSWERED, is_error=True)
             results.append(ToolResult(call_id=call.id, content=outcome.content, is_error=outcome.is_error))
         step = [segment.said, segment.reply, Message(role="user", blocks=tuple(results))]

@@ -31,7 +31,7 @@ async def call_tool(
             site.workspace.symlink_to(Path(workspace).resolve(strict=True))
         processes = Processes(HostSandbox(), site, orphan_s=5)
         await processes.install()
-        sandbox = SandboxAccess(processes, "call", {}, Masker(), tool.traits.timeout_s or 300)
+        sandbox = SandboxAccess(processes, "call", dict, Masker(), tool.traits.timeout_s or 300)
         try:
             context = ToolContext(sandbox, "test", f"{site.name}/call", metadata, "scripted")
             return await tool.run(tool.bind(json.dumps(dict(input))), context)

@@ -55,6 +55,8 @@ def agents(rig):
 def add_cli(rig):
     shutil.copy(ROOT / "tests/rig/mycli", rig.repo.path)
     rig.repo.commit({})
+    rig.repo.git("config", "user.name", "Test")
+    rig.repo.git("config", "user.email", "test@example.invalid")
 
 
 def governed(seen):

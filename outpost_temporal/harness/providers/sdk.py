@@ -194,18 +194,31 @@ async def _with_signs_of_life(stream: Any) -> AsyncGenerator[Json]:
 
     It drops pings and comments, which are all that a model sends while it thinks in private.
     """
-    end: Any = object()
-    while True:
-        received = stream.response.num_bytes_downloaded
-        waiting = asyncio.ensure_future(anext(stream, end))
+    events: asyncio.Queue[Json | Exception | None] = asyncio.Queue()
+
+    async def pump() -> None:
         try:
-            while not (await asyncio.wait([waiting], timeout=_LIFE_POLL_S))[0]:
+            async for event in stream:
+                events.put_nowait(event or {})
+            events.put_nowait(None)
+        except Exception as error:
+            events.put_nowait(error)
+
+    pumping, received = asyncio.create_task(pump()), stream.response.num_bytes_downloaded
+    try:
+        while True:
+            try:
+                async with asyncio.timeout(_LIFE_POLL_S):
+                    event = await events.get()
+            except TimeoutError:
                 if received != (received := stream.response.num_bytes_downloaded):
                     yield {}
-        except BaseException:
-            waiting.cancel()
-            await asyncio.gather(waiting, return_exceptions=True)
-            raise
-        if (event := waiting.result()) is end:
-            return
-        yield event
+                continue
+            if event is None:
+                return
+            if isinstance(event, Exception):
+                raise event
+            yield event
+    finally:
+        if pumping.cancel():
+            await asyncio.gather(pumping, return_exceptions=True)

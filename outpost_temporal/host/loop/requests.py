@@ -139,11 +139,11 @@ class _Meter:
         self._scope = scope
         self._model = model
         self._began = time.monotonic()
+        self._priced = (self.tokens, Usage())
 
     def attempt(self, *, complete: bool, fault: str | None = None) -> Attempt:
-        usage = Usage(complete=complete)
-        if self.tokens.total:
-            usage += self._scope.dispatch.agent.usage(
-                self._model, self.tokens, self._scope.harness.provider.vendor
-            )
+        if self.tokens != self._priced[0]:
+            agent, vendor = self._scope.dispatch.agent, self._scope.harness.provider.vendor
+            self._priced = (self.tokens, agent.usage(self._model, self.tokens, vendor))
+        usage = self._priced[1].model_copy(update={"complete": complete})
         return Attempt(model=self._model, usage=usage, elapsed_s=time.monotonic() - self._began, fault=fault)

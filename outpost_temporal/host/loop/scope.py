@@ -63,7 +63,9 @@ class Scope:
     ) -> ToolContext:
         dispatch, manifest = self.dispatch, self.dispatch.manifest
         timeout_s = timeout_s or self.harness.tool_execution.timeout_s
-        sandbox = SandboxAccess(dispatch.processes, key, dispatch.environment, dispatch.mask, timeout_s)
+        sandbox = SandboxAccess(
+            dispatch.processes, key, lambda: dispatch.environment, dispatch.mask, timeout_s
+        )
         return ToolContext(
             sandbox,
             manifest.dispatch_id,

@@ -86,7 +86,7 @@ async def _ask(session: Session, call: AskModel, said: Message) -> Segment | Rep
         elapsed_s=requests.attempts.elapsed_s,
         steers=[steer.number for steer in call.steers],
     )
-    await dispatch.store.put(dispatch.ref(call.key), segment)
+    await dispatch.transcripts.add(dispatch.ref(call.key), segment)
     await _disclose(scope, call.key, "model-response", segment.reply)
     return segment
 

@@ -92,7 +92,7 @@ class _Execution:
             )
             if self.tool and not self.tool.traits.read_only:
                 await checkpoint(self._dispatch)
-            await store.put(self._name, outcome)
+            await self._dispatch.transcripts.add(self._name, outcome)
             self._context.sandbox.discard()
         result = events.ToolResult(
             call_id=call.id,
