@@ -225,3 +225,24 @@ async def test_a_full_disk_delays_a_dispatch_and_costs_it_nothing(rig, moment):
 
     assert (result.text, rig.repo.show(result.branch, "ran"), len(rig.model.requests)) == ("Done.", "\n", 2)
     assert rig.last.results == ["(no output)"]
+
+
+async def test_a_takeover_waits_for_a_repository_that_is_away(rig):
+    fleet, latch = Fleet(rig), rig.latch()
+    first, run = fleet.host("first"), await rig.start([shell("touch kept"), shell(latch.command), DONE])
+    await latch.reached()
+    await fleet.lose("first", first, run)
+    rig.repo.path.rename(rig.folder / "away")
+    second = fleet.host("second")
+    await until(lambda: "not a git repository" in second.log.read_text())
+    (rig.folder / "away").rename(rig.repo.path)
+    assert "kept" in rig.repo.files((await run.result()).branch)
+
+
+async def test_a_dispatch_with_no_workspace_yet_does_not_wait_for_a_host_that_is_gone(rig):
+    worker, run = rig.spawn(rig.table(requires_approval=True)), await rig.start()
+    await status_when(run, phase="awaiting_approval")
+    await worker.stop()
+    await rig.serve(state_dir=rig.folder / "other")
+    await run.approve()
+    assert (await run.result()).outcome == "succeeded"

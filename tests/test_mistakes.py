@@ -20,6 +20,8 @@ REQUESTS = [
     ([{**GOOD, "idle_s": -1}], "idle_s: Input should be greater than 0"),
     ([{**GOOD, "response": {"schema": {"type": "text"}}}], "no valid JSON Schema"),
     ([{**GOOD, "response": {"schema": {"$ref": "http://127.0.0.1:1/remote"}}}], "points to nothing inside"),
+    ([{**GOOD, "response": {"schema": {"title": "\ud83d"}}}], "Invalid request"),
+    ([{**GOOD, "metadata": {"note": "\ud83d"}}], "Invalid request"),
     ([{**GOOD, "until": [""]}], "until.0"),
     ([{**GOOD, "agent": "codr"}], "did you mean 'coder'"),
     ([{**GOOD, "agent": None}], "names no agent"),

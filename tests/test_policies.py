@@ -174,3 +174,12 @@ async def test_raising_a_pool_wakes_a_paused_dispatch(rig):
     await status_when(run, phase="awaiting_budget")
     await run.set_budget(Budget(pool=Pool(name="p", input=200)))
     assert decisions(await run.result()) == [("budget", "allowed", "budget")]
+
+
+async def test_a_dispatch_can_be_denied_while_it_queues(rig):
+    await rig.serve(rig.agent(rate_limit="1/day"))
+    await rig.run()
+    run = await rig.start()
+    await status_when(run, phase="rate_limited")
+    await run.deny(by="ops")
+    assert (await failure_of(run)).code == "denied"

@@ -5,7 +5,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outpost_temporal import Branch, Tokens, Usage
+from outpost_temporal import Branch, Budget, Tokens, Usage
 from outpost_temporal.domain.budget import Ledger
 from outpost_temporal.domain.request import default_branch
 from outpost_temporal.domain.secrets import Masker
@@ -87,3 +87,12 @@ def test_any_dispatch_id_gives_a_valid_branch(id):
 def test_a_summary_is_one_short_line_that_a_terminal_cannot_obey(text):
     summary = line(f"\x1b[2J{text}")
     assert len(summary) <= 120 and not set(summary) & set("\x1b\n\r\x07\x9b")
+
+
+def test_spend_with_no_price_does_not_hide_spend_with_one():
+    ledger = Ledger(budget=Budget(usd=2))
+    ledger.settle(1, Usage.of("model", Tokens(input=1, usd=1.5)))
+    ledger.settle(2, Usage.of("model", Tokens(input=1)))
+    assert (ledger.usage.usd, ledger.left().bounds) == (None, {"usd": 0.5})
+    ledger.settle(3, Usage.of("model", Tokens(input=1, usd=0.5)))
+    assert "usd is 2.0 of 2" in ledger.refusal(1)

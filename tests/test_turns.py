@@ -224,3 +224,18 @@ async def test_a_users_sandbox_without_live_input_steers_by_resuming(rig):
     await run.steer("say $WRAPPED")
     result = await run.result()
     assert (result.text, deliveries(result)) == ("yes", ["resumed"])
+
+
+async def test_a_secret_that_a_summary_would_cut_in_two_stays_out_of_history(rig, monkeypatch):
+    monkeypatch.setenv("LONG_KEY", "k" * 150)
+    await rig.serve(agent(MyCli, api_key_env="LONG_KEY"))
+    run = await rig.start(
+        brief="""printf '{"type":"tool","name":"curl","input":"%s"}\\n' $LONG_KEY; sleep 600"""
+    )
+
+    async def reported():
+        return b"curl: " in (history := await rig.history_bytes(run)) and history
+
+    assert b"kkkkkkkk" not in await until(reported)
+    await run.cancel()
+    await run.result()

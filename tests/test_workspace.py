@@ -217,3 +217,13 @@ async def test_submodules_and_lfs_files_are_named_as_missing_and_left_as_they_ar
     result = await rig.run([shell("touch new"), DONE])
     assert "my lib" in result.warnings[0] and "*.psd" in result.warnings[1]
     assert rig.repo.git("diff", "--name-only", "main", result.branch) == "new\n"
+
+
+async def test_a_dispatch_that_takes_the_id_of_a_terminated_one_starts_from_its_work(rig):
+    await rig.serve()
+    latch = rig.latch()
+    run = await rig.start([shell(f"touch first; {latch.command}")])
+    await latch.reached()
+    await run.handle.terminate()
+    result = await rig.run([shell("touch second"), DONE], id=run.id)
+    assert {"first", "second"} < set(rig.repo.files(result.branch))

@@ -90,8 +90,10 @@ class Handlers:
         return serve(self._catalog, kind, lambda call, address: work(self.host.require(address), call))
 
     async def _plan(self, call: calls.MakePlan, address: Address) -> Plan:
-        if call.options.continuation:
-            await sweep(activity.client(), self.host, only=call.options.continuation.dispatch)
+        # A terminated dispatch's work must be on its branch before another starts from there.
+        earlier = call.options.continuation
+        for dispatch_id in {call.dispatch_id, earlier.dispatch if earlier else call.dispatch_id}:
+            await sweep(activity.client(), self.host, only=dispatch_id)
         return await make_plan(
             self.host, call, address.name, searchable=await is_searchable(activity.client())
         )
@@ -141,7 +143,8 @@ class Handlers:
 
     async def _open(self, call: calls.Open, address: Address) -> calls.Opened:
         _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
-        dispatch = await self.host.admit(address, call)
+        with lifecycle.patiently(call):
+            dispatch = await self.host.admit(address, call)
         return await lifecycle.open_workspace(dispatch, call) if dispatch else calls.Opened(full=True)
 
     async def _run_turn(self, call: calls.RunTurn, address: Address) -> calls.TurnEnded:

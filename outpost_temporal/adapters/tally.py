@@ -38,7 +38,7 @@ class Tally:
         self.finished = False
         self.quota: str | None = None
         self.reset_at: datetime | None = None
-        self.action = ""
+        self.action: events.Tool | None = None
         self.active = False
         """Whether the model has said or done anything."""
         self.in_tool = False
@@ -85,7 +85,7 @@ class Tally:
                 return None
             case events.Tool():
                 self.active = self.in_tool = True
-                self.action = events.summary(event.name, event.input)
+                self.action = event
             case _ if event.subagent:
                 pass
             case events.Text():
@@ -108,13 +108,15 @@ class Tally:
 
     def recount(self, totals: Tokens) -> Usage:
         """The whole turn's usage, from a total that overrules the events."""
-        self.totals, self.totalled = self._baseline, False
-        return self._reach(totals, None)
+        return self._gain(self._baseline, totals, None, first=True)
 
     def _reach(self, totals: Tokens, model: str | None) -> Usage:
         """Move the conversation's running total, and return what that adds."""
-        before, first = self.totals, not self.totalled
+        gain = self._gain(self.totals, totals, model, first=not self.totalled)
         self.totals, self.totalled = totals, True
+        return gain
+
+    def _gain(self, before: Tokens | None, totals: Tokens, model: str | None, *, first: bool) -> Usage:
         if before is None:
             return Usage(complete=False)
         if first and self._fork and totals.total < before.total:

@@ -33,7 +33,7 @@ class Cap(Input):
 
     def _first(self, usage: Usage, *, or_equal: bool) -> str | None:
         for name, bound in self.bounds.items():
-            spent = getattr(usage, name) or 0
+            spent = usage.towards(name)
             if spent > bound or (or_equal and spent == bound):
                 return f"{name} is {spent:,} of {bound:,}"
         return None
@@ -45,7 +45,7 @@ class Allowance(Value):
     bounds: dict[str, int | float] = Field(default_factory=dict)
 
     def reached(self, usage: Usage) -> bool:
-        return any((getattr(usage, name) or 0) >= bound for name, bound in self.bounds.items())
+        return any(usage.towards(name) >= bound for name, bound in self.bounds.items())
 
 
 class Pool(Cap):
@@ -126,7 +126,7 @@ class Ledger(BaseModel):
         left: dict[str, float] = {}
         for cap, spent in ((self.budget, self.settled), (self._pool_cap, self.settled + self.others)):
             for name, bound in cap.bounds.items():
-                left[name] = min(left.get(name, bound), round(bound - (getattr(spent, name) or 0), 10))
+                left[name] = min(left.get(name, bound), round(bound - spent.towards(name), 10))
         return Allowance(bounds=left)
 
     @property

@@ -34,7 +34,7 @@ def _check_branch(name: str) -> str:
 
 def _check_size(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     text = json.dumps(schema, indent=1)
-    if len(json.dumps(schema)) > 64 * 1024 or f"\n{' ' * 65}" in text:
+    if len(json.dumps(schema, ensure_ascii=False).encode()) > 64 * 1024 or f"\n{' ' * 65}" in text:
         raise ValueError("it is over 64 KiB, or nested more than 64 deep; simplify it")
     return schema
 

@@ -127,11 +127,11 @@ class State(BaseModel):
 
     def leave_host(self) -> None:
         assert self.plan is not None
-        self.warn(
-            f"Host {self.plan.host} was lost, so the dispatch went on from its last checkpoint on another."
-        )
-        self.address = Address(name=self.address.name, epoch=self.address.epoch + 1)
         self.unsettled, self.moved = True, self.opened is not None
+        if self.plan.host_timeout_s:
+            self.address = Address(name=self.address.name, epoch=self.address.epoch + 1)
+        if self.moved:
+            self.warn(f"Host {self.plan.host} was lost. The dispatch went on from its last checkpoint.")
 
     def next_key(self) -> int:
         self.key += 1

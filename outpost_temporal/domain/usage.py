@@ -39,17 +39,35 @@ class Usage(Tokens):
     """A sum of spend. When `complete` is false it is a lower bound, and so is every sum that holds it."""
 
     complete: bool = True
+    priced_usd: float = 0
+    """The dollars of all that has a price: `usd`, unless that is None."""
     by_model: dict[str, Tokens] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, model: str, tokens: Tokens, *, complete: bool = True) -> "Usage":
-        return cls(**dict(tokens), complete=complete, by_model={model: tokens} if tokens.total else {})
+        return cls(
+            **dict(tokens),
+            complete=complete,
+            priced_usd=tokens.usd or 0,
+            by_model={model: tokens} if tokens.total else {},
+        )
 
     def __add__(self, other: "Usage") -> "Usage":
         by_model = dict(self.by_model)
         for model, tokens in other.by_model.items():
             by_model[model] = by_model.get(model, Tokens()).plus(tokens)
-        return Usage(**dict(self.plus(other)), complete=self.complete and other.complete, by_model=by_model)
+        priced_usd = round(self.priced_usd + other.priced_usd, 10)
+        return Usage(
+            **dict(self.plus(other)),
+            priced_usd=priced_usd,
+            complete=self.complete and other.complete,
+            by_model=by_model,
+        )
+
+    def towards(self, limit: str) -> float:
+        """What counts towards the limit of this name."""
+        spent: float = getattr(self, "priced_usd" if limit == "usd" else limit)
+        return spent
 
     def __str__(self) -> str:
         bound = "" if self.complete else "at least "

@@ -28,7 +28,9 @@ def with_format(brief: str, response: Response | None) -> str:
 
 async def assess(dispatch: Hosted, call: Assess) -> Assessed:
     options = dispatch.manifest.options
-    whole = await dispatch.store.read(dispatch.ref(f"{call.key}.answer"))
+    whole = (
+        await dispatch.store.read(dispatch.ref(f"{call.key}.answer")) if len(call.text) > MAX_ANSWER else None
+    )
     text = call.text if whole is None else whole.decode()
     marker = next((marker for marker in options.until if marker in text), None)
     if options.response is None:

@@ -2,10 +2,16 @@
 
 import asyncio
 
+import structlog
+
+from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.store.store import Record
+
+_log = structlog.get_logger()
 
 
 class Checkpoints(Record):
@@ -25,6 +31,9 @@ async def checkpoint(dispatch: Hosted) -> None:
         except OutpostError as error:  # The agent may yet mend its clone, and the last checkpoint stands.
             if error.code != "workspace":
                 raise Retry(error.message) from None
+            message = f"No checkpoint could be taken, so the loss of this host would cost more. {line(error.message, 500)}"
+            _log.warning(message)
+            await dispatch.journal.append(f"checkpoint-{len(chain)}", [events.Notice(message=message)])
             return
         if commit:
             await dispatch.store.write(

@@ -80,12 +80,13 @@ class Host:
         if not await self.reserve(address.site):
             return None
         try:
+            manifest = await self._manifest(address, call)
             await Fence(self.store, address).take()
             journal = journal_of(self.store, address.name)
             self.observers.follow(
                 address.name, call.dispatch_id, await journal.refresh() if address.epoch else 0
             )
-            data = (await self._manifest(address, call)).model_dump_json(by_alias=True).encode()
+            data = manifest.model_dump_json(by_alias=True).encode()
             root = self._work / address.site
             (root / "effects").mkdir(parents=True, exist_ok=True)
             await asyncio.to_thread(write_atomically, root / MANIFEST, data, durable=True, replace=False)

@@ -1,6 +1,8 @@
 """The beginning and the end of a dispatch on its host. Each step may be repeated after a crash."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import structlog
@@ -37,6 +39,17 @@ class Landing(Record):
     saved: Saved
 
 
+@contextmanager
+def patiently(call: Open) -> Iterator[None]:
+    """In a takeover the only copy of the work is in the store, so what keeps it there is waited out."""
+    try:
+        yield
+    except OutpostError as error:
+        if call.brief is None:
+            raise Retry(error.message) from None
+        raise
+
+
 async def open_workspace(dispatch: Hosted, call: Open) -> Opened:
     async def work() -> Opened:
         if call.brief is not None:
@@ -46,7 +59,8 @@ async def open_workspace(dispatch: Hosted, call: Open) -> Opened:
         _note_start(dispatch)
         if call.position:
             dispatch.note(**dict(call.position))
-        warnings = await _clone(dispatch)
+        with patiently(call):
+            warnings = await _clone(dispatch)
         if call.brief is None:
             _ready(dispatch).touch()  # The restored work is to be saved even if `setup` fails here.
         for number, command in enumerate(dispatch.manifest.repository.setup if call.setup else ()):

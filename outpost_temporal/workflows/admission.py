@@ -3,7 +3,7 @@
 from pydantic import JsonValue
 
 from outpost_temporal.domain.admission import Admission
-from outpost_temporal.domain.approvals import START, Approval
+from outpost_temporal.domain.approvals import START, Approval, Decision
 from outpost_temporal.domain.calls import Evaluate
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Kind, Verdict
@@ -109,7 +109,16 @@ async def _lease(context: Context, admission: Admission, kind: Kind, name: str) 
     claim = Claim(
         holder=context.holder(admission.suffix), policy=admission.policy, fingerprint=admission.fingerprint
     )
+
+    def denied() -> Decision | None:
+        """The start can be denied while it queues, though nobody was asked."""
+        decision = state.approvals.decided.get(START) if admission.subject == START else None
+        return None if decision is None or decision.approved else decision
+
     while True:
+        if denial := denied():
+            context.audit("approval", admission.subject, "denied", denial.by, denial.reason)
+            raise OutpostError("denied", f"The agent was not started. {denial}")
         state.woken = False
         verdict = await context.coordinate(
             kind, name, claim, "Claim the key" if kind == "key" else "Ask for a place"
@@ -125,5 +134,7 @@ async def _lease(context: Context, admission: Admission, kind: Kind, name: str) 
                 reason=verdict.reason,
             )
         await context.wait(
-            "rate_limited" if kind == "gate" else state.phase, lambda: state.woken, _ASK_AGAIN_S
+            "rate_limited" if kind == "gate" else state.phase,
+            lambda: state.woken or bool(denied()),
+            _ASK_AGAIN_S,
         )

@@ -32,6 +32,8 @@ class Cli:
             if self._plan.probes and ended.transcript and not ended.totalled:
                 ended = await with_probed_usage(self._context, running.call, ended)
             state.record_turn(ended)
+            if ended.failure and not self._plan.resumable:
+                raise ended.failure.error()
             await self._context.overcome(ended)
             if ended.interrupted or ended.failure:
                 await self._prepare_to_go_on(ended)

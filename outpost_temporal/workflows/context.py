@@ -31,7 +31,7 @@ class Carried(BaseModel):
 class Context:
     def __init__(self, state: State) -> None:
         self.state = state
-        self.placement = Placement(state, lambda: self.during("awaiting_host"))
+        self.placement = Placement(state, lambda: self.during("awaiting_host"), self.check_cancelled)
 
     @property
     def plan(self) -> Plan:

@@ -14,9 +14,15 @@ from outpost_temporal.workflows.calling import HostSilent, execute
 
 
 class Placement:
-    def __init__(self, state: State, awaiting_host: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(
+        self,
+        state: State,
+        awaiting_host: Callable[[], AbstractContextManager[None]],
+        check_cancelled: Callable[[], None],
+    ) -> None:
         self._state = state
         self._awaiting_host = awaiting_host
+        self._check_cancelled = check_cancelled
         self._moving = asyncio.Lock()
         self.used = state.opened is not None
         """Whether a host may hold anything of this dispatch."""
@@ -93,6 +99,8 @@ class Placement:
         plan, beat_s = self._plan, self._plan.heartbeat_timeout_s
         # A deadline over all attempts: a host that is frozen still has polls open, which swallow some.
         left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s)
+        if left_s is None and self._state.opened is None and plan.previous is None:
+            left_s = beat_s  # It holds no work yet, so any other will do.
         with self._awaiting_host(), suppress(HostSilent):
             await execute(
                 Ping(),
@@ -106,6 +114,7 @@ class Placement:
         return False
 
     async def _on_host(self, call: Call[Output], summary: str) -> Output:
+        self._check_cancelled()
         queue, beat_s = self._plan.host, self._plan.heartbeat_timeout_s
         return await execute(
             call, self._state.address, summary, queue=queue, heartbeat_s=beat_s, patience_s=1.5 * beat_s

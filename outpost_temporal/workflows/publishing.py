@@ -34,7 +34,7 @@ def _count(state: State, outcome: str | None) -> None:
     tokens = meter.create_counter("outpost_tokens", "Tokens spent. Input includes the cache's.")
     for kind in ("input", "cached", "cache_created", "output"):
         tokens.add(getattr(now, kind) - getattr(before, kind), {"kind": kind})
-    micros = [round(1e6 * sum(each.usd or 0 for each in usage.by_model.values())) for usage in (before, now)]
+    micros = [round(1e6 * usage.priced_usd) for usage in (before, now)]
     meter.create_counter("outpost_microdollars", "Millionths of a dollar spent.").add(
         max(0, micros[1] - micros[0])
     )

@@ -74,7 +74,7 @@ class Returned(Value):
 
 
 class Ran(Value):
-    """With `asks`, `delegates` or `errand`, the call has no result yet."""
+    """With `asks`, `delegates` or `errand` the call has no result yet. The first three are for the UI."""
 
     preview: str = ""
     stored: Ref | None = None

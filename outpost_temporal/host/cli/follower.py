@@ -87,12 +87,13 @@ class Follower:
             if not data:
                 break
         if read:
+            action, mask = self.tally.action, self._dispatch.mask
             self._dispatch.progress = Progress(
                 dispatch=self._dispatch.name,
                 key=self._call.key,
                 usage=self.tally.usage,
                 injected=self._safe if self._dispatch.store.shared else self.injected,
-                action=self._dispatch.mask(self.tally.action),
+                action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
             )
 
     def _read_chunk(self, size: int, final: bool) -> bytes:

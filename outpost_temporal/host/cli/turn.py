@@ -1,6 +1,7 @@
 """One run of an agent CLI: started once, followed by any worker, and judged when it ends."""
 
 import asyncio
+import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -10,7 +11,7 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import RunTurn, TurnEnded
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import keep_tail
-from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.host.answers import keep_answer
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.cli.follower import Follower
@@ -107,10 +108,16 @@ async def _store_so_far(runner: Runner, follower: Follower, turn: Turn) -> None:
     """The conversation is taken before the files, so that they hold all that it tells of."""
     dispatch = runner.dispatch
     if dispatch.store.shared:
-        record = await _conclude(runner, follower, turn, _LOST)
+        name = f"{runner.name}.so-far"
+        record, before = (
+            await _conclude(runner, follower, turn, _LOST),
+            await dispatch.store.get(TurnSoFar, name),
+        )
         await checkpoint(dispatch)
-        await dispatch.store.put(f"{runner.name}.so-far", TurnSoFar(epoch=dispatch.epoch, record=record))
+        await dispatch.store.put(name, TurnSoFar(epoch=dispatch.epoch, record=record))
         follower.note_safe(record.ended.injected)
+        if before and before.record.files:
+            await dispatch.store.delete([before.record.files])
 
 
 async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnRecord | None) -> None:
@@ -149,14 +156,14 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
             files, recounted = await _capture(runner, tally, conversation)
         except OutpostError as error:
             warnings.append(f"The conversation could not be saved for a continuation. {error}")
-    usage = recounted or tally.usage
+    usage, totals = recounted or (tally.usage, tally.totals)
     cut_short = not tally.finished and (exit.reason is not None or exit.code > 128)
-    silent = not (usage.total or tally.totalled or failure)
+    silent = not (usage.total or tally.totalled or recounted or failure)
 
     text = dispatch.mask(tally.text or ("" if tally.text == "" or failure or verdict.interrupted else stdout))
     ended = TurnEnded(
         usage=usage + Usage(complete=not (cut_short or silent)),
-        totalled=tally.totalled,
+        totalled=tally.totalled or recounted is not None,
         delivered=[steer.number for steer in call.steers if heard],
         injected=injected if heard else [],
         conversation=conversation,
@@ -170,7 +177,7 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         reset_in_s=_wait_for(tally.reset_at) if failure and tally.reset_at else None,
         warnings=warnings,
     )
-    return TurnRecord(ended=ended, totals=tally.totals, files=files, stdout=stdout, stderr=stderr)
+    return TurnRecord(ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr)
 
 
 def _heard(follower: Follower, turn: Turn, exit: Exit) -> bool:
@@ -181,9 +188,11 @@ def _heard(follower: Follower, turn: Turn, exit: Exit) -> bool:
     return follower.confirmed > 0 if turn.live else tally.active or bool(tally.conversation) or not exit.code
 
 
-async def _capture(runner: Runner, tally: Tally, conversation: str) -> tuple[str, Usage | None]:
-    """Store the CLI's own transcript. Returns its name, and the turn's usage if that can be read from it."""
-    adapter, name = runner.adapter, f"{runner.name}.tgz"
+async def _capture(
+    runner: Runner, tally: Tally, conversation: str
+) -> tuple[str, tuple[Usage, Tokens] | None]:
+    """Store the CLI's own transcript. Returns its name, and the turn's usage and totals if they can be read from it."""
+    adapter, name = runner.adapter, f"{runner.name}.{uuid.uuid4().hex[:8]}.tgz"
     files = await runner.home.capture(adapter.conversation_paths, name)
     try:
         totals = adapter.transcript_usage(conversation, files) if adapter.has("transcript_usage") else None
@@ -191,7 +200,7 @@ async def _capture(runner: Runner, tally: Tally, conversation: str) -> tuple[str
         raise OutpostError(
             "conversation", runner.dispatch.mask(f"transcript_usage raised {error!r}.")
         ) from None
-    return name, tally.recount(totals) if totals else None
+    return name, (tally.recount(totals), totals) if totals else None
 
 
 def _wait_for(reset_at: datetime) -> float:
