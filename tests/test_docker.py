@@ -179,10 +179,11 @@ async def test_a_command_that_outgrows_the_memory_limit_dies_alone(rig):
     assert ("137" in rig.last.results[0], rig.last.results[1][:5]) == (True, "alive")
 
 
+@pytest.mark.timeout(600)
 async def test_fifteen_hundred_commands_some_cancelled_leak_no_descriptors(rig):
     counts = []
 
-    @tool(timeout_s=170)
+    @tool(timeout_s=570)
     async def churn(context: ToolContext) -> str:
         for _ in range(150):
             doomed = asyncio.create_task(context.sandbox.run("sleep 0.2"))

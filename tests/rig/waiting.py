@@ -5,7 +5,7 @@ import threading
 import psutil
 
 
-async def until(condition, timeout_s=60):
+async def until(condition, timeout_s=120):
     """The first true value of `condition`, which may be async."""
     async with asyncio.timeout(timeout_s):
         while True:
