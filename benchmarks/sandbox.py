@@ -54,6 +54,7 @@ async def _commands(sandbox):
 async def _workspaces(sandboxes):
     """Each of our times is a whole dispatch that writes one file, from its start to its result."""
     async with fresh_rig() as rig:
+        rig.repo.git("config", "gc.auto", "0")
         rig.repo.commit(
             {f"src/{number // 100}/{number}.txt": f"{number}\n" * 100 for number in range(50_000)}
         )
