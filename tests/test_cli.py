@@ -20,6 +20,8 @@ from tests.rig.worker import ROOT, write_config
 
 @pytest.fixture
 async def cli(rig):
+    # The first worker of a process imports the vendor's SDK, for longer than `start` waits on a busy machine.
+    rig.agent().prepare()
     write_config(rig.folder / "outpost.toml", {"task_queue": rig.queue})
     async with Terminal(rig.folder, rig.folder, rig.state) as cli:
         cli.env["TEMPORAL_ADDRESS"] = rig.address
