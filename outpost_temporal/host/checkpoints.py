@@ -31,7 +31,9 @@ async def checkpoint(dispatch: Hosted) -> None:
         except OutpostError as error:  # The agent may yet mend its clone, and the last checkpoint stands.
             if error.code != "workspace":
                 raise Retry(error.message) from None
-            message = f"No checkpoint could be taken, so this work is only on its host. {line(error.message, 500)}"
+            message = (
+                f"No checkpoint could be taken, so this work is only on its host. {line(error.message, 500)}"
+            )
             _log.warning(message)
             await dispatch.journal.append(f"checkpoint-{len(chain)}", [events.Notice(message=message)])
             return
