@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from datetime import timedelta
 from typing import Any, Generic, TypeVar, Unpack, overload
 
+from pydantic import BaseModel
 from temporalio import exceptions
 from temporalio.client import ActivityFailureError, Client, WorkflowFailureError, WorkflowHandle
 from temporalio.common import RawValue, RetryPolicy
@@ -13,16 +14,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
 from outpost_temporal.arguments import RequestOptions, make_request, typed
-from outpost_temporal.domain.approvals import DecisionSignal
-from outpost_temporal.domain.budget import Budget
+from outpost_temporal.controls import Controls
 from outpost_temporal.domain.calls import Address, Page, ReadJournal
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Closed, Event
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
 from outpost_temporal.domain.result import Result, Status
-from outpost_temporal.domain.steering import SteerSignal
 from outpost_temporal.domain.text import code_span, line, slug
-from outpost_temporal.domain.values import parse
 
 Answer = TypeVar("Answer")
 
@@ -78,7 +76,7 @@ class Outpost:
         return Run(self._client, self._client.get_workflow_handle(id, result_type=RawValue), response)
 
 
-class Run(Generic[Answer]):
+class Run(Controls, Generic[Answer]):
     """One dispatch."""
 
     def __init__(self, client: Client, handle: WorkflowHandle[Any, RawValue], response: object) -> None:
@@ -90,22 +88,6 @@ class Run(Generic[Answer]):
     @property
     def id(self) -> str:
         return self.handle.id
-
-    async def steer(self, text: str, *, id: str | None = None) -> None:
-        """Send an instruction. One whose `id` was sent before is dropped, so a retry is safe."""
-        await self.handle.signal("steer", wire.terse(parse(SteerSignal, {"text": text, "id": id}, "steer")))
-
-    async def approve(
-        self, id: str | None = None, *, by: str | None = None, reason: str | None = None
-    ) -> None:
-        """Approve the pending approval `id`, or with none, the start of the dispatch."""
-        await self._decide("approve", id=id, by=by, reason=reason)
-
-    async def deny(self, id: str | None = None, *, by: str | None = None, reason: str | None = None) -> None:
-        await self._decide("deny", id=id, by=by, reason=reason)
-
-    async def set_budget(self, budget: Budget) -> None:
-        await self.handle.signal("set_budget", wire.terse(budget))
 
     async def cancel(self) -> None:
         """Stop the agent. Its work is kept, and `result` has the branch."""
@@ -156,8 +138,8 @@ class Run(Generic[Answer]):
     async def _has_ended(self) -> bool:
         return (await self.handle.describe()).close_time is not None
 
-    async def _decide(self, signal: str, **decision: str | None) -> None:
-        await self.handle.signal(signal, wire.terse(parse(DecisionSignal, decision, signal)))
+    async def _signal(self, name: str, value: BaseModel) -> None:
+        await self.handle.signal(name, wire.terse(value))
 
     async def _read(self, host: str, journal: str, after: int, wait_s: float) -> Page:
         """A standalone activity on the host's queue: it adds nothing to the dispatch's history."""

@@ -12,13 +12,10 @@ from temporalio.common import RawValue
 from outpost_temporal import wire
 from outpost_temporal.activities.status import read_status
 from outpost_temporal.arguments import RequestOptions, make_request, typed
-from outpost_temporal.domain.approvals import DecisionSignal
-from outpost_temporal.domain.budget import Budget
+from outpost_temporal.controls import Controls
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result, Status
-from outpost_temporal.domain.steering import SteerSignal
 from outpost_temporal.domain.text import line, slug
-from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, wind_down
 
 __all__ = ["ChildRun", "dispatch", "start_dispatch"]
@@ -75,7 +72,7 @@ async def start_dispatch(brief: str, *, response: Any = None, **options: Unpack[
     return ChildRun(handle, task_queue, response)
 
 
-class ChildRun(Generic[Answer]):
+class ChildRun(Controls, Generic[Answer]):
     """One dispatch, as the workflow that started it holds it."""
 
     def __init__(self, handle: Child, task_queue: str, response: object) -> None:
@@ -86,22 +83,6 @@ class ChildRun(Generic[Answer]):
     @property
     def id(self) -> str:
         return self._handle.id
-
-    async def steer(self, text: str, *, id: str | None = None) -> None:
-        """Send an instruction. One whose `id` was sent before is dropped."""
-        await self._signal("steer", parse(SteerSignal, {"text": text, "id": id}, "steer"))
-
-    async def approve(
-        self, id: str | None = None, *, by: str | None = None, reason: str | None = None
-    ) -> None:
-        """Approve the pending approval `id`, or with none, the start of the dispatch."""
-        await self._decide("approve", id=id, by=by, reason=reason)
-
-    async def deny(self, id: str | None = None, *, by: str | None = None, reason: str | None = None) -> None:
-        await self._decide("deny", id=id, by=by, reason=reason)
-
-    async def set_budget(self, budget: Budget) -> None:
-        await self._signal("set_budget", budget)
 
     async def cancel(self) -> None:
         """Stop the agent. Its work is kept, and `result` has the branch."""
@@ -139,9 +120,6 @@ class ChildRun(Generic[Answer]):
             summary="Read the cancelled dispatch's result",
         )
         return wire.decode(Status, status)
-
-    async def _decide(self, signal: str, **decision: str | None) -> None:
-        await self._signal(signal, parse(DecisionSignal, decision, signal))
 
     async def _signal(self, name: str, value: BaseModel) -> None:
         try:
