@@ -34,6 +34,17 @@ async def test_racing_starts_under_one_key_run_once(processes):
     assert (processes.site.workspace / "ran").read_text() == "\n"
 
 
+class Sluggish(HostSandbox):
+    async def spawn(self, site, arguments, environment):
+        await super().spawn(site, ["sh", "-c", 'sleep 0.3; exec "$@"', "-", *arguments], environment)
+
+
+async def test_a_start_leaves_alone_one_that_is_still_on_its_way(processes):
+    processes.sandbox = Sluggish()
+    await processes["key"].start(Launch("cat", stdin=b"first"))
+    assert (await run(processes["key"], "echo second", stdin=b"second")).stdout == "first"
+
+
 async def test_a_start_after_its_stop_does_nothing(processes):
     await processes["key"].stop("cancelled")
     assert (await run(processes["key"], "touch ran")).stopped == "cancelled"
@@ -94,8 +105,9 @@ async def test_no_cut_exposes_the_end_of_a_secret(processes):
         assert not any(character.isdigit() for character in kept), keep
 
 
-async def test_the_host_sandbox_conforms():
-    await check_sandbox(HostSandbox())
+@pytest.mark.parametrize("sandbox", [HostSandbox, Sluggish])
+async def test_the_host_sandbox_conforms_however_late_its_processes_begin(sandbox):
+    await check_sandbox(sandbox())
 
 
 class Forgetful(HostSandbox):

@@ -162,21 +162,22 @@ class Process:
         return Exit(int(code), self._note("reason") or None) if code.isdecimal() else Exit(137, "lost")
 
     async def start(self, launch: Launch) -> None:
-        """Start it, unless that has happened."""
+        """Start it, unless that has happened. The script and input first given for a key are the ones that run."""
         if self.started:
             self.attached = True
             return
         processes = self._processes
 
         def lay_out() -> None:
-            workspace = shlex.quote(str(processes.root / "workspace"))
-            processes.publish(f"{self.key}.sh", f"cd {workspace} || exit 126; {launch.script}\n".encode())
             if launch.live_input:
                 processes.publish(f"{self.key}.live", b"")
             elif launch.stdin is not None:
                 processes.publish(f"{self.key}.in", launch.stdin)
+            workspace = shlex.quote(str(processes.root / "workspace"))
+            processes.publish(f"{self.key}.sh", f"cd {workspace} || exit 126; {launch.script}\n".encode())
 
-        await asyncio.to_thread(lay_out)
+        if not (self._control / f"{self.key}.sh").exists():  # Else an earlier start may be about to read it.
+            await asyncio.to_thread(lay_out)
         limits = (launch.deadline_s or 0, launch.idle_s or 0, processes.orphan_s + 1, launch.max_output_bytes)
         mark = {"OUTPOST_PROCESS": f"{processes.site.name}/{self.key}/"}
         await processes.control(
