@@ -72,8 +72,9 @@ class OutpostPlugin(SimplePlugin):
         self._hosting = False
 
     @classmethod
-    def from_config(cls, path: Path | str = "outpost.toml") -> Self:
-        config = load_config(Path(path))
+    def from_config(cls, path: Path | str = "outpost.toml", *, state_dir: Path | str | None = None) -> Self:
+        """The plugin that the file describes. `state_dir` overrides the file's."""
+        config = load_config(Path(path)).with_state_dir(state_dir)
         return cls(
             agents=config.build_agents(),
             repositories=config.repositories,

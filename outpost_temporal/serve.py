@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -16,7 +17,6 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from outpost_temporal.config import Config, load_config
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
 from outpost_temporal.plugin import OutpostPlugin
@@ -31,25 +31,23 @@ def run_worker(
     """Serve the config, and your own workflows and activities, until SIGTERM or SIGINT.
 
     The connection comes from the SDK's `envconfig`, and is localhost:7233 by default.
+    `OUTPOST_STATE_DIR` overrides the state folder, as it does for the commands.
     """
     try:
-        asyncio.run(serve(load_config(Path(config)), workflows=workflows, activities=activities))
+        asyncio.run(serve(config, os.environ.get("OUTPOST_STATE_DIR"), workflows, activities))
     except OutpostError as error:
         sys.exit(f"error: {line(error.message, 2000)}")
 
 
 async def serve(
-    config: Config, *, workflows: Sequence[type] = (), activities: Sequence[Callable[..., Any]] = ()
+    config: Path | str,
+    state_dir: Path | str | None,
+    workflows: Sequence[type] = (),
+    activities: Sequence[Callable[..., Any]] = (),
 ) -> None:
     set_up_logs()
     stopping = stop_on_signals()
-    plugin = OutpostPlugin(
-        agents=config.build_agents(),
-        repositories=config.repositories,
-        sandbox=config.sandbox,
-        data_converter=config.build_converter(),
-        **dict(config.settings),
-    )
+    plugin = OutpostPlugin.from_config(config, state_dir=state_dir)
     client = await connect(configured_connection(), plugins=[plugin])
     worker = Worker(client, task_queue=plugin.task_queue, workflows=workflows, activities=activities)
     await work_until(stopping, worker)

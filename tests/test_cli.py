@@ -157,7 +157,12 @@ async def test_what_the_server_or_worker_refuses_is_one_message(rig, cli):
         assert message in command.err and command.err.count("\n") == 1 and not command.out
 
 
-@pytest.mark.parametrize("words", [["-m", "outpost_temporal.cli", "worker"], [str(ROOT / "worker.py")]])
+WORKERS = pytest.mark.parametrize(
+    "words", [["-m", "outpost_temporal.cli", "worker"], [str(ROOT / "worker.py")]], ids=["command", "script"]
+)
+
+
+@WORKERS
 async def test_a_worker_logs_retries_briefly_and_stops_on_sigterm(rig, cli, words):
     tables = {"repositories": {"shop": rig.repo.path}, "agents": {"coder": rig.table()}}
     write_config(rig.folder / "outpost.toml", {"task_queue": rig.queue, "state_dir": rig.state, **tables})
@@ -173,3 +178,22 @@ async def test_a_worker_logs_retries_briefly_and_stops_on_sigterm(rig, cli, word
     await worker.exits()
     (retry,) = [text for text in worker.err.splitlines() if "retry" in text]
     assert f"dispatch={run.id}" in retry
+
+
+@WORKERS
+async def test_a_worker_calls_the_configs_observers_and_lets_the_variable_move_its_state(rig, cli, words):
+    log, tables = (
+        rig.folder / "events",
+        {"repositories": {"shop": rig.repo.path}, "agents": {"coder": rig.table()}},
+    )
+    (rig.folder / "watchers.py").write_text((ROOT / "tests/rig/user_code.py").read_text())
+    settings = {"task_queue": rig.queue, "state_dir": "unused", "observe": ["watchers:log_event"]}
+    write_config(rig.folder / "outpost.toml", settings | tables)
+    cli.program = [sys.executable, *words]
+    cli.spawn(EVENT_LOG=str(log), OUTPOST_STATE_DIR=str(rig.folder / "moved"))
+
+    run = await rig.start([DONE])
+    expected = [f"{run.id} {event.cursor}" async for event in run.events()]
+
+    await until(lambda: log.exists() and log.read_text().splitlines() == expected)
+    assert (rig.folder / "moved/host-id").exists() and not (rig.folder / "unused").exists()

@@ -13,13 +13,13 @@ from outpost_temporal.serve import configured_connection, serve
 
 
 async def worker(place: PlaceFlags, port: int | None) -> None:
-    place = PlaceFlags(place.config or DEFAULT_CONFIG, place.state_dir)
+    config = place.config or DEFAULT_CONFIG
     if "target_host" not in configured_connection():
-        await dev(place, port)
+        await dev(PlaceFlags(config, place.state_dir), port)
     elif port:
         raise OutpostError("configuration", "--port is for the embedded server, and an address is set.")
     else:
-        await serve(config_of(place))
+        await serve(config, place.state_dir)
 
 
 async def dev(place: PlaceFlags, port: int | None) -> None:

@@ -1,6 +1,5 @@
 """Where a command runs: its config, its state folder and its checkout."""
 
-import dataclasses
 import shlex
 from pathlib import Path
 
@@ -16,8 +15,7 @@ def config_of(place: PlaceFlags) -> Config:
         config = load_config(place.config or DEFAULT_CONFIG)
     else:
         config = parse_config({}, Path.cwd())
-    state = (place.state_dir or config.settings.state_dir).expanduser().resolve()
-    return dataclasses.replace(config, settings=config.settings.model_copy(update={"state_dir": state}))
+    return config.with_state_dir(place.state_dir)
 
 
 def command_line(place: PlaceFlags, *words: str) -> str:

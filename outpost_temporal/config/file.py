@@ -1,8 +1,9 @@
 """Reading and checking the file."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field
 from temporalio.converter import DataConverter
@@ -38,6 +39,10 @@ class Config:
     agents: dict[str, AgentTable]
     data_converter: str | None
     observe: tuple[str, ...]
+
+    def with_state_dir(self, override: Path | str | None) -> Self:
+        folder = Path(override or self.settings.state_dir).expanduser().resolve()
+        return replace(self, settings=self.settings.model_copy(update={"state_dir": folder}))
 
     def build_agents(self) -> dict[str, Agent]:
         built = {}
