@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig.rig import DONE, shell
 from tests.rig.terminal import Terminal
+from tests.rig.waiting import status_when
 
 
 @pytest.fixture
@@ -67,20 +68,33 @@ async def test_a_conversation_is_kept_whole_until_its_latest_dispatch_is_old(rig
     assert stored(rig) == set()
 
 
-@pytest.mark.parametrize("lineage", ["written", "not yet written"])
-async def test_a_live_dispatch_keeps_all_that_it_continues_however_old(rig, cli, lineage):
+async def test_a_live_dispatch_keeps_all_that_it_continues_however_old(rig, cli):
     first, _ = await ended(rig)
     second, _ = await ended(rig, "Two.", continuation=first)
     latch = rig.latch()
     run = await rig.start([DONE, DONE, shell(latch.command), DONE], brief="Three.", continuation=second)
     await latch.reached()
-    if lineage != "written":
-        (rig.state / "store" / (await run.status()).journal / "lineage").unlink()
     pass_days(rig, 40)
 
     assert (await cli("prune", "--json")).json["dispatches"] == []
     latch.open()
     await run.result()
+
+
+async def test_a_continuation_that_waits_for_approval_keeps_what_it_continues(rig):
+    await rig.serve(rig.agent(requires_approval=True))
+    first = await rig.start([DONE, DONE], brief="One.")
+    await first.approve()
+    await first.result()
+    pass_days(rig, 40)
+    second = await rig.start(brief="Two.", continuation=first.id)
+    await status_when(second, phase="awaiting_approval")
+
+    async with Terminal(rig.folder, rig.folder, rig.state) as cli:
+        assert (await cli("prune", "--json")).json["dispatches"] == []
+    await second.approve()
+    await second.result()
+    assert rig.last.prompts == ["One.", "Two."]
 
 
 async def test_what_belongs_to_no_dispatch_is_left_alone(rig, cli):

@@ -1,8 +1,6 @@
 """`prune`."""
 
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from rich.filesize import decimal
 
@@ -10,8 +8,7 @@ from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import config_of
 from outpost_temporal.cli.terminal import show, show_json
 from outpost_temporal.domain.errors import OutpostError, Retry
-from outpost_temporal.host.hosted import MANIFEST, Manifest
-from outpost_temporal.store.prune import find_expired, folders_of
+from outpost_temporal.store.prune import find_expired
 from outpost_temporal.store.store import Store
 
 
@@ -20,15 +17,15 @@ async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool) -> N
     state, cutoff = settings.state_dir, datetime.now(UTC) - timedelta(days=days)
     store = Store(state / "store", settings.store)
     try:
-        expired = await find_expired(store, cutoff, _in_use(state))
+        in_use = {folder.name for folder in state.glob("work/*/*")}  # On any task queue.
+        expired = await find_expired(store, cutoff, in_use)
         if not dry_run:
             await store.delete(entry.name for entry in expired.entries)
-            copies = Store(store.folder)
-            await copies.delete(
-                entry.name
-                for entry in (await find_expired(copies, cutoff, _in_use(state))).entries
-                if store.shared
-            )
+            if store.shared:
+                copies = Store(store.folder)
+                await copies.delete(
+                    entry.name for entry in (await find_expired(copies, cutoff, in_use)).entries
+                )
     except Retry as error:
         raise OutpostError("configuration", f"{error} Check its address and credentials.") from None
     except OSError as error:
@@ -47,15 +44,3 @@ async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool) -> N
     show(
         f"{'Would remove' if dry_run else 'Removed'} {count} ({decimal(size)}) from {settings.store or store.folder}."
     )
-
-
-def _in_use(state: Path) -> set[str]:
-    """The dispatches that have a workspace, on any task queue, and those that they continue."""
-    names = set()
-    for folder in state.glob("work/*/*"):
-        names.add(folder.name)
-        # A dispatch has its manifest before it has a lineage.
-        with suppress(FileNotFoundError):
-            if previous := Manifest.model_validate_json((folder / MANIFEST).read_bytes()).plan.previous:
-                names |= folders_of(previous)
-    return names

@@ -24,7 +24,6 @@ from outpost_temporal.host.loop.step import spent_on_step
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
-from outpost_temporal.store.prune import note_lineage
 from outpost_temporal.store.store import Record
 from outpost_temporal.store.turns import Ending
 
@@ -55,7 +54,6 @@ async def open_workspace(dispatch: Hosted, call: Open) -> Opened:
         if call.brief is not None:
             brief = dispatch.mask(with_format(call.brief, dispatch.manifest.options.response))
             await dispatch.store.write(dispatch.ref("brief"), brief.encode())
-            await note_lineage(dispatch.store, dispatch.name, dispatch.manifest.plan.previous)
         _note_start(dispatch)
         if call.position:
             dispatch.note(**dict(call.position))

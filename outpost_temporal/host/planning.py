@@ -12,6 +12,7 @@ from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.host import Host
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.schemas import schema_fault
+from outpost_temporal.store.prune import note_lineage
 from outpost_temporal.store.turns import Ending
 
 
@@ -38,6 +39,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     branch = _branch(call, previous, name)
     if options.idempotency_key is None:  # A repeat finds the first one's branch there, and needs none.
         await source.base(branch)
+    await note_lineage(host.store, name, previous)  # It may wait for days before it has a workspace.
     return Plan(
         agent=agent_name,
         repository=repository_name,

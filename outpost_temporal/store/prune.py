@@ -32,14 +32,14 @@ class Expired:
         return [*self.endings, *(entry for entries in self.dispatches.values() for entry in entries)]
 
 
-def folders_of(previous: Previous) -> set[str]:
+def _folders_of(previous: Previous) -> set[str]:
     names = [previous.transcript, *previous.prompts]
     return {name.partition("/")[0] for name in names if name and _DISPATCH.match(name)}
 
 
 async def note_lineage(store: Store, dispatch: str, previous: Previous | None) -> None:
     if previous:
-        await store.put(f"{dispatch}/lineage", Lineage(earlier=sorted(folders_of(previous))))
+        await store.put(f"{dispatch}/lineage", Lineage(earlier=sorted(_folders_of(previous))))
 
 
 async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) -> Expired:
@@ -49,7 +49,7 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
         folders[entry.name.partition("/")[0]].append(entry)
     dispatches = {name: entries for name, entries in folders.items() if _DISPATCH.fullmatch(name)}
     endings = {
-        entry: folders_of(ending.previous)
+        entry: _folders_of(ending.previous)
         for entry in folders[_ENDED]
         if (ending := await store.get(Ending, entry.name))
     }
