@@ -1,10 +1,12 @@
 """Workers that are killed, and the work that goes on regardless."""
 
+import errno
 import signal
+from contextlib import suppress
 
 import pytest
 
-from outpost_temporal import Budget, Tokens
+from outpost_temporal import Budget, HostSandbox, OutpostError, Tokens
 from outpost_temporal.testing import Fault, Reply
 from tests.rig.clis import CLAUDE
 from tests.rig.rig import DONE, calls, failure_of, shell
@@ -192,3 +194,19 @@ async def test_a_secret_reaches_its_command_and_nothing_that_is_stored_or_shown(
     stored = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
     everything = stored + await rig.history_bytes(run) + worker.log.read_bytes() + error.message.encode()
     assert key.encode() not in everything and token.encode() not in everything
+
+
+@pytest.mark.parametrize(("bugs", "outcome"), [(2, "succeeded"), (3, "failed")])
+async def test_an_unexpected_error_gets_three_tries_however_many_went_before(rig, bugs, outcome):
+    faults = [OSError(errno.ENOSPC, "No space left")] * 3 + [KeyError("bug")] * bugs
+
+    class Flaky(HostSandbox):
+        async def open(self, site):
+            if faults:
+                raise faults.pop(0)
+
+    await rig.serve(sandbox=Flaky())
+    run = await rig.start([DONE])
+    with suppress(OutpostError):
+        await run.result()
+    assert ((await run.status()).result.outcome, faults) == (outcome, [])

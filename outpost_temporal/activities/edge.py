@@ -53,7 +53,7 @@ async def _beat() -> None:
     timeout = activity.info().heartbeat_timeout
     while timeout:
         await asyncio.sleep(timeout.total_seconds() / 10)
-        activity.heartbeat()
+        activity.heartbeat(*activity.info().heartbeat_details)
 
 
 def _failure(error: Exception, mask: Masker) -> ApplicationError:
@@ -70,6 +70,9 @@ def _failure(error: Exception, mask: Masker) -> ApplicationError:
         return ApplicationError(f"The worker's machine is short of something: {message}", type="retry")
     _log.error("activity failed", trace=mask("".join(traceback.format_exception(error))))
     message = f"The worker met {type(error).__name__}: {message}. Its log has the traceback."
-    if activity.info().attempt < _TRIES_AT_THE_UNEXPECTED:
+    # Counted in the heartbeat, since Temporal's attempts also count restarts and waits for the model.
+    tries = 1 + sum(activity.info().heartbeat_details)
+    if tries < _TRIES_AT_THE_UNEXPECTED:
+        activity.heartbeat(tries)
         return ApplicationError(message, type="retry")
     return wire.to_failure(OutpostError("process", message))
