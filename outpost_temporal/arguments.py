@@ -1,16 +1,13 @@
-"""A request as Python callers give it, and its result as they get it."""
+"""A request as Python callers give it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic import TypeAdapter
 
 from outpost_temporal.domain.budget import Budget
-from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.request import Branch, Continuation, Request
-from outpost_temporal.domain.result import Result
-from outpost_temporal.domain.values import explain, parse
+from outpost_temporal.domain.values import parse
 
 
 class RequestOptions(TypedDict, total=False):
@@ -45,15 +42,3 @@ def make_request(brief: str, options: Mapping[str, object], response: Any = None
         schema = response if isinstance(response, Mapping) else TypeAdapter(response).json_schema()
         given["response"] = {"schema": schema, **repairs}
     return parse(Request, {"brief": brief, **given}, "request")
-
-
-def typed(result: Result[Any], response: Any) -> Result[Any]:
-    """With `value` as the caller's type, whose own validators may ask more than its schema did."""
-    if response is None or isinstance(response, Mapping) or result.outcome != "succeeded":
-        return result
-    try:
-        return result.model_copy(update={"value": TypeAdapter(response).validate_json(to_json(result.value))})
-    except ValidationError as error:
-        raise OutpostError(
-            "response", f"The answer fits the schema, but not the type: {explain(error)}", result
-        ) from None

@@ -13,8 +13,8 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
-from outpost_temporal.arguments import RequestOptions, make_request, typed
-from outpost_temporal.controls import Controls
+from outpost_temporal.arguments import RequestOptions, make_request
+from outpost_temporal.controls import Controls, already_running
 from outpost_temporal.domain.calls import Address, Page, ReadJournal
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Closed, Event
@@ -66,9 +66,7 @@ class Outpost:
                 static_summary=code_span(brief, 150),
             )
         except exceptions.WorkflowAlreadyStartedError:
-            raise OutpostError(
-                "conflict", f"Dispatch {id} is running. Steer it, or choose another id."
-            ) from None
+            raise already_running(id) from None
         return Run(self._client, handle, response)
 
     def attach(self, id: str, *, response: object = None) -> "Run[Any]":
@@ -80,37 +78,25 @@ class Run(Controls, Generic[Answer]):
     """One dispatch."""
 
     def __init__(self, client: Client, handle: WorkflowHandle[Any, RawValue], response: object) -> None:
+        super().__init__(handle.id, response)
         self._client = client
-        self._response = response
         self.handle = handle
         """The workflow's handle, for all that Temporal itself offers."""
-
-    @property
-    def id(self) -> str:
-        return self.handle.id
 
     async def cancel(self) -> None:
         """Stop the agent. Its work is kept, and `result` has the branch."""
         await self.handle.cancel()
 
     async def status(self) -> Status:
-        return wire.decode(Status, await self.handle.query("status", result_type=RawValue))
+        return await self._status()
 
     async def result(self) -> Result[Answer]:
         """Wait for the end. A failure raises `OutpostError`; a cancelled dispatch returns its result."""
         try:
-            return typed(wire.decode(Result[Any], await self.handle.result()), self._response)
+            return self._completed(await self.handle.result())
         except WorkflowFailureError as failure:
             cause = failure.cause
-        if isinstance(cause, exceptions.CancelledError) and (result := (await self.status()).result):
-            # Temporal records no details of a cancellation, so only the query has this result.
-            return wire.decode(Result[Any], wire.whole(result))
-        if error := wire.from_failure(cause):
-            raise error
-        raise OutpostError(
-            "timeout" if isinstance(cause, exceptions.TimeoutError) else "process",
-            f"Temporal ended dispatch {self.id} ({cause}). Its host's sweep puts any work on its branch.",
-        )
+        return await self._failed(cause)
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """What the agent does, from its start or from after an event's `cursor`, until the dispatch ends."""
@@ -137,6 +123,9 @@ class Run(Controls, Generic[Answer]):
 
     async def _has_ended(self) -> bool:
         return (await self.handle.describe()).close_time is not None
+
+    async def _status(self) -> Status:
+        return wire.decode(Status, await self.handle.query("status", result_type=RawValue))
 
     async def _signal(self, name: str, value: BaseModel) -> None:
         await self.handle.signal(name, wire.terse(value))

@@ -1,16 +1,32 @@
-"""The signals of a dispatch, the same from a client and from a parent workflow."""
+"""Signalling a dispatch and reading its end, the same from a client and from a parent workflow."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import to_json
+from temporalio import exceptions
+from temporalio.common import RawValue
 
+from outpost_temporal import wire
 from outpost_temporal.domain.approvals import DecisionSignal
 from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.steering import SteerSignal
-from outpost_temporal.domain.values import parse
+from outpost_temporal.domain.values import explain, parse
+
+
+def already_running(id: str) -> OutpostError:
+    return OutpostError("conflict", f"Dispatch {id} is running. Steer it, or choose another id.")
 
 
 class Controls(ABC):
+    def __init__(self, id: str, response: object) -> None:
+        self.id = id
+        self._response = response
+
     async def steer(self, text: str, *, id: str | None = None) -> None:
         """Send an instruction. One whose `id` was sent before is dropped, so a retry is safe."""
         await self._signal("steer", parse(SteerSignal, {"text": text, "id": id}, "steer"))
@@ -30,5 +46,33 @@ class Controls(ABC):
     async def _decide(self, signal: str, **decision: str | None) -> None:
         await self._signal(signal, parse(DecisionSignal, decision, signal))
 
+    def _completed(self, result: RawValue) -> Result[Any]:
+        return _typed(wire.decode(Result[Any], result), self._response)
+
+    async def _failed(self, cause: BaseException | None) -> Result[Any]:
+        """The result of a cancelled dispatch. Any other failure of its workflow is raised."""
+        if isinstance(cause, exceptions.CancelledError) and (result := (await self._status()).result):
+            # Temporal records no details of a cancellation, so only the query has this result.
+            return wire.decode(Result[Any], wire.whole(result))
+        raise wire.from_failure(cause) or OutpostError(
+            "timeout" if isinstance(cause, exceptions.TimeoutError) else "process",
+            f"Temporal ended dispatch {self.id} ({cause}). Its host's sweep puts any work on its branch.",
+        )
+
     @abstractmethod
     async def _signal(self, name: str, value: BaseModel) -> None: ...
+
+    @abstractmethod
+    async def _status(self) -> Status: ...
+
+
+def _typed(result: Result[Any], response: Any) -> Result[Any]:
+    """With `value` as the caller's type, whose own validators may ask more than its schema did."""
+    if response is None or isinstance(response, Mapping) or result.outcome != "succeeded":
+        return result
+    try:
+        return result.model_copy(update={"value": TypeAdapter(response).validate_json(to_json(result.value))})
+    except ValidationError as error:
+        raise OutpostError(
+            "response", f"The answer fits the schema, but not the type: {explain(error)}", result
+        ) from None

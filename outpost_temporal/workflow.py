@@ -11,8 +11,8 @@ from temporalio.common import RawValue
 
 from outpost_temporal import wire
 from outpost_temporal.activities.status import read_status
-from outpost_temporal.arguments import RequestOptions, make_request, typed
-from outpost_temporal.controls import Controls
+from outpost_temporal.arguments import RequestOptions, make_request
+from outpost_temporal.controls import Controls, already_running
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import line, slug
@@ -68,7 +68,7 @@ async def start_dispatch(brief: str, *, response: Any = None, **options: Unpack[
             cancellation_type=workflow.ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
     except exceptions.WorkflowAlreadyStartedError:
-        raise OutpostError("conflict", f"Dispatch {id} is running. Steer it, or choose another id.") from None
+        raise already_running(id) from None
     return ChildRun(handle, task_queue, response)
 
 
@@ -76,13 +76,9 @@ class ChildRun(Controls, Generic[Answer]):
     """One dispatch, as the workflow that started it holds it."""
 
     def __init__(self, handle: Child, task_queue: str, response: object) -> None:
+        super().__init__(handle.id, response)
         self._handle = handle
         self._task_queue = task_queue
-        self._response = response
-
-    @property
-    def id(self) -> str:
-        return self._handle.id
 
     async def cancel(self) -> None:
         """Stop the agent. Its work is kept, and `result` has the branch."""
@@ -100,16 +96,10 @@ class ChildRun(Controls, Generic[Answer]):
             await wind_down([self._handle])
             raise
         try:
-            return typed(wire.decode(Result[Any], self._handle.result()), self._response)
+            return self._completed(self._handle.result())
         except exceptions.ChildWorkflowError as failure:
             cause = failure.cause
-        if isinstance(cause, exceptions.CancelledError) and (result := (await self._status()).result):
-            # Temporal records no details of a cancellation, so only the query has this result.
-            return wire.decode(Result[Any], wire.whole(result))
-        raise wire.from_failure(cause) or OutpostError(
-            "timeout" if isinstance(cause, exceptions.TimeoutError) else "process",
-            f"Temporal ended dispatch {self.id} ({cause}). Its host's sweep puts any work on its branch.",
-        )
+        return await self._failed(cause)
 
     async def _status(self) -> Status:
         status = await workflow.execute_activity(
