@@ -48,7 +48,15 @@ async def locked(path: Path) -> AsyncIterator[None]:
 
 async def remove_tree(path: Path) -> None:
     """Also where folders are read-only, as Go makes them. Links are not followed."""
-    script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
+    await _shell('rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }', path)
+
+
+async def hollow_out(path: Path) -> None:
+    """Remove what its subfolders hold, in parallel. Nothing may be running that could swap one for a link."""
+    await _shell('find "$0" -mindepth 2 -maxdepth 2 -print0 | xargs -0 -n 64 -P 4 rm -rf', path)
+
+
+async def _shell(script: str, path: Path) -> None:
     process = await asyncio.create_subprocess_exec(
         "sh", "-c", script, path, stderr=asyncio.subprocess.DEVNULL
     )

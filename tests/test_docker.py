@@ -139,6 +139,26 @@ async def test_however_it_ends_the_work_is_kept_and_no_container_is_left(rig, en
     assert "kept" in rig.repo.files(f"outpost/{run.id}") and docker.containers(journal) == []
 
 
+async def test_closing_spares_what_the_workspace_mounts_or_links_to(rig):
+    (kept := rig.folder / "cache/package/file").parent.mkdir(parents=True)
+    kept.touch()
+    cache = rig.folder / "cache"
+    rig.repo.commit({".gitignore": "/cache\n"})
+    await rig.serve(sandbox=sandbox(None, {"source": str(cache), "target": "/outpost/workspace/cache"}))
+    run = await rig.start([shell(f"ls cache; mkdir in; ln -s {cache} top; ln -s {cache} in/side"), DONE])
+    await run.result()
+    assert (rig.last.results, kept.exists()) == (["package"], True)
+    await assert_nothing_left(rig, run)
+
+
+async def test_saving_stores_no_copy_of_a_file_that_has_not_changed(rig):
+    rig.repo.git("gc", "-q")
+    await rig.serve(sandbox=sandbox(), repository={"path": rig.repo.path, "check": "git count-objects"})
+    # Git compares times in whole seconds, and distrusts a file of the same second as the index.
+    result = await rig.run([shell("sleep 1.1; touch new"), DONE])
+    assert result.check.output.startswith("3 objects")  # The new file, its tree and its commit.
+
+
 async def test_a_timed_out_loop_stops_before_the_next_step(rig):
     await rig.serve(rig.agent(harness={"tool_execution": ToolExecution(timeout_s=2)}), sandbox=sandbox())
     loop = "trap '' TERM; while :; do echo >> grows; sleep 0.01; done"
@@ -147,7 +167,7 @@ async def test_a_timed_out_loop_stops_before_the_next_step(rig):
     assert "timed out" in rig.last.results[0] and before == after
 
 
-@pytest.mark.parametrize("moment", ["in a call", "between calls"])
+@pytest.mark.parametrize("moment", ["in a call", "between calls", "left paused"])
 async def test_a_container_that_dies_is_rebuilt_around_the_workspace_and_the_agent_is_told(rig, moment):
     await rig.serve(sandbox=sandbox(rig))
     latch, gate = rig.latch(), Gate()
@@ -161,7 +181,7 @@ async def test_a_container_that_dies_is_rebuilt_around_the_workspace_and_the_age
     else:
         latch.open()
         await gate.reached()
-        await asyncio.to_thread(container.kill)
+        await asyncio.to_thread(container.kill if moment == "between calls" else container.pause)
     gate.open()
     await run.result()
 

@@ -22,6 +22,7 @@ from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
 from outpost_temporal.host.loop.step import spent_on_step
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
+from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
 from outpost_temporal.store.store import Record
@@ -133,10 +134,17 @@ async def save(dispatch: Hosted) -> Saved:
 
 async def close(host: Host, dispatch: Hosted) -> None:
     """Leave nothing behind, except work that could not be saved."""
-    await _dismantle(dispatch)
+    await _quieten(dispatch)
+    landing = await dispatch.store.get(Landing, dispatch.ref("landing"))
+    if (
+        landing
+        and dispatch.processes.installed
+        and isinstance(sandbox := dispatch.processes.sandbox, DockerSandbox)
+    ):
+        await sandbox.discard_workspace(dispatch.site)
+    await dispatch.processes.uninstall()
     await dispatch.journal.append("close", [events.Closed()])
     await dispatch.journal.finish()
-    landing = await dispatch.store.get(Landing, dispatch.ref("landing"))
     ending = _ending(dispatch, landing.saved if landing else Saved())
     await dispatch.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
     if landing:
@@ -150,18 +158,18 @@ async def close(host: Host, dispatch: Hosted) -> None:
 
 async def abandon(host: Host, dispatch: Hosted) -> None:
     """Remove what is left here of a dispatch that has moved on. Nothing of it is saved."""
-    await _dismantle(dispatch)
+    await _quieten(dispatch)
+    await dispatch.processes.uninstall()
     host.observers.forget(dispatch.name)
     await dispatch.source.unpin(dispatch.site.name)
     await host.evict(dispatch)
 
 
-async def _dismantle(dispatch: Hosted) -> None:
+async def _quieten(dispatch: Hosted) -> None:
     await dispatch.effects.stop()
     await dispatch.disconnect()
     if dispatch.processes.installed:
         await dispatch.processes.stop()
-    await dispatch.processes.uninstall()
 
 
 def _note_start(dispatch: Hosted) -> None:

@@ -12,7 +12,7 @@ from pydantic import Field, StrictBool, field_validator
 
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.values import Input, Name
-from outpost_temporal.files import write_atomically
+from outpost_temporal.files import hollow_out, write_atomically
 from outpost_temporal.sandbox.protocol import SandboxGone, Site
 
 if TYPE_CHECKING:
@@ -92,10 +92,7 @@ class DockerSandbox(Input):
         def close(engine: "docker.APIClient") -> None:
             import docker
 
-            # Only the container's user may open up what it made, unless the worker is that user or root.
-            if os.getuid() and any(
-                file.stat(follow_symlinks=False).st_uid != os.getuid() for file in os.scandir(site.output)
-            ):
+            if _has_foreign_files(site):
                 with suppress(docker.errors.APIError):
                     folders = [str(_ROOT / name) for name in ("workspace", "home", "output")]
                     engine.exec_start(
@@ -104,6 +101,21 @@ class DockerSandbox(Input):
             _remove(engine, _container(site))
 
         await _call(close)
+
+    async def discard_workspace(self, site: Site) -> None:
+        """Before `close`. Stopping a container flushes the disk, and files take far longer to remove after that."""
+
+        def pause(engine: "docker.APIClient") -> bool:
+            import docker
+
+            with suppress(docker.errors.APIError):
+                engine.pause(_container(site))
+                return True
+            return False
+
+        # In a paused container, `close` could not open up the files of another user.
+        if not _has_foreign_files(site) and await _call(pause):
+            await hollow_out(site.workspace)
 
     async def sweep(self, folder: Path, exists: Callable[[str], object]) -> None:
         """Remove the containers of those of `folder`'s dispatches that no longer exist."""
@@ -118,7 +130,7 @@ class DockerSandbox(Input):
         import docker
 
         with suppress(docker.errors.NotFound):
-            if engine.inspect_container(_container(site))["State"]["Running"]:
+            if engine.inspect_container(_container(site))["State"]["Status"] == "running":
                 return
         _remove(engine, _container(site))
         self._pull(engine)
@@ -205,6 +217,13 @@ class DockerSandbox(Input):
 
 def _container(site: Site) -> str:
     return f"outpost-{site.name}"
+
+
+def _has_foreign_files(site: Site) -> bool:
+    """Only the container's user may open up what it made, unless the worker is that user or root."""
+    return os.getuid() != 0 and any(
+        file.stat(follow_symlinks=False).st_uid != os.getuid() for file in os.scandir(site.output)
+    )
 
 
 def _remove(engine: "docker.APIClient", container: str) -> None:

@@ -37,6 +37,8 @@ snapshot() {
     git ls-files -z --others --exclude-standard | tr '\n\0' '?\n' | sed -n 's,/$,,p' | while IFS= read -r nested; do
         git update-index --add --cacheinfo 100644 "$(git hash-object -w /dev/null)" "$nested/.outpost-placeholder"
     done
+    # Else `add` stores anew each file as young as the index, where it cannot touch the borrowed objects.
+    git update-index -q --unmerged --refresh >/dev/null || :
     git add --all
     [ $# = 0 ] || git rm -rqf --cached --ignore-unmatch -- "$@"
     tree=$(git write-tree)
