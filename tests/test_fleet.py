@@ -114,6 +114,26 @@ async def test_checkpoints_are_incremental_and_a_host_that_returns_is_fenced_off
     assert set(rig.repo.files((await run.result()).branch)) - set(rig.repo.files("main")) == {"big", "small"}
 
 
+async def test_a_frozen_host_that_thaws_with_a_reply_in_hand_neither_stores_nor_obeys_it(rig):
+    fleet, gate, latch, stale = Fleet(rig), Gate(), rig.latch(), rig.folder / "stale"
+    replies = iter(
+        [shell("touch kept"), shell(f"touch {stale}", text="Stale", pause=gate), shell(latch.command), DONE]
+    )
+    first, run = fleet.host("first"), await rig.start(lambda seen: next(replies))
+    await anext(event async for event in run.events() if event.kind == "text-delta")
+    first.process.send_signal(signal.SIGSTOP)
+    gate.open()
+    fleet.host("second")
+    await latch.reached()
+    first.process.send_signal(signal.SIGCONT)
+    await until(lambda: not fleet.clones("first"))
+    latch.open()
+    result = await run.result()
+
+    assert (stale.exists(), latch.starts, "Stale" in str(rig.last.timeline)) == (False, 1, False)
+    assert "kept" in rig.repo.files(result.branch) and not result.usage.complete
+
+
 async def test_once_another_host_has_taken_over_the_old_one_cannot_write(tmp_path):
     store = Store(tmp_path, tmp_path.as_uri())
     old, new = (Fence(store, Address(name="job", epoch=epoch)) for epoch in (0, 1))
