@@ -25,6 +25,13 @@ from outpost_temporal.domain.text import code_span, line, slug
 Answer = TypeVar("Answer")
 
 _POLL_S = 5
+UNANSWERED = (
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.FAILED_PRECONDITION,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
+"""The ways in which a query fails when no worker is there to answer it."""
 
 
 class Outpost:
@@ -100,10 +107,10 @@ class Run(Controls, Generic[Answer]):
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """What the agent does, from its start or from after an event's `cursor`, until the dispatch ends."""
-        status = await self.status()
+        status = await self._patient_status()
         while status.host is None and status.phase != "done" and not await self._has_ended():
             await asyncio.sleep(0.1)
-            status = await self.status()
+            status = await self._patient_status()
         ended = status.phase == "done"
         # Any worker can read a shared store, and the host may change.
         queue = (await self.handle.describe()).task_queue if status.shared_store else status.host
@@ -119,7 +126,17 @@ class Run(Controls, Generic[Answer]):
                     return
                 ended = await self._has_ended()
                 if status.phase != "running" and not (ended or status.shared_store):
-                    queue = (status := await self.status()).host  # A full host passes a dispatch on.
+                    queue = (status := await self._patient_status()).host  # A full host passes a dispatch on.
+
+    async def _patient_status(self) -> Status:
+        """A dispatch that still runs will have a worker again, so that is waited for."""
+        while True:
+            try:
+                return await self._status()
+            except RPCError as error:
+                if error.status not in UNANSWERED or await self._has_ended():
+                    raise
+            await asyncio.sleep(1)
 
     async def _has_ended(self) -> bool:
         return (await self.handle.describe()).close_time is not None

@@ -2,8 +2,10 @@
 
 import asyncio
 import signal
+from datetime import timedelta
 
 import pytest
+from temporalio.service import RPCError
 
 from examples.mycli import MyCli
 from outpost_temporal import Agent
@@ -47,6 +49,24 @@ async def test_a_restart_neither_loses_nor_repeats_events_for_a_client_or_an_obs
     assert [event.paths for event in events if event.kind == "file-change"] == [["new"]]
     await until(lambda: not list(rig.state.glob("observers/*")))
     assert log.read_text().splitlines() == [f"{run.id} {event.cursor}" for event in events]
+
+
+async def test_events_wait_for_a_worker_that_has_yet_to_start(rig, monkeypatch):
+    run, refusals = await rig.start([DONE]), []
+    query = run.handle.query
+
+    async def impatient(*arguments, **options):
+        try:
+            return await query(*arguments, **options, rpc_timeout=timedelta(seconds=2))
+        except RPCError as error:
+            refusals.append(error)
+            raise
+
+    monkeypatch.setattr(run.handle, "query", impatient)
+    watching = asyncio.create_task(first(run, "text"))
+    await until(lambda: refusals)
+    await rig.serve()
+    assert (await watching).text == "Done."
 
 
 async def test_a_slow_or_failing_observer_changes_nothing_and_holds_up_no_other(rig):

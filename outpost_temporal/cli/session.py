@@ -22,7 +22,7 @@ from outpost_temporal.cli.embedded.registration import Registration
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import command_line, config_of
 from outpost_temporal.cli.terminal import say
-from outpost_temporal.client import Outpost, Run
+from outpost_temporal.client import UNANSWERED, Outpost, Run
 from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Status
@@ -33,7 +33,6 @@ from outpost_temporal.serve import configured_connection, connect
 T = TypeVar("T")
 
 _PATIENCE = timedelta(seconds=8)
-_SILENCE = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
 
 
 class Session:
@@ -131,7 +130,7 @@ class Session:
         except TimeoutError:
             return None
         except RPCError as error:
-            if error.status in _SILENCE:
+            if error.status in UNANSWERED:
                 return None
             raise
 

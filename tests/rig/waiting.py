@@ -3,6 +3,9 @@ import inspect
 import threading
 
 import psutil
+from temporalio.service import RPCError
+
+from outpost_temporal.client import UNANSWERED
 
 
 async def until(condition, timeout_s=120):
@@ -19,7 +22,12 @@ async def status_when(run, **expected):
     """The dispatch's status, once it has the expected values."""
 
     async def matching():
-        status = await run.status()
+        try:
+            status = await run.status()
+        except RPCError as error:
+            if error.status not in UNANSWERED:
+                raise
+            return None
         matches = all(getattr(status, name) == value for name, value in expected.items())
         assert matches or status.phase != "done", status.result
         return matches and status
@@ -69,6 +77,6 @@ def processes_of(journal):
     """The live processes of the dispatch whose `status.journal` this is."""
     return [
         process
-        for process in psutil.process_iter(["environ"])
+        for process in psutil.process_iter(["environ", "name"])
         if (process.info["environ"] or {}).get("OUTPOST_PROCESS", "").startswith(f"{journal}/")
     ]
