@@ -141,6 +141,46 @@ async def test_commits_left_on_another_branch_or_in_the_stash_are_kept_too(rig):
     assert "s" in rig.repo.files(kept[0]) and rig.repo.show(kept[1], "calc.py").endswith("x\n")
 
 
+async def test_every_stash_is_kept_however_many_there_are(rig):
+    await rig.serve()
+    result = await rig.run(
+        [shell("for n in $(seq 23); do echo draft-$n. >> calc.py; git stash -q; done"), DONE]
+    )
+    kept = rig.repo.git("log", "--all", "-m", "-p")
+    assert len(result.warnings) == 20 and all(f"+draft-{n}." in kept for n in range(1, 24))
+
+
+@pytest.mark.parametrize(
+    ("slip", "subjects"),
+    [
+        ("git stash -q --all", ["First"]),
+        (
+            "git add -f . && git commit -qm Slip && git commit -qm Last --allow-empty",
+            ["First", "Slip", "Last"],
+        ),
+    ],
+)
+async def test_a_copied_file_is_in_no_commit_that_comes_back(rig, slip, subjects):
+    (rig.repo.path / ".env").write_text("private")
+    await rig.serve(repository=Repository(path=rig.repo.path, copy=[".env"]))
+    first = "git commit -qm First --allow-empty && git rev-parse HEAD"
+    result = await rig.run([shell(f"{first} && echo wanted > new && {slip}"), DONE])
+    kept = rig.repo.git("log", "--all", "-m", "-p")
+    assert "+private" not in kept and "+wanted" in kept and result.commits[0].oid == rig.last.results[0]
+    assert [commit.subject for commit in result.commits] == subjects
+    rig.repo.git("fsck", "--strict")
+
+
+async def test_a_background_job_that_is_in_the_way_of_saving_is_stopped(rig):
+    await rig.serve()
+    # Until it is stopped, it keeps a file that git cannot add.
+    job = "trap 'rm -r .GIT; exit' TERM; mkdir .GIT; touch .GIT/busy; while :; do sleep 0.05; done"
+    result = await rig.run(
+        [shell(f"touch kept; ({job}) & until [ -e .GIT/busy ]; do sleep 0.05; done"), DONE]
+    )
+    assert set(rig.repo.files(result.branch)) - set(rig.repo.files("main")) == {"kept"}
+
+
 async def test_files_that_cannot_be_committed_stay_on_disk(rig):
     await rig.serve()
     error = await rig.fail([shell("touch precious; rm -rf .git"), DONE])

@@ -58,7 +58,12 @@ class Workspace:
 
     async def bundle(self, target: Path) -> bool:
         """Write the commits and the uncommitted changes to `target`. False when there are none."""
-        return await self._export("bundle", target) is not None
+        try:
+            return await self._export("bundle", target) is not None
+        except OutpostError:
+            # A background job may have removed a file under git's hands. Otherwise they run on, for `check`.
+            await self._processes.stop()
+            return await self._export("bundle", target) is not None
 
     async def checkpoint(self, target: Path, before: str | None) -> str | None:
         """Likewise, but only what is new since the checkpoint `before`. Returns the new one's commit."""

@@ -48,14 +48,54 @@ bundle() {
     base=$1 file=$2
     shift 2
     snapshot "$@"
+    strays=$(git for-each-ref --format='%(objectname)' --no-merged "$head" --no-merged "$base" refs/heads)
+    strays="$strays $(git stash list --format=%H)" refs=
+    [ $# = 0 ] || purge "$@"
+    head=$(purged "$head")
     if [ "$tree" != "$(git rev-parse "$head^{tree}")" ]; then
         head=$(git commit-tree --no-gpg-sign -p "$head" -m 'Save uncommitted changes' "$tree")
     fi
-    git update-ref refs/outpost/head "$head"
-    refs=$(git for-each-ref --count=20 --format='%(refname)' --no-merged "$head" --no-merged "$base" refs/heads refs/stash)
-    git merge-base --is-ancestor "$head" "$base" || refs="refs/outpost/head $refs"
-    set -f
+    git merge-base --is-ancestor "$head" "$base" || offer head "$head"
+    number=10
+    set -- $(for stray in $strays; do purged "$stray"; done)
+    while [ $# != 0 ]; do
+        if [ $number = 29 ] && [ $# != 1 ]; then # The twentieth stands for all the rest.
+            set -- "$(git commit-tree --no-gpg-sign $(printf ' -p %s' "$@") -m 'Keep further work' "$1^{tree}")"
+        fi
+        offer "stray-$number" "$1"
+        number=$((number + 1))
+        shift
+    done
     [ -z "$refs" ] || git bundle create -q "$file" $refs "^$base"
+}
+
+offer() {
+    git update-ref "refs/outpost/$1" "$2"
+    refs="$refs refs/outpost/$1"
+}
+
+# Make the new commits again without the paths, if `git add -f` or `git stash --all` has put any there.
+purge() {
+    new="$head $strays --not $base --remotes"
+    [ -n "$(git rev-list -1 --full-history $new -- "$@")" ] || return 0
+    for commit in $(git rev-list --reverse --topo-order $new); do
+        git read-tree "$commit"
+        git rm -rqf --cached --ignore-unmatch -- "$@"
+        eval "purged_$commit=$(recommit "$commit" "$(git write-tree)" $(git rev-parse "$commit^@"))"
+    done
+}
+
+purged() { eval "echo \${purged_$1:-$1}"; }
+
+# recommit COMMIT TREE [PARENT...]: with its own author, dates and message.
+recommit() {
+    {
+        echo "tree $2"
+        commit=$1
+        shift 2
+        for parent; do echo "parent $(purged "$parent")"; done
+        git cat-file commit "$commit" | tail -n +$(($# + 2))
+    } | git hash-object -t commit -w --stdin
 }
 
 # A checkpoint is a commit of the files, with the agent's HEAD and the checkpoint before as its parents.
