@@ -26,7 +26,7 @@ def counts(usage):
 
 
 def agent_pids(journal, cli):
-    return {process.pid for process in processes_of(journal) if cli.name in process.name()}
+    return {process.pid for process in processes_of(journal) if cli.name in (process.info["name"] or "")}
 
 
 @both
@@ -195,6 +195,18 @@ async def test_background_work_after_a_first_result_is_waited_for(rig):
     result = await rig.run([background, Reply("Started."), Reply("Finished.")])
     assert (result.text, counts(result.usage)) == ("Finished.", (300, 120, 30))
     assert "late" in rig.repo.files(result.branch)
+
+
+async def test_a_first_result_is_no_answer_once_the_agent_is_back_at_work(rig):
+    CLAUDE.spawn(rig)
+    latch, background = rig.latch(), calls(("Bash", {"command": "sleep 2", "run_in_background": True}))
+    run = await rig.start([background, Reply("Started."), CLAUDE.shell(latch.command), DONE, DONE])
+    await latch.reached()
+    await anext(event async for event in run.events() if event.kind == "tool" and "until" in str(event.input))
+    await rig.power_cut(run)
+    latch.open()
+    result = await run.result()
+    assert (result.text, result.turns) == ("Done.", 2)
 
 
 async def test_a_dollar_budget_holds_for_a_model_that_only_claude_code_can_price(rig):

@@ -36,6 +36,7 @@ class Tally:
         self.failure: str | None = None
         self.over_budget = False
         self.finished = False
+        """Whether it has answered, and not gone back to work since, as a background job can make it."""
         self.quota: str | None = None
         self.reset_at: datetime | None = None
         self.action: events.Tool | None = None
@@ -76,7 +77,7 @@ class Tally:
         """Returns the event as observers should see it, if they should."""
         match event:
             case events.TextDelta() if not event.subagent:
-                self.active, self.in_tool = True, False
+                self.active, self.in_tool, self.finished = True, False, False
                 self._deltas.add(event.text)
             case events.Spend():
                 return self._spend(event)
@@ -85,11 +86,11 @@ class Tally:
                 return None
             case events.Tool():
                 self.active = self.in_tool = True
-                self.action = event
+                self.action, self.finished = event, self.finished and bool(event.subagent)
             case _ if event.subagent:
                 pass
             case events.Text():
-                self.active, self.in_tool = True, False
+                self.active, self.in_tool, self.finished = True, False, False
                 self._text.add(event.text)
             case events.Answer():
                 self._answer = event.text
