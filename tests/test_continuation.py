@@ -1,7 +1,8 @@
 """Going on with an ended dispatch of the built-in loop."""
 
-from outpost_temporal import Budget, Continuation
+from outpost_temporal import Budget, Continuation, Pool
 from outpost_temporal.testing import Fault
+from tests.rig.clis import CLAUDE
 from tests.rig.rig import DONE, failure_of, shell
 
 
@@ -78,3 +79,16 @@ async def test_signal_with_start_serves_a_comment_whether_the_dispatch_is_new_ru
     await running.result()
     await (await comment("late")).result()
     assert rig.last.prompts == ["Address the review.", "first", "second", "Address the review.", "late"]
+
+
+async def test_a_fork_that_failed_before_its_first_reply_is_still_a_fork_when_it_is_continued(rig):
+    CLAUDE.spawn(rig)
+    budget = Budget(pool=Pool(name="small", input=100))
+    parent = await rig.start([DONE, DONE], budget=budget)
+    first = await parent.result()
+    fork = await rig.start(
+        brief="Aside.", continuation=Continuation(dispatch=parent.id, fork=True), budget=budget
+    )
+    assert (await failure_of(fork)).code == "budget"
+    result = await rig.run(brief="Go on.", continuation=fork.id)
+    assert result.conversation not in (None, first.conversation) and "Aside." in str(rig.last.timeline)

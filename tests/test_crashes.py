@@ -1,6 +1,7 @@
 """Workers that are killed, and the work that goes on regardless."""
 
 import errno
+import json
 import signal
 from contextlib import suppress
 
@@ -210,3 +211,26 @@ async def test_an_unexpected_error_gets_three_tries_however_many_went_before(rig
     with suppress(OutpostError):
         await run.result()
     assert ((await run.status()).result.outcome, faults) == (outcome, [])
+
+
+async def test_a_power_cut_that_loses_unflushed_files_repeats_no_command(rig):
+    worker, latch = rig.spawn(), rig.latch()
+    run = await rig.start([shell(f"touch kept; {latch.command}"), DONE])
+    await latch.reached()
+    await worker.stop()
+    await rig.power_cut(run)
+    (site,), (started,) = rig.clones(), rig.state.glob("store/*/*.started")
+    started.write_text(json.dumps(json.loads(started.read_text()) | {"boot": "an earlier one"}))
+    for file in site.glob("output/1.*"):
+        file.unlink()
+    (site / "position.json").write_bytes(b"")
+    with started.with_name("journal.jsonl").open("ab") as journal:
+        journal.write(b"\0" * 100 + b'"}\n')
+    latch.open()
+    rig.spawn()
+    result = await run.result()
+
+    assert "outcome is unknown" in rig.last.results[0] and latch.starts == 1
+    assert "kept" in rig.repo.files(result.branch)
+    assert [event.kind async for event in run.events()][-1] == "closed"
+    await rig.assert_nothing_left(run)

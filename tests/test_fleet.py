@@ -8,14 +8,15 @@ import signal
 import subprocess
 
 import pytest
+import structlog
 
-from outpost_temporal import OutpostError
+from outpost_temporal import OutpostError, tool
 from outpost_temporal.domain.calls import Address
 from outpost_temporal.host.fence import Fence
 from outpost_temporal.store.store import Store
 from outpost_temporal.testing import Reply
 from tests.rig.clis import CLAUDE, KEY
-from tests.rig.rig import DONE, shell
+from tests.rig.rig import DONE, calls, shell
 from tests.rig.s3 import S3
 from tests.rig.server import free_port
 from tests.rig.waiting import Gate, status_when, until
@@ -191,6 +192,75 @@ async def test_hosts_keep_to_their_capacity_and_a_continuation_finds_its_host(ri
     assert [result.conversation for result in again] == [result.conversation for result in results]
 
 
+async def test_a_full_host_that_returns_too_late_takes_its_own_dispatch_back(rig):
+    fleet, latch = Fleet(rig, capacity=1), rig.latch()
+    first, run = fleet.host("first"), await rig.start([shell("touch kept"), shell(latch.command), DONE])
+    await latch.reached()
+    await first.stop()
+    await rig.serve(agents={}, state_dir=rig.folder / "bystander")
+
+    async def has_left():
+        return "was lost" in str((await status_when(run)).warnings)
+
+    await until(has_left)
+    fleet.host("first")
+    assert "kept" in rig.repo.files((await run.result()).branch)
+    await until(lambda: not fleet.clones("first"))
+
+
+async def test_a_check_that_is_lost_with_its_host_runs_again_after_setup(rig):
+    latch = rig.latch()
+    repository = {"path": rig.repo.path, "setup": ["touch .env"], "check": f"{latch.command}; ls .env"}
+    fleet = Fleet(rig, repositories={"shop": repository})
+    first, run = fleet.host("first"), await rig.start([shell("touch kept"), DONE])
+    await latch.reached()
+    await fleet.lose("first", first, run)
+    latch.open()
+    fleet.host("second")
+    assert (await run.result()).check.exit_code == 0
+
+
+async def test_a_host_that_is_lost_just_after_it_moved_the_branch_causes_no_conflict(rig):
+    fleet = Fleet(rig, environment={"DIE_AFTER": "OutpostSave"})
+    first, run = fleet.host("first"), await rig.start([shell("touch kept"), DONE])
+    await until(lambda: first.process.poll())
+    head = rig.repo.git("rev-parse", f"outpost/{run.id}").strip()
+    next(rig.folder.glob("shared store/*/landing")).unlink()
+    await fleet.lose("first", first, run)
+    Fleet(rig).host("second")
+    assert (await run.result()).head == head
+
+
+async def test_a_terminated_dispatch_is_continued_on_another_host_before_its_own_would_sweep(rig):
+    latch, settings = rig.latch(), {"store": (rig.folder / "shared").as_uri(), "sweep_s": 3600}
+    await rig.serve(state_dir=rig.folder / "first", **settings)
+    run = await rig.start([shell(f"touch kept; {latch.command}"), shell("ls kept"), DONE])
+    await latch.reached()
+    await rig.serve(state_dir=rig.folder / "second", **settings)
+    await run.handle.terminate()
+    again = await rig.start(brief="Go on.", continuation=run.id)
+    await again.result()
+    assert ((await rig.summaries(again))[1:3], rig.last.results[-1]) == (["Sweep", "Plan"], "kept")
+
+
+async def test_a_tools_result_waits_out_a_store_that_cannot_be_read(rig):
+    store, tickets = rig.folder / "shared", []
+
+    @tool
+    async def open_ticket() -> str:
+        tickets.append(next(store.glob("*/start")).with_name("checkpoints"))
+        tickets[0].mkdir()  # In the place of a record, which then cannot be read.
+        return "ticket 42"
+
+    await rig.serve(rig.agent(tools=[open_ticket]), store=store.as_uri())
+    with structlog.testing.capture_logs() as logs:
+        run = await rig.start([calls(("open_ticket", {})), DONE])
+        await until(lambda: "cannot be used" in str(logs))
+    tickets[0].rmdir()
+    await run.result()
+    assert (len(tickets), rig.last.results) == (1, ["ticket 42"])
+
+
 async def test_a_store_that_cannot_be_reached_stops_a_worker_from_starting(rig):
     settings = {
         "AWS_ENDPOINT": f"http://127.0.0.1:{free_port()}",
@@ -206,12 +276,13 @@ async def test_a_store_that_cannot_be_reached_stops_a_worker_from_starting(rig):
 
 async def test_a_reply_waits_out_a_store_that_is_gone_and_is_paid_once(rig):
     store, gate = rig.folder / "shared store", Gate()
-    worker, run = Fleet(rig).host("only"), await rig.start([Reply("Done.", pause=gate)])
+    worker, run = Fleet(rig).host("only"), await rig.start([Reply("Done.", pause=gate)], idle_s=5)
     await anext(event async for event in run.events() if event.kind == "text-delta")
     store.rename(rig.folder / "away")
     store.touch()
     gate.open()
-    await until(lambda: "waiting for the store" in worker.log.read_text())
+    # The pauses between so many tries add up to more than `idle_s`.
+    await until(lambda: worker.log.read_text().count("waiting for the store") >= 10)
     store.unlink()
     (rig.folder / "away").rename(store)
     assert ((await run.result()).usage.complete, len(rig.model.requests)) == (True, 1)

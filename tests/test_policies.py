@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from outpost_temporal import Agent, Branch, Budget, Pool
 from outpost_temporal.domain.leases import Book, Claim, Holder
 from outpost_temporal.domain.policy import Policy
-from outpost_temporal.testing import Fault
+from outpost_temporal.testing import Fault, Reply
 from tests.rig.adapters import MYCLI, Resumable
 from tests.rig.rig import DONE, failure_of, shell
 from tests.rig.user_code import no_secrets
-from tests.rig.waiting import status_when, until
+from tests.rig.waiting import Gate, status_when, until
 
 
 def decisions(result):
@@ -183,3 +183,16 @@ async def test_a_dispatch_can_be_denied_while_it_queues(rig):
     await status_when(run, phase="rate_limited")
     await run.deny(by="ops")
     assert (await failure_of(run)).code == "denied"
+
+
+async def test_a_late_steer_does_not_cost_a_paid_answer_when_others_have_emptied_the_pool(rig):
+    await rig.serve()
+    gate, budget = Gate(), Budget(pool=Pool(name="shared", input=150))
+    rig.model.script = lambda seen: Reply("Paid for.", pause=gate) if seen.prompts[0] == "slow" else DONE
+    run = await rig.start(brief="slow", budget=budget)
+    await gate.reached()
+    await rig.run(brief="quick", budget=budget)
+    await run.steer("One more thing.")
+    gate.open()
+    result = await run.result()
+    assert (result.text, result.steering[0].delivery) == ("Paid for.", "undelivered")

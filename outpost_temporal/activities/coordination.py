@@ -5,6 +5,7 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from outpost_temporal import wire
+from outpost_temporal.activities.locating import last_seen
 from outpost_temporal.activities.sweep import has_ended
 from outpost_temporal.domain.calls import Coordinate, Ended, FindEnded
 from outpost_temporal.domain.errors import Retry
@@ -33,8 +34,9 @@ async def coordinate(client: Client, settings: Settings, call: Coordinate) -> Ve
 
 
 async def find_ended(client: Client, call: FindEnded) -> Ended:
-    return Ended(
-        holders=[
-            each for each in call.holders if await has_ended(client, each.dispatch_id, each.first_run_id)
-        ]
-    )
+    ended = []
+    for holder in call.holders:
+        if await has_ended(client, holder.dispatch_id, holder.first_run_id):
+            seen = await last_seen(client, holder.dispatch_id)  # It may have moved since its claim.
+            ended.append(holder.model_copy(update={"host": seen.host}) if seen else holder)
+    return Ended(holders=ended)

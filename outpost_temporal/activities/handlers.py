@@ -8,7 +8,7 @@ from temporalio import activity
 
 from outpost_temporal.activities.coordination import coordinate, find_ended
 from outpost_temporal.activities.edge import Activity, Input, serve
-from outpost_temporal.activities.locating import host_of_latest
+from outpost_temporal.activities.locating import last_seen
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
 from outpost_temporal.activities.visibility import is_searchable
@@ -99,13 +99,15 @@ class Handlers:
         )
 
     async def _locate(self, call: calls.Locate, _: Address) -> calls.Located:
-        host = None if self.host.store.shared else await host_of_latest(activity.client(), call.dispatch_id)
-        return calls.Located(host=host)
+        latest = await last_seen(activity.client(), call.dispatch_id)
+        if latest and not self.host.store.shared:
+            return calls.Located(host=latest.host)
+        return calls.Located(unswept=latest.host if latest and latest.cut_short else None)
 
     async def _place(self, call: calls.Place, address: Address) -> calls.Placed:
         if call.agent not in self._catalog.agents:
             raise Retry(f"This worker has no agent {call.agent}.")
-        if call.reserve and not await self.host.reserve(address.site):
+        if call.reserve and not await self.host.reserve(address):
             raise Retry("This host is at its capacity.", 1, routine=True)
         return calls.Placed(host=self.host.queue)
 
@@ -156,7 +158,7 @@ class Handlers:
             reporting.cancel()
 
     async def _tell(self, call: calls.Tell, address: Address) -> Done:
-        self.host.require(address).mailbox.post(call)
+        await self.host.require(address).mailbox.post(call)
         return Done()
 
     async def _stop(self, call: calls.Stop, address: Address) -> calls.TurnEnded:

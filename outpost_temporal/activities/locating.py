@@ -1,12 +1,20 @@
-"""Finding the host that has an ended dispatch's conversation, where no store is shared."""
+"""Finding the host on which a dispatch ended."""
 
-from temporalio.client import Client, WorkflowExecution
+from typing import NamedTuple
+
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
 
 
-async def host_of_latest(client: Client, dispatch_id: str) -> str | None:
+class LastSeen(NamedTuple):
+    host: str
+    cut_short: bool
+    """Temporal ended it, so its work waits for that host's sweep."""
+
+
+async def last_seen(client: Client, dispatch_id: str) -> LastSeen | None:
     """Of the latest ended dispatch of that id that had a workspace."""
     try:
         latest = await client.get_workflow_handle(dispatch_id).describe()
@@ -14,17 +22,18 @@ async def host_of_latest(client: Client, dispatch_id: str) -> str | None:
         if error.status == RPCStatusCode.NOT_FOUND:
             return None
         raise
-    if latest.close_time and (host := await _host(latest)):
-        return host
+    if latest.close_time and (seen := await _seen(latest)):
+        return seen
     quoted = dispatch_id.replace("\\", "\\\\").replace('"', '\\"')
     async for earlier in client.list_workflows(f'WorkflowId = "{quoted}"', limit=100):
         # Visibility lags, and may still have the run that has just ended as running.
         own_chain = earlier.raw_info.first_run_id == latest.raw_info.first_run_id
-        if not own_chain and (host := await _host(earlier)):
-            return host
+        if not own_chain and (seen := await _seen(earlier)):
+            return seen
     return None
 
 
-async def _host(execution: WorkflowExecution) -> str | None:
+async def _seen(execution: WorkflowExecution) -> LastSeen | None:
     host: str | None = await execution.memo_value(wire.HOST_MEMO, None)
-    return host
+    cut_short = execution.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
+    return LastSeen(host, cut_short) if host else None

@@ -183,13 +183,9 @@ class State(BaseModel):
 
     def take_over(self, previous: Previous) -> None:
         self.transcript, self.prompts = previous.transcript, list(previous.prompts)
-        self.forking = self.options.forks and previous.transcript is not None
+        # A fork that failed before its first reply has its parent's transcript, and no conversation yet.
+        self.forking = previous.transcript is not None and (self.options.forks or not previous.conversation)
         self.conversation = None if self.forking else previous.conversation
-
-    def steered_on(self, turn: int) -> bool:
-        """Whether an instruction sends the agent back to work. It never costs an answer that was paid for."""
-        affordable = not self.ledger.refusal(turn) or self.ledger.budget.on_exhausted == "pause"
-        return bool(self.inbox.pending) and affordable
 
     def warn(self, *warnings: str | None) -> None:
         for warning in (cut(text, 1000) for text in warnings if text):

@@ -9,7 +9,7 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.store.store import Record
+from outpost_temporal.store.store import Record, persist
 
 _log = structlog.get_logger()
 
@@ -22,8 +22,11 @@ class Checkpoints(Record):
 
 async def checkpoint(dispatch: Hosted) -> None:
     """Does nothing without a shared store, or if nothing has changed."""
-    if not dispatch.store.shared:
-        return
+    if dispatch.store.shared:
+        await persist(lambda: _checkpoint(dispatch))
+
+
+async def _checkpoint(dispatch: Hosted) -> None:
     async with locked(dispatch.site.root / "checkpoint.lock"):
         chain, file = await _chain(dispatch), dispatch.site.root / "checkpoint.bundle"
         try:

@@ -57,7 +57,7 @@ class Host:
         """The name in the store of what the latest ended dispatch of this id has left."""
         return f"ended/{digest(self._namespace_id, dispatch_id)}"
 
-    async def reserve(self, site: str) -> bool:
+    async def reserve(self, address: Address) -> bool:
         """Whether there is room for one more sandbox. The place is then held until its workspace is opened."""
         if self.settings.capacity is None:
             return True
@@ -69,15 +69,17 @@ class Host:
                         taken.add(mark.name.removeprefix(".reserved-"))
                     else:
                         mark.unlink()
-            if has_room := site in taken or len(taken) < self.settings.capacity:
-                (self._work / f".reserved-{site}").touch()
+            # What a dispatch left here when the host fell silent goes only once it has a place again.
+            own = any(site.startswith(address.name) for site in taken)
+            if has_room := own or len(taken) < self.settings.capacity:
+                (self._work / f".reserved-{address.site}").touch()
             return has_room
 
     async def admit(self, address: Address, call: Open) -> Hosted | None:
         """Give a dispatch its folder, unless it has one. None if the host is full."""
         if dispatch := self.find(address.site):
             return dispatch
-        if not await self.reserve(address.site):
+        if not await self.reserve(address):
             return None
         try:
             manifest = await self._manifest(address, call)

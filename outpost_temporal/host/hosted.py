@@ -27,7 +27,7 @@ from outpost_temporal.sandbox.repository import Repository
 from outpost_temporal.sandbox.source import Base, Source
 from outpost_temporal.sandbox.workspace import Workspace
 from outpost_temporal.store.shared_journal import journal_of
-from outpost_temporal.store.store import Record, Store
+from outpost_temporal.store.store import Record, Store, read_jotted
 from outpost_temporal.store.transcript import Transcripts
 
 MANIFEST = "manifest.json"
@@ -118,8 +118,7 @@ class Hosted:
 
     @property
     def position(self) -> Position:
-        path = self.site.root / "position.json"
-        return Position.model_validate_json(path.read_bytes()) if path.exists() else Position()
+        return read_jotted(Position, self.site.root / "position.json") or Position()
 
     def note(self, **changes: object) -> None:
         """Update the position."""

@@ -1,5 +1,6 @@
 """The beginning and the end of a dispatch on its host. Each step may be repeated after a crash."""
 
+import asyncio
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
-from outpost_temporal.store.store import Record
+from outpost_temporal.store.store import Record, read_jotted
 from outpost_temporal.store.turns import Ending
 
 _log = structlog.get_logger()
@@ -116,7 +117,7 @@ async def save(dispatch: Hosted) -> Saved:
             return landing.saved
         bundle, saved = dispatch.site.root / "work.bundle", Saved()
         try:
-            if bundle.exists() or (_ready(dispatch).exists() and await dispatch.workspace.bundle(bundle)):
+            if await _bundle(dispatch, bundle):
                 await dispatch.fence.check()
                 saved = await dispatch.source.land(
                     bundle, dispatch.manifest.base, f"outpost-rescue/{dispatch.name}"
@@ -130,6 +131,19 @@ async def save(dispatch: Hosted) -> Saved:
         return saved
 
     return await dispatch.effects.once("save", work, precious=True, after_stop=True)
+
+
+async def _bundle(dispatch: Hosted, file: Path) -> bool:
+    """Whether there is any work. A host that takes over lands the same commits, which may be there already."""
+    store, name = dispatch.store, dispatch.ref("work")
+    if not file.exists():
+        if dispatch.epoch and (earlier := await store.read(name)):
+            await asyncio.to_thread(write_atomically, file, earlier)
+        elif not (_ready(dispatch).exists() and await dispatch.workspace.bundle(file)):
+            return False
+    if store.shared:
+        await store.write(name, await asyncio.to_thread(file.read_bytes))
+    return True
 
 
 async def close(host: Host, dispatch: Hosted) -> None:
@@ -208,15 +222,15 @@ def _ready(dispatch: Hosted) -> Path:
 
 async def _clone(dispatch: Hosted) -> list[str]:
     mark = dispatch.site.root / "cloned.json"
-    if not mark.exists():
+    if (cloned := read_jotted(Cloned, mark)) is None:
         if dispatch.processes.installed:
             await dispatch.processes.stop()  # An earlier attempt's checkout may still be running.
         await dispatch.processes.install()
-        warnings = await dispatch.workspace.clone()
+        cloned = Cloned(warnings=await dispatch.workspace.clone())
         if dispatch.epoch:
             await restore(dispatch)
-        write_atomically(mark, Cloned(warnings=warnings).model_dump_json().encode())
-    return Cloned.model_validate_json(mark.read_bytes()).warnings
+        write_atomically(mark, cloned.model_dump_json().encode())
+    return cloned.warnings
 
 
 async def _run(dispatch: Hosted, key: str, command: str) -> Completed:

@@ -93,8 +93,9 @@ class Journal:
                 if not text.endswith(b"\n"):  # Its writer was killed.
                     os.truncate(file.fileno(), self._scanned)
                     break
-                line = json.loads(text)
-                self._written[line["source"]] = line["index"]
+                with suppress(ValueError):  # A power cut can leave a stretch of zeros.
+                    line = json.loads(text)
+                    self._written[line["source"]] = line["index"]
                 self._scanned += len(text)
             known = max(0, self._written.get(source, -1) + 1 - first)
             now = {"at": datetime.now(UTC)}
@@ -117,7 +118,10 @@ class Journal:
             for text in file.readlines(_PAGE_BYTES):
                 if text.endswith(b"\n"):
                     cursor += len(text)
-                    events.append(_Line.model_validate_json(text).event.model_copy(update={"cursor": cursor}))
+                    with suppress(ValueError):
+                        events.append(
+                            _Line.model_validate_json(text).event.model_copy(update={"cursor": cursor})
+                        )
         return Page(events=events, cursor=cursor)
 
 

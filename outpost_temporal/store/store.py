@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import structlog
+from pydantic import ValidationError
 
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import cut
@@ -32,6 +33,24 @@ def lost(name: str) -> OutpostError:
     return OutpostError(
         "conversation", f"The store has lost {name} of the conversation. Start a new dispatch."
     )
+
+
+def read_jotted(kind: type[Stored], path: Path) -> Stored | None:
+    """A file that was written whole but not flushed. None if it is absent, or a power cut has emptied it."""
+    with suppress(FileNotFoundError, ValidationError):
+        return kind.model_validate_json(path.read_bytes())
+    return None
+
+
+async def persist(work: Callable[[], Awaitable[None]]) -> None:
+    """Try again here and not through Temporal, whose next attempt would lack what the caller holds."""
+    pause_s = 0.25
+    while True:
+        try:
+            return await work()
+        except Retry as error:
+            _log.warning("waiting for the store", reason=str(error))
+        await asyncio.sleep(pause_s := min(5, 2 * pause_s))
 
 
 class Store:
@@ -63,15 +82,13 @@ class Store:
 
     async def write(self, name: str, data: bytes) -> None:
         """Waits out an outage or a full disk: `data` may be the only copy of something that was paid for."""
-        pause_s = 0.25
-        while True:
-            try:
-                if self._guard:
-                    await self._guard()
-                return await self._backend.write(name, data)
-            except Retry as error:
-                _log.warning("waiting for the store", reason=str(error))
-            await asyncio.sleep(pause_s := min(5, 2 * pause_s))
+
+        async def write() -> None:
+            if self._guard:
+                await self._guard()
+            await self._backend.write(name, data)
+
+        await persist(write)
 
     async def jot(self, name: str, record: Record) -> None:
         """Like `put`, for a small record that must outlast the worker but need not a power cut, which can empty it."""

@@ -1,13 +1,14 @@
 """Running one of the activities of `domain.calls`."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import exceptions, workflow
 from temporalio.common import RawValue, RetryPolicy
 
 from outpost_temporal import wire
-from outpost_temporal.domain.calls import Address, Call, Output
+from outpost_temporal.domain.calls import Address, Call, Output, Sweep
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
 from outpost_temporal.domain.text import line
@@ -54,3 +55,9 @@ async def execute(
                 raise HostSilent from None
         raise wire.from_failure(error.cause) or OutpostError("process", str(error.cause)) from None
     return wire.decode(call.returns(), output)
+
+
+async def sweep(dispatch_id: str, host: str, address: Address) -> None:
+    """Have a host stop a terminated dispatch and save its work, unless that host is silent."""
+    with suppress(HostSilent):
+        await execute(Sweep(dispatch_id=dispatch_id), address, "Sweep", queue=host, patience_s=15)

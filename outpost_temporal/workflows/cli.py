@@ -37,7 +37,9 @@ class Cli:
             await self._context.overcome(ended)
             if ended.interrupted or ended.failure:
                 await self._prepare_to_go_on(ended)
-            elif not (self._plan.resumable and state.transcript and state.steered_on(state.turn + 1)):
+            elif not (
+                self._plan.resumable and state.transcript and await self._context.steered_on(state.turn + 1)
+            ):
                 state.text = ended.text
                 return
 

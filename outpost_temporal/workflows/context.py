@@ -32,6 +32,7 @@ class Context:
     def __init__(self, state: State) -> None:
         self.state = state
         self.placement = Placement(state, lambda: self.during("awaiting_host"), self.check_cancelled)
+        self._last_shared: tuple[float, str, Claim] | None = None
 
     @property
     def plan(self) -> Plan:
@@ -104,8 +105,18 @@ class Context:
         ledger = self.state.ledger
         if pool := ledger.budget.pool:
             claim = Claim(holder=self.holder(), usage=ledger.usage, cap=pool.cap)
+            if self._last_shared == (workflow.time(), pool.name, claim):
+                return  # So all that is decided in one instant rests on the same figures.
             verdict = await self.coordinate("pool", pool.name, claim, "Check the budget pool")
+            self._last_shared = (workflow.time(), pool.name, claim)
             ledger.shared, ledger.others, ledger.pool_cap = claim.usage, verdict.others, verdict.cap
+
+    async def steered_on(self, turn: int) -> bool:
+        """Whether an instruction sends the agent back to work. It never costs an answer that was paid for."""
+        if not self.state.inbox.pending:
+            return False
+        await self.share_spend()
+        return not self.state.ledger.refusal(turn) or self.state.ledger.budget.on_exhausted == "pause"
 
     async def may_spend(self, turn: int) -> None:
         """Return once the budget allows a request in this turn. This is a boundary."""

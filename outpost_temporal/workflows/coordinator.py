@@ -6,10 +6,10 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from outpost_temporal import wire
-from outpost_temporal.domain.calls import Address, FindEnded, Sweep
+from outpost_temporal.domain.calls import Address, FindEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Opening
-from outpost_temporal.workflows.calling import HostSilent, execute
+from outpost_temporal.workflows.calling import execute, sweep
 
 _NOWHERE = Address(name="coordinator")
 _QUIET_CHECK_S = 3600
@@ -79,12 +79,5 @@ class OutpostCoordinator:
             for holder in (
                 await execute(FindEnded(holders=suspects), _NOWHERE, "Look for ended dispatches")
             ).holders:
-                with suppress(HostSilent):
-                    await execute(
-                        Sweep(dispatch_id=holder.dispatch_id),
-                        _NOWHERE,
-                        "Sweep",
-                        queue=holder.host,
-                        patience_s=15,
-                    )
+                await sweep(holder.dispatch_id, holder.host, _NOWHERE)
                 book.drop(holder.name)

@@ -24,7 +24,7 @@ from outpost_temporal.domain.state import State
 from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
-from outpost_temporal.workflows.calling import execute
+from outpost_temporal.workflows.calling import execute, sweep
 from outpost_temporal.workflows.context import Carried, Context
 from outpost_temporal.workflows.passes import converse
 from outpost_temporal.workflows.publishing import publish
@@ -108,11 +108,12 @@ class OutpostDispatch(Signals):
         call = MakePlan(dispatch_id=workflow.info().workflow_id, options=state.options)
         host = None
         if earlier := state.options.continuation:
-            host = (
-                await self._context.on_any_worker(
-                    Locate(dispatch_id=earlier.dispatch), "Find the earlier host"
-                )
-            ).host
+            located = await self._context.on_any_worker(
+                Locate(dispatch_id=earlier.dispatch), "Find the earlier host"
+            )
+            if located.unswept:
+                await sweep(earlier.dispatch, located.unswept, state.address)
+            host = located.host
         with self._context.during("awaiting_host" if host else "starting"):
             state.plan = await execute(call, state.address, "Plan", queue=host)
         state.ledger.budget = state.plan.budget

@@ -54,7 +54,7 @@ class Loop:
                 del state.frames[depth:]
                 raise error
         if frame.answered and not (
-            frame is state.frames[0] and frame.has_steps_left and state.steered_on(state.turn)
+            frame is state.frames[0] and frame.has_steps_left and await self._context.steered_on(state.turn)
         ):
             self._leave(Returned(answer=frame.transcript))
 

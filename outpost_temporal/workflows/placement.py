@@ -65,7 +65,7 @@ class Placement:
                 plan=self._plan,
                 options=state.options,
                 brief=state.brief or None,
-                setup=state.saved is None and not state.stopping,
+                setup=not state.stopping,
                 position=state.standing if state.opened else None,
             )
             try:

@@ -14,10 +14,13 @@ from outpost_temporal.domain.values import Value
 
 class Located(Value):
     host: str | None = None
+    """The one host that can go on with it, if only one can."""
+    unswept: str | None = None
+    """Else the host that may have yet to save its work."""
 
 
 class Locate(Call[Located]):
-    """The one host that can go on with an ended dispatch, if only one can."""
+    """Where an ended dispatch is."""
 
     dispatch_id: str
 

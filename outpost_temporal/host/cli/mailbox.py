@@ -14,10 +14,9 @@ class Mailbox:
         self.news = asyncio.Event()
         """Set for a follower in this process, which then need not wait for its next look."""
 
-    def post(self, letter: Tell) -> None:
-        write_atomically(
-            self._path(letter.key, letter.number), letter.model_dump_json().encode(), replace=False
-        )
+    async def post(self, letter: Tell) -> None:
+        path, data = self._path(letter.key, letter.number), letter.model_dump_json().encode()
+        await asyncio.to_thread(write_atomically, path, data, durable=True, replace=False)
         self.news.set()
 
     def letter(self, key: int, number: int) -> Tell | None:

@@ -57,7 +57,7 @@ class Requests:
         meter = _Meter(self._scope, request.model.name)
         try:
             async with asyncio.timeout(time_left_s) as deadline:
-                reply = await self._stream(request, meter, narrated)
+                reply = await self._stream(request, meter, deadline, narrated)
         except ProviderError as error:
             problem = self._dispatch.mask(str(error))
             await self.note(earlier.then(meter.attempt(complete=not error.billed, fault=line(problem, 500))))
@@ -84,13 +84,14 @@ class Requests:
             reset_in_s=error.reset_in_s,
         )
 
-    async def _stream(self, request: ModelRequest, meter: "_Meter", narrated: bool) -> Reply:
+    async def _stream(
+        self, request: ModelRequest, meter: "_Meter", deadline: asyncio.Timeout, narrated: bool
+    ) -> Reply:
         dispatch, provider, earlier = self._dispatch, self._scope.harness.provider, self.attempts
         narrator = Narrator(dispatch, f"{self._call.key}#{len(earlier.attempts)}", self._scope.name)
         if narrated and earlier.attempts and earlier.attempts[-1].fault is None:
             narrator.tell(events.Discarded(reason="The worker stopped during the request."))
-        # What it has cost so far is recorded, in case that is the last thing the worker does.
-        await note_attempts(dispatch.store, self._name, earlier.then(meter.attempt(complete=False)))
+        await self._note_so_far(meter, deadline)
         stream = provider.stream(
             request, dispatch.variable(provider.api_key_env) if provider.api_key_env else None
         )
@@ -103,12 +104,24 @@ class Requests:
                         narrator.stream(text)
                     case Tokens():
                         meter.tokens = part
-                        await note_attempts(
-                            dispatch.store, self._name, earlier.then(meter.attempt(complete=False))
-                        )
+                        await self._note_so_far(meter, deadline, idle)
                     case Reply():
                         return part
         raise ProviderError("transient", "The provider's stream ended with no reply.", billed=True)
+
+    async def _note_so_far(self, meter: "_Meter", *timers: asyncio.Timeout) -> None:
+        """In case it is the last thing that the worker does. A wait for the store is not the model's time."""
+        loop = asyncio.get_running_loop()
+        began, due = loop.time(), [timer.when() or 0 for timer in timers]
+        for timer in timers:
+            timer.reschedule(None)
+        await note_attempts(
+            self._dispatch.store, self._name, self.attempts.then(meter.attempt(complete=False))
+        )
+        waited_s = loop.time() - began
+        meter.began += waited_s
+        for timer, when in zip(timers, due, strict=True):
+            timer.reschedule(when + waited_s)
 
     async def _after(self, error: ProviderError, problem: str) -> Exception:
         """What has Temporal try again, or says why not."""
@@ -136,9 +149,9 @@ class _Meter:
 
     def __init__(self, scope: Scope, model: str) -> None:
         self.tokens = Tokens()
+        self.began = time.monotonic()
         self._scope = scope
         self._model = model
-        self._began = time.monotonic()
         self._priced = (self.tokens, Usage())
 
     def attempt(self, *, complete: bool, fault: str | None = None) -> Attempt:
@@ -146,4 +159,4 @@ class _Meter:
             agent, vendor = self._scope.dispatch.agent, self._scope.harness.provider.vendor
             self._priced = (self.tokens, agent.usage(self._model, self.tokens, vendor))
         usage = self._priced[1].model_copy(update={"complete": complete})
-        return Attempt(model=self._model, usage=usage, elapsed_s=time.monotonic() - self._began, fault=fault)
+        return Attempt(model=self._model, usage=usage, elapsed_s=time.monotonic() - self.began, fault=fault)

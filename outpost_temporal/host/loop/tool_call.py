@@ -1,8 +1,11 @@
 """One tool call: run at most once, unless running it again is harmless."""
 
 import asyncio
+import functools
 import time
+from pathlib import Path
 
+import psutil
 import structlog
 from pydantic_core import to_json
 
@@ -46,6 +49,7 @@ class Started(Record):
     """A call that must not be repeated has begun."""
 
     epoch: int
+    boot: str
 
 
 async def run_tool(dispatch: Hosted, request: RunTool) -> Ran:
@@ -203,13 +207,13 @@ class _Execution:
 
     async def _may_start(self, tool: Tool) -> bool:
         store, name, traits = self._dispatch.store, f"{self._name}.started", tool.traits
-        if traits.read_only or traits.idempotent or (traits.attaches and not store.shared):
+        if traits.read_only or traits.idempotent:
             return True
+        here = Started(epoch=self._dispatch.epoch, boot=_boot())
         if started := await store.get(Started, name):
-            return (
-                traits.attaches and started.epoch == self._dispatch.epoch
-            )  # Only here is its process to be found.
-        await store.put(name, Started(epoch=self._dispatch.epoch))
+            # A process can be found only on its own host, and a power cut may have erased all trace of it.
+            return traits.attaches and started == here
+        await store.put(name, here)
         return True
 
     async def _reviewed(self, call: ToolCall, outcome: ToolOutcome) -> str:
@@ -235,6 +239,16 @@ class _Execution:
             return _error(problem)
         message = f'Tool {self._call.name} failed, and on_error is "fail": {cut(problem, 2000, self._name)}'
         return _error(problem, Failure(code=code, message=message))
+
+
+@functools.cache
+def _boot() -> str:
+    """Changes when the machine restarts. On Linux the time of that would also change with the clock."""
+    return (
+        Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        if psutil.LINUX
+        else str(psutil.boot_time())
+    )
 
 
 def _error(content: str, failure: Failure | None = None) -> ToolOutcome:
