@@ -100,9 +100,13 @@ class Run(Controls, Generic[Answer]):
     async def result(self) -> Result[Answer]:
         """Wait for the end. A failure raises `OutpostError`; a cancelled dispatch returns its result."""
         try:
-            return self._completed(await self.handle.result())
+            result = await self.handle.result()
         except WorkflowFailureError as failure:
             cause = failure.cause
+        except KeyError:  # The SDK's word for a failure's details in an encoding that it does not know.
+            raise wire.undecodable() from None
+        else:
+            return self._completed(result)
         return await self._failed(cause)
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:

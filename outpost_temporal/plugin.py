@@ -133,8 +133,7 @@ class OutpostPlugin(SimplePlugin):
         host = self._handlers.host = Host(
             self._catalog, self._settings, namespace.namespace_info.id, self._observers
         )
-        if host.store.shared:
-            await host.store.check()
+        await host.store.check()
         _log.info("worker started", task_queue=self.task_queue, host=host.queue)
         sweeper = asyncio.create_task(keep_sweeping(client, host))
         try:

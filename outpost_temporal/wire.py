@@ -33,7 +33,14 @@ def terse(value: BaseModel) -> RawValue:
 
 
 def decode(model: type[Model], raw: RawValue) -> Model:
+    if raw.payload.metadata.get("encoding") != b"json/plain":
+        raise undecodable()
     return model.model_validate_json(raw.payload.data)
+
+
+def undecodable() -> OutpostError:
+    remedy = "Use the worker's payload codec, or the --config that has its data_converter."
+    return OutpostError("configuration", f"The dispatch's data is encoded. {remedy}")
 
 
 def to_failure(error: OutpostError) -> ApplicationError:

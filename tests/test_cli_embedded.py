@@ -165,3 +165,39 @@ async def test_a_server_that_cannot_start_is_explained(cli, tmp_path):
     (tmp_path / "home" / ".cache").touch()
     (tmp_path / "home" / "Library").touch()
     assert "`temporal` is not on PATH" in (await cli("status", "one", code=1, PATH=str(tmp_path))).err
+
+
+async def test_policies_go_by_the_configs_names_whatever_the_terminals_variables(cli, repo, model):
+    (repo.path / "rules.py").write_text(
+        "def known(request): return (request.agent, request.repository) == ('coder', 'shop')"
+    )
+    agent = {"provider": "anthropic", "model": MODEL, "api_key_env": False, "evaluators": ["rules:known"]}
+    limited = agent | {"rate_limit": "1/hour", "on_limit": "refuse"}
+    write_config(repo.path / "outpost.toml", {"agents": {"coder": limited}})
+    model.script = [Reply("Done.")]
+
+    first = await cli("run", "Once.", "--idempotency-key", "k", "--json")
+    repeat = await cli("run", "Once.", "--idempotency-key", "k", "--json", LANG="C.UTF-8")
+    assert "rate_limit" in (await cli("run", "Twice.", LANG="C", code=1)).err
+    assert (first.json["agent"], repeat.json["text"], len(model.requests)) == ("coder", "Done.", 1)
+
+
+async def test_a_continuation_keeps_the_flags_and_takes_the_config_as_it_is_now(cli, repo, model):
+    agent, config = (
+        {"provider": "anthropic", "model": MODEL, "api_key_env": False},
+        repo.path / "outpost.toml",
+    )
+    model.script = [Reply("One."), Reply("Two.")]
+    write_config(config, {"store": (repo.path / "calc.py/store").as_uri(), "agents": {"coder": agent}})
+    assert "Check its address" in (await cli("run", "Nowhere to store.", code=1)).err
+    write_config(config, {"agents": {"coder": agent}})
+    await cli("run", "One.", "--id", "one", "--model", "claude-other")
+
+    write_config(config, {"agents": {"coder": agent | {"tools": ["search"]}}})
+    assert (
+        "keeps its agent, which is coder"
+        in (await cli("run", "--continue", "one", "--agent", "other", code=1)).err
+    )
+    await cli("run", "Two.", "--continue", "one")
+    last = model.requests[-1]
+    assert (last.prompts, last.tools, last.model) == (["One.", "Two."], ["search"], "claude-other")

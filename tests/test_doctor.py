@@ -70,11 +70,12 @@ async def test_each_fault_is_named_with_its_remedy_and_no_secret(rig, cli):
         "far": f"file://{rig.folder}/{KEY}",
         "private": {"url": rig.repo.path.as_uri(), "token_env": "UNSET_TOKEN"},
     }
-    configure(rig, agents=agents, repositories=repositories)
+    configure(rig, agents=agents, repositories=repositories, store=(rig.repo.path / "calc.py/store").as_uri())
     done = await cli("doctor", "--json", code=1, DOCKER_HOST=f"unix://{rig.folder}/no-engine")
 
     expected = {
         "workers": "Start one",
+        "store": "Check its address",
         "repository plain": "Correct its path",
         "repository far": "Check the URL",
         "repository private": "UNSET_TOKEN",

@@ -3,16 +3,18 @@
 import zlib
 from datetime import timedelta
 
+import pytest
 from temporalio import activity, workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultPayloadConverter, PayloadCodec
 from temporalio.worker import ActivityInboundInterceptor, Interceptor, Replayer, Worker
 
-from outpost_temporal import Outpost
+from outpost_temporal import Outpost, OutpostError
 
 with workflow.unsafe.imports_passed_through():
-    from tests.rig.rig import FIX
+    from outpost_temporal.testing import Fault
+    from tests.rig.rig import FIX, failure_of
 
 
 @activity.defn
@@ -64,6 +66,12 @@ async def test_the_plugin_keeps_the_users_workflows_converter_codec_and_intercep
         run = await Outpost(without_plugin, task_queue=rig.queue).start("Fix the failing test.")
         assert (await run.result()).text == "Fixed."
         assert [event.kind async for event in run.events()][-1] == "closed"
+        for read in (rig.outpost.attach(run.id).status, rig.outpost.attach(run.id).result):
+            with pytest.raises(OutpostError, match="payload codec"):
+                await read()
+        rig.model.script = [Fault(401)]
+        failed = await Outpost(without_plugin, task_queue=rig.queue).start("Fail.")
+        assert "payload codec" in (await failure_of(rig.outpost.attach(failed.id))).message
         for queue in (rig.queue, f"{rig.queue}-other"):
             assert await client.execute_workflow(Greeting.run, "hi", id=queue, task_queue=queue) == "HI"
 

@@ -46,9 +46,7 @@ class Handlers:
             serve(
                 catalog,
                 calls.Evaluate,
-                lambda call, _: evaluate(
-                    catalog.agent(call.request.agent)[1], call.request, catalog.masker()
-                ),
+                lambda call, _: evaluate(catalog.agent(call.agent)[1], call.request, catalog.masker()),
             ),
             serve(
                 catalog,

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from pydantic import JsonValue
 
 from outpost_temporal.cli.flags import AgentFlags, RequestFlags
 from outpost_temporal.cli.place import current_repository
@@ -27,6 +29,8 @@ class Choice:
     repository: str | None = None
     agent_table: AgentTable | None = None
     repository_table: Repository | None = None
+    overrides: Mapping[str, JsonValue] = field(default_factory=dict)
+    """What flags changed in the agent's table."""
 
 
 async def choose_on_worker(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
@@ -43,10 +47,28 @@ async def choose_on_worker(config: Config, request: RequestFlags, flags: AgentFl
 async def choose_here(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
     repository, repository_table = await _repository(config, request.repository)
     agent, agent_table = _agent(config, request.agent, flags)
-    choice = Choice(agent, repository, agent_table, repository_table)
+    return _paid_here(config, Choice(agent, repository, agent_table, repository_table, _overrides(flags)))
+
+
+def choose_again(config: Config, request: RequestFlags, earlier: Choice) -> Choice:
+    """For a continuation: the earlier agent and repository, as the config has them now."""
+    for what in ("agent", "repository"):
+        if getattr(request, what) not in (None, kept := getattr(earlier, what)):
+            raise OutpostError(
+                "configuration", f"A continuation keeps its {what}, which is {kept}. Leave out --{what}."
+            )
+    if table := config.agents.get(earlier.agent or ""):
+        earlier = replace(earlier, agent_table=_table(_keys(table), earlier.overrides))
+    repository = config.repositories.get(earlier.repository or "", earlier.repository_table)
+    return _paid_here(config, replace(earlier, repository_table=repository))
+
+
+def _paid_here(config: Config, choice: Choice) -> Choice:
     for name in variables(config, choice):
         if not os.environ.get(name):
-            raise OutpostError("configuration", f"Agent {agent} needs {name}, which is not set. Export it.")
+            raise OutpostError(
+                "configuration", f"Agent {choice.agent} needs {name}, which is not set. Export it."
+            )
     return choice
 
 
@@ -86,27 +108,41 @@ def _agent(config: Config, name: str | None, flags: AgentFlags) -> tuple[str, Ag
         keys = {}
     elif config.agents:
         name = _pick("agent", name, config.agents)
-        keys = config.agents[name].model_dump(exclude_unset=True, by_alias=True)
+        keys = _keys(config.agents[name])
     elif name and not given:
         return name, None
     else:
         keys = _default_agent(flags)
-    if "cli" in keys | given:
-        cli = parse(CliTable, keys | given, "agent")
-        return name or slug(cli.cli), cli
-    table = parse(LoopTable, keys | given, "agent")
+    table = _table(keys, given)
+    return name or slug(table.cli if isinstance(table, CliTable) else table.model), table
+
+
+def _keys(table: AgentTable) -> dict[str, object]:
+    return table.model_dump(exclude_unset=True, by_alias=True)
+
+
+def _table(keys: Mapping[str, object], overrides: Mapping[str, JsonValue]) -> AgentTable:
+    keys = {**keys, **overrides}
+    if "cli" in keys and "provider" in keys:
+        raise OutpostError(
+            "configuration",
+            "An agent is a CLI or has a provider, not both. Give --cli without --provider or --agent, or leave it out.",
+        )
+    if "cli" in keys:
+        return parse(CliTable, keys, "agent")
+    table = parse(LoopTable, keys, "agent")
     # The vendor's SDK would read this in the worker, which some other terminal may have started.
     if not (table.base_url or table.client) and (
         url := os.environ.get(usual_variable(table.provider, "BASE_URL"))
     ):
-        table = parse(LoopTable, keys | given | {"base_url": url}, "agent")
-    return name or slug(table.model), table
+        return parse(LoopTable, {**keys, "base_url": url}, "agent")
+    return table
 
 
-def _overrides(flags: AgentFlags) -> dict[str, object]:
+def _overrides(flags: AgentFlags) -> dict[str, JsonValue]:
     if flags.keyless and flags.api_key_env:
         raise OutpostError("configuration", "Give --keyless or --api-key-env, not both.")
-    keys = {
+    keys: dict[str, JsonValue] = {
         "cli": flags.cli,
         "provider": flags.provider,
         "model": flags.model,

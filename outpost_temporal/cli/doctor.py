@@ -79,6 +79,8 @@ class _Examination:
             return
         if not await self._check("state", self._state()):
             return
+        if self._config.settings.store:
+            await self._check("store", self._store())
         for name in self._catalog.repositories if has_git else ():
             await self._check(f"repository {name}", self._repository(name))
         agents = self._catalog.agents
@@ -106,6 +108,7 @@ class _Examination:
         config = self._config = config_of(self._place)
         self._catalog.add(config.build_agents(), config.repositories, config.sandbox)
         config.build_converter()
+        config.build_observers()
         for agent in self._catalog.agents.values():
             await asyncio.to_thread(agent.prepare)
         return f"agents: {len(config.agents)}, repositories: {len(config.repositories)}"
@@ -139,6 +142,10 @@ class _Examination:
                 "Run this as the worker's user, or set another state_dir."
             ) from None
         return str(state)
+
+    async def _store(self) -> str:
+        await self._config.settings.open_store().check()
+        return "it can be written"
 
     async def _repository(self, name: str) -> str:
         repository = self._catalog.repositories[name]

@@ -9,7 +9,9 @@ from pathlib import Path
 from outpost_temporal.arguments import RequestOptions, make_request
 from outpost_temporal.cli import report
 from outpost_temporal.cli.approval import how_to_decide, user
-from outpost_temporal.cli.choice import Choice, choose_here, choose_on_worker
+from outpost_temporal.cli.choice import Choice, choose_again, choose_here, choose_on_worker
+from outpost_temporal.cli.embedded.folder import Folder
+from outpost_temporal.cli.embedded.registration import Registration
 from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, PlaceFlags, RequestFlags
 from outpost_temporal.cli.follow import follow, outcome
 from outpost_temporal.cli.place import config_of, has_uncommitted_changes
@@ -71,11 +73,13 @@ async def _started(
         raise OutpostError(
             "configuration", "A continuation keeps its agent. Leave out the flags that choose one."
         )
+    elif embedded and (earlier := _remembered(config, request.continues)):
+        # Another folder's config may use the same names for other things.
+        config = config if config.folder == earlier.folder else earlier.config()
+        choice = choose_again(config, request, earlier.choice())
     else:
         choice = Choice(request.agent, request.repository)
     session = Session(place, config, connection, choice)
-    if request.continues and (earlier := session.recall(request.continues)):
-        config, choice = earlier, Choice(agent_table=next(iter(earlier.agents.values()), None))
     await _announce(config, choice)
     async with session:
         names = session.registration if embedded else choice
@@ -85,6 +89,12 @@ async def _started(
         run = await session.outpost.start(brief, id=request.id, **options)
         session.remember(run.id)
         yield session, run.id
+
+
+def _remembered(config: Config, id: str) -> Registration | None:
+    """What the dispatch `id` was started with, if a command here started it."""
+    path = Folder(config.settings.state_dir).dispatch(id)
+    return Registration.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
 async def _announce(config: Config, choice: Choice) -> None:

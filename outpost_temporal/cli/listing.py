@@ -1,6 +1,5 @@
 """`list`. It reads only what the server has recorded, so it needs no worker."""
 
-import re
 from datetime import datetime
 from typing import get_args
 
@@ -45,9 +44,9 @@ async def dispatches(
         async for execution in session.client.list_workflows(_query(phase)):
             row = await _row(execution)
             if (
-                (phase or row.phase) == row.phase
-                and _is(row.agent, agent)
-                and _is(row.repository, repository)
+                phase in (None, row.phase)
+                and agent in (None, row.agent)
+                and repository in (None, row.repository)
             ):
                 rows.append(row)
             if len(rows) == limit:
@@ -82,11 +81,6 @@ async def _row(execution: WorkflowExecution) -> _Row:
         repository=labels.get("repository"),
         time=execution.close_time or execution.start_time,
     )
-
-
-def _is(name: str | None, wanted: str | None) -> bool:
-    """The embedded worker adds a suffix to the names that the user knows."""
-    return not wanted or bool(re.fullmatch(rf"{re.escape(wanted)}(-[0-9a-f]{{8}})?", name or ""))
 
 
 def _table(rows: list[_Row]) -> None:

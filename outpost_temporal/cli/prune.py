@@ -15,7 +15,7 @@ from outpost_temporal.store.store import Store
 async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool) -> None:
     settings = config_of(place).settings
     state, cutoff = settings.state_dir, datetime.now(UTC) - timedelta(days=days)
-    store = Store(state / "store", settings.store)
+    store = settings.open_store()
     try:
         in_use = {folder.name for folder in state.glob("work/*/*")}  # On any task queue.
         expired = await find_expired(store, cutoff, in_use)

@@ -21,7 +21,8 @@ def result(id: str, ended: Result[Any], *, json: bool, followed: bool = False) -
     if ended.text and not already_on_screen:
         show(f"{ended.text}\n")
     _table(("Dispatch", id), *_ending(ended), ("Spend", str(ended.usage)))
-    show(f"{'Branch':<10}{ended.branch or 'none: nothing changed'}", "bold green" if ended.branch else "")
+    none = "none" if ended.error and ended.error.code == "workspace" else "none: nothing changed"
+    show(f"{'Branch':<10}{ended.branch or none}", "bold green" if ended.branch else "")
     for warning in ended.warnings:
         say(f"warning: {warning}", "yellow")
 

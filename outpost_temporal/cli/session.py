@@ -65,13 +65,6 @@ class Session:
         if self.link:
             write_atomically(self._folder.dispatch(id), self.registration.model_dump_json().encode())
 
-    def recall(self, id: str) -> Config | None:
-        """Register again what the dispatch `id` was started with, if a command here started it."""
-        if "target_host" in self._connection or not (path := self._folder.dispatch(id)).exists():
-            return None
-        self.registration = Registration.model_validate_json(path.read_bytes()).renewed(self._environ)
-        return self.registration.config()
-
     async def __aenter__(self) -> Self:
         await self.connect()
         return self

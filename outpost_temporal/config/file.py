@@ -9,7 +9,7 @@ from pydantic import Field
 from temporalio.converter import DataConverter
 
 from outpost_temporal.config.agents import AgentTable
-from outpost_temporal.config.references import resolve
+from outpost_temporal.config.references import resolve, resolve_function
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import Name, parse
 from outpost_temporal.host.agent import Agent
@@ -54,7 +54,7 @@ class Config:
         return built
 
     def build_observers(self) -> list[Observer]:
-        return [resolve(name, self.folder) for name in self.observe]
+        return [resolve_function(name, self.folder) for name in self.observe]
 
     def build_converter(self) -> DataConverter | None:
         if self.data_converter is None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from outpost_temporal.config.references import resolve
+from outpost_temporal.config.references import create, resolve, resolve_function
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Effort, Model
 from outpost_temporal.domain.plan import Limits, ToolExecution
@@ -66,7 +66,11 @@ class _InstructionTable(Input):
             raise OutpostError(
                 "configuration", "An instruction is a text, {repository = PATH} or {function = NAME}."
             )
-        return FromRepository(self.repository) if self.repository else resolve(self.function or "", folder)
+        return (
+            FromRepository(self.repository)
+            if self.repository
+            else resolve_function(self.function or "", folder)
+        )
 
 
 class _SkillTable(Input):
@@ -77,12 +81,12 @@ class _SkillTable(Input):
     tools: tuple[str, ...] = ()
 
     def build(self, folder: Path) -> Skill | FromRepository:
-        if self.repository:
+        if self.repository and self.model_fields_set == {"repository"}:
             return FromRepository(self.repository)
-        if not (self.name and self.description and self.instructions):
+        if self.repository or not (self.name and self.description and self.instructions):
             raise OutpostError(
                 "configuration",
-                "A skill is a folder, {repository = PATH}, or has name, description and instructions.",
+                "A skill is a folder, just {repository = PATH}, or has name, description and instructions.",
             )
         found = [_tools(name, folder) for name in self.tools]
         flat = [tool for entry in found for tool in (entry if isinstance(entry, tuple | list) else [entry])]
@@ -177,7 +181,7 @@ class LoopKeys(ModelKeys):
     def _provider(self, folder: Path, inherited: Provider | None) -> Provider:
         options = self.model_dump(include={"base_url", "api_key_env"}, exclude_none=True)
         if self.client:
-            options["client"] = resolve(self.client, folder)()
+            options["client"] = create(self.client, folder)
         if self.provider:
             return _PROVIDERS[self.provider](**options)
         if options or inherited is None:

@@ -46,12 +46,18 @@ class CliPlan(Value):
     probes: bool
 
 
+class Entries(Value):
+    """Keys of a worker's catalog. The embedded worker may have several for what users know by one name."""
+
+    agent: str
+    repository: str
+
+
 class Previous(Value):
     """Where an ended dispatch left its branch and its conversation."""
 
-    agent: str
+    entries: Entries
     engine: str
-    repository: str
     branch: str
     head: str
     landed: bool
@@ -65,6 +71,7 @@ class Previous(Value):
 class Plan(Value):
     agent: str
     repository: str
+    entries: Entries
     branch: Branch
     host: str
     """The task queue of the host that will hold the workspace."""

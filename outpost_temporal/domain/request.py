@@ -114,8 +114,8 @@ class Options(Input):
 class Request(Options):
     brief: Annotated[str, AfterValidator(_check_brief)]
 
-    def fingerprint(self) -> str:
-        return digest(json.dumps(self.model_dump(mode="json"), sort_keys=True))
+    def fingerprint(self, *context: str) -> str:
+        return digest(*context, json.dumps(self.model_dump(mode="json"), sort_keys=True))
 
     @property
     def options(self) -> Options:

@@ -17,6 +17,7 @@ from outpost_temporal.harness.permissions import Permissions
 from outpost_temporal.harness.routing import Routing
 from outpost_temporal.harness.skills import FromRepository, Skill, skills_in
 from outpost_temporal.harness.tool import FunctionTool, Tool, ToolContext, Traits
+from outpost_temporal.harness.tools import edit, files, git, search, shell
 
 Instruction = str | FromRepository | Callable[[ToolContext], str | Awaitable[str]]
 
@@ -25,6 +26,7 @@ _PREAMBLE = (
     "Whatever you change is saved on a branch. When the task is done, answer with what you did."
 )
 _SUMMARIZE = Summarize()
+_STANDARD_TOOLS = ("load_skill", *(tool.name for tool in (*files, *search, *edit, *git, *shell)))
 
 
 class Harness:
@@ -63,6 +65,15 @@ class Harness:
         self.context = context
         self.mcp_servers = dict(mcp_servers)
         self.routing = routing
+        if permissions:
+            permissions.check_names({*_STANDARD_TOOLS, *self._tool_names()})
+
+    def _tool_names(self) -> Iterator[str]:
+        """With those of its subagents, which inherit its permissions."""
+        for name, tool in self.tools.items():
+            yield name
+            if isinstance(tool, Subagent):
+                yield from tool.harness._tool_names()
 
     @property
     def plan(self) -> LoopPlan:

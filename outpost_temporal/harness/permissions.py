@@ -1,12 +1,13 @@
 """Rules on which tool calls may run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from outpost_temporal.domain.values import Input
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.values import Input, unknown
 from outpost_temporal.harness.shell_syntax import read_script
 
 Effect = Literal["allow", "ask", "deny"]
@@ -62,6 +63,14 @@ class Permissions(Input):
 
     rules: tuple[Rule, ...] = ()
     default: Effect = "allow"
+
+    def check_names(self, tools: Collection[str]) -> None:
+        """A rule with a misspelt tool would deny nothing. An MCP server's tools are not known until it runs."""
+        for name in (name for rule in self.rules for name in rule.tools):
+            if not (name.startswith("mcp__") or re.search(r"[*?\[]", name) or name in tools):
+                raise OutpostError(
+                    "configuration", f"A permission rule has an {unknown('tool', name, tools)}"
+                )
 
     def judge(self, tool: str, paths: Sequence[str] = (), command: str | None = None) -> Ruling:
         return strictest(

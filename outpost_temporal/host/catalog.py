@@ -64,6 +64,10 @@ class Catalog:
             raise OutpostError("configuration", f"{name} is a pattern. Name one of its repositories.")
         return name, self.repositories[name]
 
+    def known_as(self, entry: str) -> str:
+        """The name that users and policies have for an entry."""
+        return entry
+
     def source(self, repository: Repository, mirrors: Path) -> Source:
         if repository.url is None:
             return Source(repository.path or Path())

@@ -21,7 +21,7 @@ from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.source import Base
 from outpost_temporal.store.shared_journal import journal_of
-from outpost_temporal.store.store import Record, Store
+from outpost_temporal.store.store import Record
 
 _RESERVED_S = 60
 
@@ -39,7 +39,7 @@ class Host:
         self.settings = settings
         self._namespace_id = namespace_id
         state = settings.state_dir.resolve()
-        self.store = Store(state / "store", settings.store)
+        self.store = settings.open_store()
         self._work = state / "work" / digest(namespace_id, settings.task_queue)[:8]
         self.observers = Observers(state / "observers", self.store, observers, catalog.masker())
         self._hosted: dict[str, Hosted] = {}
@@ -97,10 +97,10 @@ class Host:
         return self.require(address)
 
     async def _manifest(self, address: Address, call: Open) -> Manifest:
-        _, repository = self.catalog.repository(call.plan.repository)
+        _, repository = self.catalog.repository(call.plan.entries.repository)
         source, sandbox = (
             self.catalog.source(repository, self.settings.mirrors),
-            self.catalog.sandbox(call.plan.agent),
+            self.catalog.sandbox(call.plan.entries.agent),
         )
         await source.verify()
         # Whichever host takes over starts from the same commit, though the branch may have moved.

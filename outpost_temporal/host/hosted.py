@@ -70,7 +70,7 @@ class Hosted:
         self.effects = Effects(root / "effects")
         self.journal = journal_of(store, self.name, self.epoch)
         self.transcripts = Transcripts(store)
-        sandbox = manifest.sandbox or catalog.sandbox(manifest.plan.agent)
+        sandbox = manifest.sandbox or catalog.sandbox(manifest.plan.entries.agent)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
         self.mailbox = Mailbox(root / "effects")
         self.progress: Progress | None = None
@@ -96,7 +96,7 @@ class Hosted:
     @property
     def agent(self) -> Agent:
         """The plan found it complete, so a worker that lacks it was deployed amiss: wait for the next."""
-        name = self.manifest.plan.agent
+        name = self.manifest.plan.entries.agent
         if name not in self._catalog.agents:
             raise Retry(
                 f"Agent {name} is gone from the worker's config. Put it back, or cancel the dispatch."
@@ -136,7 +136,7 @@ class Hosted:
             await self.connections.popitem()[1].close()
 
     def variable(self, name: str) -> str:
-        return self._catalog.environ(self.manifest.plan.agent)[name]
+        return self._catalog.environ(self.manifest.plan.entries.agent)[name]
 
     @property
     def environment(self) -> dict[str, str]:
@@ -144,4 +144,4 @@ class Hosted:
         named = {name: self.variable(name) for name in self.agent.env}
         if self.processes.sandbox.isolated:
             return named
-        return basics(self._catalog.environ(self.manifest.plan.agent)) | named
+        return basics(self._catalog.environ(self.manifest.plan.entries.agent)) | named

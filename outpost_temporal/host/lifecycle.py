@@ -202,9 +202,8 @@ def _note_start(dispatch: Hosted) -> None:
 def _ending(dispatch: Hosted, saved: Saved) -> Ending:
     plan, base, position = dispatch.manifest.plan, dispatch.manifest.base, dispatch.position
     previous = Previous(
-        agent=plan.agent,
+        entries=plan.entries,
         engine=plan.engine.kind,
-        repository=plan.repository,
         branch=saved.branch or base.branch,
         head=saved.head or base.commit,
         landed=base.exists or saved.branch is not None,

@@ -6,7 +6,7 @@ import shutil
 from outpost_temporal.adapters.contract import Adapter, Turn
 from outpost_temporal.domain.calls import MakePlan
 from outpost_temporal.domain.errors import Code, OutpostError
-from outpost_temporal.domain.plan import CliPlan, LoopPlan, Plan, Previous, grant
+from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Previous, grant
 from outpost_temporal.domain.request import Branch, Options, default_branch
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.host import Host
@@ -19,8 +19,9 @@ from outpost_temporal.store.turns import Ending
 async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) -> Plan:
     catalog, options = host.catalog, call.options
     previous = await _previous(host, options)
-    agent_name, agent = catalog.agent(previous.agent if previous else options.agent)
-    repository_name, repository = catalog.repository(previous.repository if previous else options.repository)
+    implied = previous.entries if previous else options
+    agent_name, agent = catalog.agent(options.agent or implied.agent)
+    repository_name, repository = catalog.repository(options.repository or implied.repository)
     if problem := catalog.missing_variable(agent_name) or catalog.missing_token(repository):
         raise OutpostError("configuration", problem)
     if agent.policy.requires_idempotency_key and options.idempotency_key is None:
@@ -41,8 +42,9 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         await source.base(branch)
     await note_lineage(host.store, name, previous)  # It may wait for days before it has a workspace.
     return Plan(
-        agent=agent_name,
-        repository=repository_name,
+        agent=catalog.known_as(agent_name),
+        repository=catalog.known_as(repository_name),
+        entries=Entries(agent=agent_name, repository=repository_name),
         branch=branch,
         host=host.queue,
         engine=engine,
@@ -68,11 +70,12 @@ async def _previous(host: Host, options: Options) -> Previous | None:
         if wanted.if_missing == "start":
             return None
         raise _refusal(
-            f'No dispatch {wanted.dispatch} has ended here. Wait for its end, or set if_missing = "start".',
+            f"No dispatch {wanted.dispatch} has ended here, or it was pruned. Wait for its end, or start a new one.",
             "conversation",
         )
-    for key in ("agent", "repository"):
-        if getattr(options, key) not in (None, kept := getattr(ending.previous, key)):
+    for key, entry in ending.previous.entries:
+        asked, kept = getattr(options, key), host.catalog.known_as(entry)
+        if asked and host.catalog.known_as(asked) != kept:
             raise _refusal(f"A continuation keeps its {key}, which is {kept}. Leave {key} out.")
     return ending.previous
 

@@ -72,8 +72,10 @@ class Store:
         return store
 
     async def check(self) -> None:
+        """Raises unless a shared store can be written."""
         try:
-            await self._backend.write("probe", b"")
+            if self.shared:
+                await self._backend.write("probe", b"")
         except Retry as error:
             raise OutpostError("configuration", f"{error} Check its address and credentials.") from None
 

@@ -31,7 +31,7 @@ async def admit_dispatch(context: Context) -> Result[object] | None:
             policy=plan.policy,
             gate=plan.agent,
             key=request.idempotency_key,
-            fingerprint=request.fingerprint() if request.idempotency_key else "",
+            fingerprint=request.fingerprint(plan.entries.repository) if request.idempotency_key else "",
             approval=Approval(id=START, summary=summary) if asks else None,
         )
     earlier = await admit(context, state.admission)
@@ -96,7 +96,8 @@ async def release(context: Context, suffix: str | None = None, result: JsonValue
 
 
 async def _evaluate(context: Context, request: Request) -> None:
-    for opinion in (await context.on_any_worker(Evaluate(request=request), "Evaluate")).opinions:
+    call = Evaluate(agent=context.plan.entries.agent, request=request)
+    for opinion in (await context.on_any_worker(call, "Evaluate")).opinions:
         context.audit(
             "evaluator", START, "denied" if opinion.refusal else "allowed", opinion.by, opinion.refusal
         )

@@ -91,7 +91,7 @@ class Placement:
         # Without a shared store, only one host has the conversation to go on with.
         queue = plan.host if plan.previous and plan.host_timeout_s is None else None
         with self._awaiting_host():
-            call = Place(agent=plan.agent, reserve=reserve)
+            call = Place(agent=plan.entries.agent, reserve=reserve)
             placed = await execute(call, state.address, "Find a host with room", queue=queue)
         state.plan = plan.model_copy(update={"host": placed.host})
 

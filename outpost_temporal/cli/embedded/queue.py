@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from temporalio.worker import Worker
 
 from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.cli.embedded.registration import plain_name
 from outpost_temporal.config import Config
 from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.catalog import Catalog
@@ -24,6 +25,9 @@ class _Catalog(Catalog):
 
     def repository(self, name: str | None) -> tuple[str, Repository]:
         return super().repository(name or _only(self.own.repositories if self.own else ()))
+
+    def known_as(self, entry: str) -> str:
+        return plain_name(entry)
 
 
 class Queue(OutpostPlugin):

@@ -1,6 +1,7 @@
 """What a command asks the embedded worker to serve. It holds no secret, so it may be kept on disk."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,6 @@ from pydantic import BaseModel, JsonValue
 
 from outpost_temporal.cli.choice import Choice, variables
 from outpost_temporal.config import Config, parse_config
-from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import Value
 from outpost_temporal.sandbox.host import basics
@@ -22,6 +22,7 @@ class Registration(Value):
     tables: dict[str, JsonValue]
     agent: str | None
     repository: str | None
+    overrides: dict[str, JsonValue]
     variables: list[str]
     fingerprint: str
     """Recognises the variables' values, so that one terminal's key never pays for another's dispatch."""
@@ -48,18 +49,21 @@ class Registration(Value):
             tables=tables,
             agent=agent,
             repository=repository,
+            overrides=dict(choice.overrides),
             variables=names,
             fingerprint=fingerprint,
         )
 
-    def renewed(self, environ: Mapping[str, str]) -> Self:
-        """The same entries under the same names, for a continuation: this terminal's variables now pay."""
-        for name in self.variables:
-            if not environ.get(name):
-                raise OutpostError(
-                    "configuration", f"That dispatch's agent needs {name}, which is not set. Export it."
-                )
-        return self.model_copy(update={"fingerprint": _fingerprint(self.variables, environ, self.folder)})
+    def choice(self) -> Choice:
+        """What it was made of."""
+        config, agent, repository = self.config(), self.agent or "", self.repository or ""
+        return Choice(
+            plain_name(agent),
+            plain_name(repository),
+            config.agents.get(agent),
+            config.repositories.get(repository),
+            self.overrides,
+        )
 
     @property
     def name(self) -> str:
@@ -77,7 +81,11 @@ def _table(model: BaseModel) -> JsonValue:
 
 
 def _unique(name: str | None, *meaning: object) -> str:
-    return f"{name}-{digest(repr(meaning))[:8]}"
+    return f"{name}~{digest(repr(meaning))[:8]}"
+
+
+def plain_name(entry: str) -> str:
+    return re.sub("~[0-9a-f]{8}$", "", entry)
 
 
 def _fingerprint(names: Sequence[str], environ: Mapping[str, str], folder: Path) -> str:

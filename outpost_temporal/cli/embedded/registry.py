@@ -46,6 +46,8 @@ class Registry:
 
     async def accept(self, offer: Offer) -> None:
         registration = offer.registration
+        if (settings := registration.config().settings).task_queue not in self.queues:
+            await settings.open_store().check()  # Once it is a queue's, it would stop the worker.
         await self._add(registration, offer.environ)
         if registration.agent:
             path = self._folder.registrations / f"{registration.name}.json"

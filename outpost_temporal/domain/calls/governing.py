@@ -23,6 +23,7 @@ class Evaluated(Value):
 
 
 class Evaluate(Call[Evaluated]):
+    agent: str
     request: Request
 
 

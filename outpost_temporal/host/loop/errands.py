@@ -68,7 +68,7 @@ async def errand_for(
             policy=agent.policy,
             gate=name,
             key=f"tool\n{name}\n{inputs['idempotency_key']}" if "idempotency_key" in inputs else None,
-            fingerprint=digest(plan.repository, cwd, inputs["prompt"]),
+            fingerprint=digest(plan.entries.repository, cwd, inputs["prompt"]),
             approval=start if asks else None,
             suffix=f"/{key}",
         ),
