@@ -159,11 +159,7 @@ async def _stderr(child: asyncio.subprocess.Process, limit: int) -> str:
 
 async def _end(child: asyncio.subprocess.Process) -> None:
     """Agents put their tools in groups of their own, so the child's group is not all."""
-    tree: list[psutil.Process] = []
-    with suppress(psutil.Error):
-        if child.returncode is None:
-            root = psutil.Process(child.pid)
-            tree = [root, *root.children(recursive=True)]
+    tree = await asyncio.to_thread(_tree, child.pid)
     for how in (signal.SIGTERM, signal.SIGKILL):
         _signal_group(child, how)
         for process in tree:
@@ -174,6 +170,15 @@ async def _end(child: asyncio.subprocess.Process) -> None:
                 while child.returncode is None or any(map(_runs, tree)):
                     await asyncio.sleep(0.005)
     child._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close the pipes.
+
+
+def _tree(group: int) -> set[psutil.Process]:
+    tree = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(pid) == group and (member := psutil.Process(pid)) not in tree:
+                tree |= {member, *member.children(recursive=True)}
+    return tree
 
 
 def _signal_group(child: asyncio.subprocess.Process, how: signal.Signals) -> None:

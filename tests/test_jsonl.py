@@ -46,7 +46,7 @@ async def test_a_failure_has_its_code_and_the_end_of_stderr():
 async def test_unread_input_and_a_descendant_that_holds_the_pipes_do_not_block():
     outcome, (pid,) = await run("sleep 600 & say $!", input="x" * 2**22)
     assert outcome == jsonl.Completed()
-    assert not psutil.pid_exists(int(pid)) or Rig.alive([psutil.Process(int(pid))]) == []
+    assert Rig.alive(process for process in psutil.process_iter() if process.pid == int(pid)) == []
 
 
 @pytest.mark.parametrize("ending", ["stop", "raise", "not json", '{"other": 1}'])
