@@ -18,6 +18,8 @@ from outpost_temporal.store.store import Store
 
 _PAGE_BYTES = 256 * 1024
 _FEW = 8
+_HOLE = b"\0"
+"""What a power cut leaves in place of bytes that had not reached the disk. No JSON holds one."""
 _JOINED_TEXT = 16_000
 _log = structlog.get_logger()
 
@@ -93,7 +95,7 @@ class Journal:
                 if not text.endswith(b"\n"):  # Its writer was killed.
                     os.truncate(file.fileno(), self._scanned)
                     break
-                with suppress(ValueError):  # A power cut can leave a stretch of zeros.
+                if _HOLE not in text:
                     line = json.loads(text)
                     self._written[line["source"]] = line["index"]
                 self._scanned += len(text)
@@ -118,7 +120,7 @@ class Journal:
             for text in file.readlines(_PAGE_BYTES):
                 if text.endswith(b"\n"):
                     cursor += len(text)
-                    with suppress(ValueError):
+                    if _HOLE not in text:
                         events.append(
                             _Line.model_validate_json(text).event.model_copy(update={"cursor": cursor})
                         )

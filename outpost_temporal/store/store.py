@@ -9,7 +9,6 @@ from typing import Literal, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import structlog
-from pydantic import ValidationError
 
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import cut
@@ -37,8 +36,9 @@ def lost(name: str) -> OutpostError:
 
 def read_jotted(kind: type[Stored], path: Path) -> Stored | None:
     """A file that was written whole but not flushed. None if it is absent, or a power cut has emptied it."""
-    with suppress(FileNotFoundError, ValidationError):
-        return kind.model_validate_json(path.read_bytes())
+    with suppress(FileNotFoundError):
+        if data := path.read_bytes().strip(b"\0"):
+            return kind.model_validate_json(data)
     return None
 
 
