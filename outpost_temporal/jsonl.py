@@ -159,7 +159,7 @@ async def _stderr(child: asyncio.subprocess.Process, limit: int) -> str:
 
 async def _end(child: asyncio.subprocess.Process) -> None:
     """Agents put their tools in groups of their own, so the child's group is not all."""
-    tree = await asyncio.to_thread(_tree, child.pid)
+    tree = _tree(child.pid)  # With no wait before the first signal, a second cancellation cannot skip it.
     for how in (signal.SIGTERM, signal.SIGKILL):
         _signal_group(child, how)
         for process in tree:

@@ -43,11 +43,8 @@ async def dispatches(
         # A query on the attributes would miss the dispatches that began before those were registered.
         async for execution in session.client.list_workflows(_query(phase)):
             row = await _row(execution)
-            if (
-                phase in (None, row.phase)
-                and agent in (None, row.agent)
-                and repository in (None, row.repository)
-            ):
+            filters = ((phase, row.phase), (agent, row.agent), (repository, row.repository))
+            if all(wanted == found for wanted, found in filters if wanted):
                 rows.append(row)
             if len(rows) == limit:
                 break

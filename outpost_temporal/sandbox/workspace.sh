@@ -56,10 +56,10 @@ bundle() {
         head=$(git commit-tree --no-gpg-sign -p "$head" -m 'Save uncommitted changes' "$tree")
     fi
     git merge-base --is-ancestor "$head" "$base" || offer head "$head"
-    number=10
+    number=1
     set -- $(for stray in $strays; do purged "$stray"; done)
     while [ $# != 0 ]; do
-        if [ $number = 29 ] && [ $# != 1 ]; then # The twentieth stands for all the rest.
+        if [ $number = 20 ] && [ $# != 1 ]; then # The last stands for all the rest.
             set -- "$(git commit-tree --no-gpg-sign $(printf ' -p %s' "$@") -m 'Keep further work' "$1^{tree}")"
         fi
         offer "stray-$number" "$1"
