@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from outpost_temporal import events, messages, tools
     from outpost_temporal.adapters import ClaudeCode, Codex
+    from outpost_temporal.agents.agent import Agent
+    from outpost_temporal.agents.cli_tool import CliTool
+    from outpost_temporal.agents.pricing import Price
     from outpost_temporal.client import Outpost, Run
     from outpost_temporal.domain.budget import Budget, Cap, Pool
     from outpost_temporal.domain.errors import OutpostError, ToolError
@@ -23,14 +26,11 @@ if TYPE_CHECKING:
     from outpost_temporal.harness.routing import Routing
     from outpost_temporal.harness.skills import FromRepository, Skill
     from outpost_temporal.harness.tool import ToolContext, tool
-    from outpost_temporal.host.agent import Agent
-    from outpost_temporal.host.cli_tool import CliTool
-    from outpost_temporal.host.pricing import Price
     from outpost_temporal.plugin import OutpostPlugin
     from outpost_temporal.sandbox.docker import DockerSandbox
     from outpost_temporal.sandbox.host import HostSandbox
-    from outpost_temporal.sandbox.repository import Repository
     from outpost_temporal.serve import run_worker
+    from outpost_temporal.workspace.repository import Repository
 
 __all__ = [
     "Agent",
@@ -104,13 +104,13 @@ _HOMES = {
     "harness.routing": ("Routing",),
     "harness.skills": ("FromRepository", "Skill"),
     "harness.tool": ("ToolContext", "tool"),
-    "host.agent": ("Agent",),
-    "host.cli_tool": ("CliTool",),
-    "host.pricing": ("Price",),
+    "agents.agent": ("Agent",),
+    "agents.cli_tool": ("CliTool",),
+    "agents.pricing": ("Price",),
     "plugin": ("OutpostPlugin",),
     "sandbox.docker": ("DockerSandbox",),
     "sandbox.host": ("HostSandbox",),
-    "sandbox.repository": ("Repository",),
+    "workspace.repository": ("Repository",),
     "serve": ("run_worker",),
 }
 

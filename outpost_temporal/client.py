@@ -13,14 +13,14 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
-from outpost_temporal.arguments import RequestOptions, make_request
-from outpost_temporal.controls import Controls, already_running
 from outpost_temporal.domain.calls import Address, Page, ReadJournal
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Closed, Event
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import code_span, line, slug
+from outpost_temporal.wire.arguments import RequestOptions, make_request
+from outpost_temporal.wire.controls import Controls, already_running
 
 Answer = TypeVar("Answer")
 

@@ -19,19 +19,19 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from outpost_temporal.activities.handlers import Handlers
 from outpost_temporal.activities.status import read_status
 from outpost_temporal.activities.sweep import keep_sweeping
+from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.config import load_config
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import parse
-from outpost_temporal.host.agent import Agent
-from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.protocol import Sandbox
-from outpost_temporal.sandbox.repository import Repository
 from outpost_temporal.workflows.coordinator import OutpostCoordinator
 from outpost_temporal.workflows.dispatch import OutpostDispatch
 from outpost_temporal.workflows.parents import Parents
+from outpost_temporal.workspace.repository import Repository
 
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _log = structlog.get_logger()

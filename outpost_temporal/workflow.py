@@ -11,11 +11,11 @@ from temporalio.common import RawValue
 
 from outpost_temporal import wire
 from outpost_temporal.activities.status import read_status
-from outpost_temporal.arguments import RequestOptions, make_request
-from outpost_temporal.controls import Controls, already_running
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import line, slug
+from outpost_temporal.wire.arguments import RequestOptions, make_request
+from outpost_temporal.wire.controls import Controls, already_running
 from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, wind_down
 
 __all__ = ["ChildRun", "dispatch", "start_dispatch"]

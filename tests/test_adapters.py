@@ -9,7 +9,7 @@ from outpost_temporal import Agent, ClaudeCode, Codex, Model, OutpostError, Toke
 from outpost_temporal.adapters import Adapter, Command, decode
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.domain.request import Options
-from outpost_temporal.host.cli.verdict import judge
+from outpost_temporal.engines.cli_agent.verdict import judge
 from outpost_temporal.sandbox.process import Exit
 from outpost_temporal.testing import check_adapter, check_protocol
 from tests.rig.adapters import Probed, Strict, Transcribed

@@ -14,12 +14,12 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from outpost_temporal import wire
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import Address, Call
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
-from outpost_temporal.host.catalog import Catalog
 
 Input = TypeVar("Input", bound=Call[Any])
 Activity = Callable[[RawValue, RawValue], Awaitable[RawValue]]

@@ -12,19 +12,19 @@ from outpost_temporal.activities.locating import last_seen
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
 from outpost_temporal.activities.visibility import is_searchable
+from outpost_temporal.agents.catalog import Catalog
+from outpost_temporal.agents.evaluation import evaluate
 from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.values import Value
+from outpost_temporal.engines.cli_agent import probe, turn
+from outpost_temporal.engines.loop import compaction, step, tool_call
 from outpost_temporal.host import answers, lifecycle
-from outpost_temporal.host.catalog import Catalog
-from outpost_temporal.host.cli import probe, turn
-from outpost_temporal.host.evaluation import evaluate
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.loop import compaction, step, tool_call
 from outpost_temporal.host.planning import make_plan
 from outpost_temporal.store.shared_journal import journal_of
 

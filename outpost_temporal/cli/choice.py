@@ -15,7 +15,7 @@ from outpost_temporal.config.loop import usual_variable
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import slug
 from outpost_temporal.domain.values import parse, unknown
-from outpost_temporal.sandbox.repository import Repository
+from outpost_temporal.workspace.repository import Repository
 
 ALL_TOOLS = ["files", "search", "edit", "git", "shell"]
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-5.5"}

@@ -22,6 +22,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from outpost_temporal.adapters.contract import Adapter, Turn
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import config_of
 from outpost_temporal.cli.terminal import show, show_json
@@ -30,13 +31,12 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import remove_tree
-from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.sandbox.docker import DockerSandbox
-from outpost_temporal.sandbox.git import git
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch, Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.serve import configured_connection, connect
+from outpost_temporal.workspace.git import git
 
 _SERVER = (1, 31)  # Standalone activities.
 _WORKER_GIT = (2, 33)  # `rev-list --no-commit-header`.

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from outpost_temporal.arguments import RequestOptions, make_request
 from outpost_temporal.cli import report
 from outpost_temporal.cli.approval import how_to_decide, user
 from outpost_temporal.cli.choice import Choice, choose_again, choose_here, choose_on_worker
@@ -24,6 +23,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.request import Branch, Continuation
 from outpost_temporal.domain.values import parse
 from outpost_temporal.serve import configured_connection
+from outpost_temporal.wire.arguments import RequestOptions, make_request
 
 
 async def run(

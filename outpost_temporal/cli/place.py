@@ -5,7 +5,7 @@ from pathlib import Path
 
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.config import Config, load_config, parse_config
-from outpost_temporal.sandbox.git import ask_git
+from outpost_temporal.workspace.git import ask_git
 
 DEFAULT_CONFIG = Path("outpost.toml")
 

@@ -10,6 +10,9 @@ from pydantic import Discriminator, Field, Tag
 from outpost_temporal.adapters import ClaudeCode, Codex
 from outpost_temporal.adapters.contract import Adapter, Auth, Options
 from outpost_temporal.adapters.credentials import credentials
+from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.cli_tool import CliTool, CliToolOptions
+from outpost_temporal.agents.pricing import Price
 from outpost_temporal.config.loop import LoopKeys, ModelKeys, ProviderName
 from outpost_temporal.config.references import resolve
 from outpost_temporal.domain.budget import Budget
@@ -17,9 +20,6 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.values import Count, Name, Variable, unknown
 from outpost_temporal.harness.harness import Harness
-from outpost_temporal.host.agent import Agent
-from outpost_temporal.host.cli_tool import CliTool, CliToolOptions
-from outpost_temporal.host.pricing import Price
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
 

@@ -8,16 +8,16 @@ from typing import Self
 from pydantic import Field
 from temporalio.converter import DataConverter
 
+from outpost_temporal.agents.agent import Agent
 from outpost_temporal.config.agents import AgentTable
 from outpost_temporal.config.references import resolve, resolve_function
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import Name, parse
-from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.repository import Repository
+from outpost_temporal.workspace.repository import Repository
 
 
 class _File(Settings):

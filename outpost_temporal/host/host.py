@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import locked, remove_tree, write_atomically
-from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.host.fence import Fence
 from outpost_temporal.host.hosted import MANIFEST, Hosted, Manifest
 from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.source import Base
 from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.store import Record
+from outpost_temporal.workspace.source import Base
 
 _RESERVED_S = 60
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import GO_ON, MOVED, Address, Progress, RunTurn, Standing
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
@@ -13,22 +15,20 @@ from outpost_temporal.domain.steering import Steer
 from outpost_temporal.files import write_atomically
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.harness.mcp import Connection
-from outpost_temporal.host.agent import Agent
-from outpost_temporal.host.catalog import Catalog
-from outpost_temporal.host.cli.mailbox import Mailbox
 from outpost_temporal.host.effects import Effects
 from outpost_temporal.host.fence import Fence
+from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.host import basics
 from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.sandbox.protocol import Site
-from outpost_temporal.sandbox.repository import Repository
-from outpost_temporal.sandbox.source import Base, Source
-from outpost_temporal.sandbox.workspace import Workspace
 from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.store import Record, Store, read_jotted
 from outpost_temporal.store.transcript import Transcripts
+from outpost_temporal.workspace.clone import Workspace
+from outpost_temporal.workspace.repository import Repository
+from outpost_temporal.workspace.source import Base, Source
 
 MANIFEST = "manifest.json"
 _WORDS = {

@@ -15,13 +15,13 @@ from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.result import Check, Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.domain.usage import Usage
+from outpost_temporal.engines.cli_agent.turn import begun_elsewhere, spent_on_turn
+from outpost_temporal.engines.loop.step import spent_on_step
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
 from outpost_temporal.host.checkpoints import restore
-from outpost_temporal.host.cli.turn import begun_elsewhere, spent_on_turn
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
-from outpost_temporal.host.loop.step import spent_on_step
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.output import Completed, complete

@@ -4,11 +4,11 @@ import asyncio
 import shutil
 
 from outpost_temporal.adapters.contract import Adapter, Turn
+from outpost_temporal.agents.agent import Agent
 from outpost_temporal.domain.calls import MakePlan
 from outpost_temporal.domain.errors import Code, OutpostError
 from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Previous, grant
 from outpost_temporal.domain.request import Branch, Options, default_branch
-from outpost_temporal.host.agent import Agent
 from outpost_temporal.host.host import Host
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.schemas import schema_fault

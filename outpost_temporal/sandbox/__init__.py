@@ -1,4 +1,4 @@
-"""Where agents work: sandboxes, the processes in them, and the git workspace."""
+"""Where agents work: sandboxes, and the processes and files in them."""
 
 from outpost_temporal.sandbox.protocol import Sandbox, SandboxGone, Site
 

@@ -10,8 +10,8 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.result import Failure
+from outpost_temporal.workflows.cli_call import run_errand
 from outpost_temporal.workflows.context import Context
-from outpost_temporal.workflows.errand import run_errand
 
 _SUBAGENTS_OWN = ("limit", "response")
 """Failures that go back to the parent's model. Any other is the whole dispatch's."""

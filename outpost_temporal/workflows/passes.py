@@ -3,7 +3,7 @@
 from outpost_temporal.domain.calls import Assess
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import LoopPlan
-from outpost_temporal.workflows.cli import Cli
+from outpost_temporal.workflows.cli_agent import Cli
 from outpost_temporal.workflows.context import Context
 from outpost_temporal.workflows.loop import Loop
 

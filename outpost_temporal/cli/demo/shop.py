@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.sandbox.git import git
 from outpost_temporal.testing import Call, Reply, Seen
+from outpost_temporal.workspace.git import git
 
 BRIEF = "The cart's test fails. Fix it."
 STEER = "Also note the fix in CHANGELOG.md."

@@ -22,8 +22,8 @@ from outpost_temporal.config import parse_config
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result
-from outpost_temporal.sandbox.git import git
 from outpost_temporal.testing import ScriptedModel
+from outpost_temporal.workspace.git import git
 
 _ID = "fix-the-cart"
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}

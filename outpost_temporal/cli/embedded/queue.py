@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from temporalio.worker import Worker
 
 from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.cli.embedded.registration import plain_name
 from outpost_temporal.config import Config
-from outpost_temporal.host.agent import Agent
-from outpost_temporal.host.catalog import Catalog
 from outpost_temporal.plugin import OutpostPlugin
-from outpost_temporal.sandbox.repository import Repository
 from outpost_temporal.serve import connect, work_until
+from outpost_temporal.workspace.repository import Repository
 
 
 class _Catalog(Catalog):

@@ -1,7 +1,7 @@
 """The activities of a dispatch, as data: each `Call` is an input, and names its output."""
 
 from outpost_temporal.domain.calls.base import GO_ON, MOVED, Address, Call, Done, Output, Ref, Spent
-from outpost_temporal.domain.calls.cli import (
+from outpost_temporal.domain.calls.cli_agent import (
     AsTool,
     Errand,
     Interruption,

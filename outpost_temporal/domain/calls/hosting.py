@@ -3,7 +3,7 @@
 from pydantic import Field, JsonValue
 
 from outpost_temporal.domain.calls.base import Call, Done, Ref
-from outpost_temporal.domain.calls.cli import (
+from outpost_temporal.domain.calls.cli_agent import (
     TurnEnded,
 )
 from outpost_temporal.domain.plan import Plan

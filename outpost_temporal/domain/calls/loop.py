@@ -7,7 +7,7 @@ from pydantic import Field
 from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.calls.base import Call, Ref, Spent
-from outpost_temporal.domain.calls.cli import (
+from outpost_temporal.domain.calls.cli_agent import (
     Errand,
 )
 from outpost_temporal.domain.plan import LoopPlan

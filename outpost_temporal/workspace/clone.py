@@ -14,10 +14,10 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
 from outpost_temporal.files import open_untrusted
-from outpost_temporal.sandbox.git import ask_git
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch, Processes
-from outpost_temporal.sandbox.source import Base, Source
+from outpost_temporal.workspace.git import ask_git
+from outpost_temporal.workspace.source import Base, Source
 
 _GIT_DEADLINE_S = 3600
 

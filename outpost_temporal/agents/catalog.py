@@ -4,16 +4,16 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from outpost_temporal.agents.agent import Agent
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
-from outpost_temporal.host.agent import Agent
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.mirror import Mirror
 from outpost_temporal.sandbox.protocol import Sandbox
-from outpost_temporal.sandbox.repository import Repository
-from outpost_temporal.sandbox.source import Source
+from outpost_temporal.workspace.mirror import Mirror
+from outpost_temporal.workspace.repository import Repository
+from outpost_temporal.workspace.source import Source
 
 
 class Catalog:

@@ -10,8 +10,8 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
-from outpost_temporal.sandbox.git import GitError, git
-from outpost_temporal.sandbox.source import Base, Source
+from outpost_temporal.workspace.git import GitError, git
+from outpost_temporal.workspace.source import Base, Source
 
 _UNPUSHED = "outpost-unpushed"
 _PAUSES_S = (1, 3)

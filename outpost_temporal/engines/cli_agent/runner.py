@@ -5,13 +5,13 @@ import uuid
 
 from outpost_temporal.adapters.contract import Adapter, Command, Turn
 from outpost_temporal.adapters.credentials import credentials
+from outpost_temporal.agents.cli_tool import CliTool
 from outpost_temporal.domain.calls import RunTurn
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.host.cli.home import Home
-from outpost_temporal.host.cli_tool import CliTool
+from outpost_temporal.engines.cli_agent.home import Home
+from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.loop.scope import Scope
 from outpost_temporal.store.store import lost
 from outpost_temporal.store.turns import Probed, TurnRecord
 

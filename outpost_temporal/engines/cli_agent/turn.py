@@ -12,11 +12,11 @@ from outpost_temporal.domain.calls import RunTurn, TurnEnded
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.engines.cli_agent.follower import Follower
+from outpost_temporal.engines.cli_agent.runner import Runner
+from outpost_temporal.engines.cli_agent.verdict import judge
 from outpost_temporal.host.answers import keep_answer
 from outpost_temporal.host.checkpoints import checkpoint
-from outpost_temporal.host.cli.follower import Follower
-from outpost_temporal.host.cli.runner import Runner
-from outpost_temporal.host.cli.verdict import judge
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.narration import tell_of_steers
 from outpost_temporal.host.streams import Relay

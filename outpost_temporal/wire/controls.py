@@ -9,13 +9,13 @@ from pydantic_core import to_json
 from temporalio import exceptions
 from temporalio.common import RawValue
 
-from outpost_temporal import wire
 from outpost_temporal.domain.approvals import DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.steering import SteerSignal
 from outpost_temporal.domain.values import explain, parse
+from outpost_temporal.wire import payloads
 
 
 def already_running(id: str) -> OutpostError:
@@ -47,14 +47,14 @@ class Controls(ABC):
         await self._signal(signal, parse(DecisionSignal, decision, signal))
 
     def _completed(self, result: RawValue) -> Result[Any]:
-        return _typed(wire.decode(Result[Any], result), self._response)
+        return _typed(payloads.decode(Result[Any], result), self._response)
 
     async def _failed(self, cause: BaseException | None) -> Result[Any]:
         """The result of a cancelled dispatch. Any other failure of its workflow is raised."""
         if isinstance(cause, exceptions.CancelledError) and (result := (await self._status()).result):
             # Temporal records no details of a cancellation, so only the query has this result.
-            return wire.decode(Result[Any], wire.whole(result))
-        raise wire.from_failure(cause) or OutpostError(
+            return payloads.decode(Result[Any], payloads.whole(result))
+        raise payloads.from_failure(cause) or OutpostError(
             "timeout" if isinstance(cause, exceptions.TimeoutError) else "process",
             f"Temporal ended dispatch {self.id} ({cause}). Its host's sweep puts any work on its branch.",
         )

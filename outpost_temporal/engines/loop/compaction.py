@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
+from outpost_temporal.agents.pricing import context_window
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Compact, Replied
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.messages import Message
 from outpost_temporal.domain.text import cut, digest
+from outpost_temporal.engines.loop.requests import Requests, TooLong, Unanswered
+from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.callbacks import name_of
 from outpost_temporal.harness.context import Crowded, as_text, fault_in
 from outpost_temporal.harness.model import ModelRequest
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.loop.requests import Requests, TooLong, Unanswered
-from outpost_temporal.host.loop.scope import Scope
-from outpost_temporal.host.pricing import context_window
 from outpost_temporal.store.attempts import Attempts
 from outpost_temporal.store.transcript import Segment
 

@@ -14,10 +14,10 @@ from pydantic_core import from_json
 from outpost_temporal.domain.errors import OutpostError, Retry, ToolError
 from outpost_temporal.domain.text import digest, line
 from outpost_temporal.domain.values import Value, unknown
+from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.tool import Tool, ToolContext, Traits
-from outpost_temporal.host.loop.scope import Scope
 from outpost_temporal.sandbox.output import tail
 from outpost_temporal.schemas import schema_fault, value_fault
 

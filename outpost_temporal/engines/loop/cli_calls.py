@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from outpost_temporal.adapters.contract import Adapter
+from outpost_temporal.agents.cli_tool import CliTool
+from outpost_temporal.agents.evaluation import evaluate
 from outpost_temporal.domain import events
 from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval
@@ -12,9 +14,7 @@ from outpost_temporal.domain.errors import OutpostError, ToolError
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import parse
-from outpost_temporal.host.cli_tool import CliTool
-from outpost_temporal.host.evaluation import evaluate
-from outpost_temporal.host.loop.scope import Scope
+from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.sandbox.access import SandboxAccess
 
 

@@ -5,9 +5,9 @@ from outpost_temporal.domain.calls import AskModel, Replied, Requested
 from outpost_temporal.domain.messages import Reasoning, ToolCall
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
+from outpost_temporal.engines.loop.scope import Scope
+from outpost_temporal.engines.loop.session import Session
 from outpost_temporal.host.answers import keep_answer
-from outpost_temporal.host.loop.scope import Scope
-from outpost_temporal.host.loop.session import Session
 from outpost_temporal.host.narration import shown
 from outpost_temporal.store.transcript import Segment
 

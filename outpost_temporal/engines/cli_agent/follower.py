@@ -9,7 +9,7 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
-from outpost_temporal.host.cli.runner import Runner
+from outpost_temporal.engines.cli_agent.runner import Runner
 from outpost_temporal.host.narration import Retelling
 from outpost_temporal.lines import Lines
 from outpost_temporal.sandbox.process import Process

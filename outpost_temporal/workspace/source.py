@@ -11,7 +11,7 @@ from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.result import Commit, Failure
 from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.domain.values import Value
-from outpost_temporal.sandbox.git import GitError, ask_git, git
+from outpost_temporal.workspace.git import GitError, ask_git, git
 
 MAX_COMMITS = 200
 _HEAD = "refs/outpost/head"

@@ -6,6 +6,8 @@ from typing import Literal, TypedDict, Unpack
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
+from outpost_temporal.agents.cli_tool import CliTool
+from outpost_temporal.agents.pricing import Price, list_price
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
@@ -14,8 +16,6 @@ from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.domain.values import parse
 from outpost_temporal.harness.harness import Harness
-from outpost_temporal.host.cli_tool import CliTool
-from outpost_temporal.host.pricing import Price, list_price
 from outpost_temporal.sandbox.protocol import Sandbox
 
 Evaluator = Callable[[Request], Awaitable[str | None] | str | None]

@@ -2,12 +2,12 @@
 
 import asyncio
 
+from outpost_temporal.agents.agent import Agent
 from outpost_temporal.domain.calls import Evaluated, Opinion
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import line
 from outpost_temporal.harness.callbacks import invoke, name_of
-from outpost_temporal.host.agent import Agent
 
 _TIMEOUT_S = 60
 

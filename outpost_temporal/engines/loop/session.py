@@ -9,11 +9,11 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError, ToolError
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
+from outpost_temporal.engines.loop.mcp_tools import Listed, McpTool, list_tools
+from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.harness import Harness, Subagent
 from outpost_temporal.harness.skills import SKILL_FILE, FromRepository, Skill, catalog, text_of
 from outpost_temporal.harness.tool import Tool, ToolContext, tool
-from outpost_temporal.host.loop.mcp_tools import Listed, McpTool, list_tools
-from outpost_temporal.host.loop.scope import Scope
 from outpost_temporal.store.store import Record
 
 

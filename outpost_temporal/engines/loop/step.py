@@ -11,13 +11,13 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.engines.loop.compaction import is_crowded
+from outpost_temporal.engines.loop.reply import report
+from outpost_temporal.engines.loop.requests import Requests, TooLong, Unanswered
+from outpost_temporal.engines.loop.scope import Scope
+from outpost_temporal.engines.loop.session import Session, session_of
 from outpost_temporal.harness.model import ModelRequest
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.loop.compaction import is_crowded
-from outpost_temporal.host.loop.reply import report
-from outpost_temporal.host.loop.requests import Requests, TooLong, Unanswered
-from outpost_temporal.host.loop.scope import Scope
-from outpost_temporal.host.loop.session import Session, session_of
 from outpost_temporal.host.narration import tell_of_steers
 from outpost_temporal.store.attempts import attempts_at
 from outpost_temporal.store.transcript import Segment

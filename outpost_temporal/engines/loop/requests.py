@@ -10,8 +10,8 @@ from outpost_temporal.domain.errors import Code, Retry
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
-from outpost_temporal.host.loop.scope import Scope
 from outpost_temporal.host.narration import Narrator
 from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
 

@@ -5,7 +5,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.state import Running
 from outpost_temporal.workflows.admission import admit, release
-from outpost_temporal.workflows.cli import follow, with_probed_usage
+from outpost_temporal.workflows.cli_agent import follow, with_probed_usage
 from outpost_temporal.workflows.context import Context
 
 

@@ -3,7 +3,7 @@
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import ProbeUsage, Spent
 from outpost_temporal.domain.usage import Tokens, Usage
-from outpost_temporal.host.cli.runner import Runner
+from outpost_temporal.engines.cli_agent.runner import Runner
 from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.narration import shown
 from outpost_temporal.sandbox.output import complete

@@ -7,10 +7,10 @@ from outpost_temporal.domain.errors import ToolError
 from outpost_temporal.domain.messages import ToolCall
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import unknown
+from outpost_temporal.engines.loop.session import Session
 from outpost_temporal.harness.hooks import Deny, Rewrite
 from outpost_temporal.harness.permissions import Effect
 from outpost_temporal.harness.tool import ToolContext
-from outpost_temporal.host.loop.session import Session
 from outpost_temporal.store.store import Record
 
 

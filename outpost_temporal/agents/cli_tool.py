@@ -14,7 +14,7 @@ from outpost_temporal.harness.tool import Tool, ToolContext, Traits
 from outpost_temporal.sandbox.protocol import Sandbox
 
 if TYPE_CHECKING:
-    from outpost_temporal.host.agent import Agent
+    from outpost_temporal.agents.agent import Agent
 
 
 class CliToolOptions(Input):

@@ -9,6 +9,7 @@ import psutil
 import structlog
 from pydantic_core import to_json
 
+from outpost_temporal.agents.cli_tool import CliTool
 from outpost_temporal.domain import events
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.calls import Delegation, Ran, Returned, RunTool
@@ -16,16 +17,15 @@ from outpost_temporal.domain.errors import Code, OutpostError, Retry, ToolError
 from outpost_temporal.domain.messages import ToolCall, ToolResult
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, digest, line
+from outpost_temporal.engines.loop.cli_calls import errand_for
+from outpost_temporal.engines.loop.mcp_tools import McpDown
+from outpost_temporal.engines.loop.scope import Scope
+from outpost_temporal.engines.loop.session import Session, session_of
+from outpost_temporal.engines.loop.vetting import Vetted, vet
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.tool import Tool
 from outpost_temporal.host.checkpoints import checkpoint
-from outpost_temporal.host.cli_tool import CliTool
 from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.loop.errands import errand_for
-from outpost_temporal.host.loop.mcp_tools import McpDown
-from outpost_temporal.host.loop.scope import Scope
-from outpost_temporal.host.loop.session import Session, session_of
-from outpost_temporal.host.loop.vetting import Vetted, vet
 from outpost_temporal.host.narration import shown_input
 from outpost_temporal.host.streams import Relay
 from outpost_temporal.store.store import Record

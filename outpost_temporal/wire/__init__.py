@@ -1,0 +1,33 @@
+"""What clients and workflows share: payloads, the arguments of a request, and the signals."""
+
+from outpost_temporal.wire.payloads import (
+    CLAIM_UPDATE,
+    COORDINATOR_TYPE,
+    HOST_MEMO,
+    PROGRESS_SIGNAL,
+    SEARCH_ATTRIBUTES,
+    WAKE_SIGNAL,
+    WORKFLOW_TYPE,
+    decode,
+    from_failure,
+    terse,
+    to_failure,
+    undecodable,
+    whole,
+)
+
+__all__ = [
+    "CLAIM_UPDATE",
+    "COORDINATOR_TYPE",
+    "HOST_MEMO",
+    "PROGRESS_SIGNAL",
+    "SEARCH_ATTRIBUTES",
+    "WAKE_SIGNAL",
+    "WORKFLOW_TYPE",
+    "decode",
+    "from_failure",
+    "terse",
+    "to_failure",
+    "undecodable",
+    "whole",
+]
