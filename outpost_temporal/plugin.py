@@ -23,7 +23,7 @@ from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.config import load_config
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.values import parse
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings

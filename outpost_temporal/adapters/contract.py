@@ -12,8 +12,9 @@ from pydantic_core import from_json
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.domain.values import Count, Input, Url, Variable, parse
+from outpost_temporal.domain.values import Count, Input, Url, Variable
 
 Auth = Literal["api_key", "token", "login"]
 

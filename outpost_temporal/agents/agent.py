@@ -1,21 +1,22 @@
 """An agent, as a worker registers it."""
 
 import importlib
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
-from outpost_temporal.agents.cli_tool import CliTool
 from outpost_temporal.agents.pricing import Price, list_price
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.usage import Tokens, Usage
-from outpost_temporal.domain.values import parse
 from outpost_temporal.harness.harness import Harness
+from outpost_temporal.harness.tool import Tool
 from outpost_temporal.sandbox.protocol import Sandbox
 
 Evaluator = Callable[[Request], Awaitable[str | None] | str | None]
@@ -83,7 +84,7 @@ class Agent:
                 for server in harness.mcp_servers.values()
                 for name in server.variables
             ]
-        for tool in self._cli_tools:
+        for tool in self._agent_tools:
             tool.check(sandbox)
             names += tool.agent.variables(sandbox)
         return [name for name in dict.fromkeys([*names, *self.env]) if name]
@@ -102,7 +103,7 @@ class Agent:
             self.usage(model.name, Tokens(input=1), harness.provider.vendor) for harness, model in self._loops
         ]
         return all(sample.usd is not None for sample in samples) and all(
-            tool.agent.priced for tool in self._cli_tools
+            tool.agent.priced for tool in self._agent_tools
         )
 
     def prepare(self) -> None:
@@ -123,11 +124,24 @@ class Agent:
         return Usage.of(model, tokens.model_copy(update={"usd": usd}))
 
     @property
-    def _cli_tools(self) -> list[CliTool]:
+    def _agent_tools(self) -> list["AgentTool"]:
         return [
-            tool for harness, _ in self._loops for tool in harness.tools.values() if isinstance(tool, CliTool)
+            tool
+            for harness, _ in self._loops
+            for tool in harness.tools.values()
+            if isinstance(tool, AgentTool)
         ]
 
     @property
     def _loops(self) -> list[tuple[Harness, Model]]:
         return list(self.harness.family(self.model)) if isinstance(self.harness, Harness) else []
+
+
+class AgentTool(Tool):
+    """A tool that runs another agent, whose secrets and prices therefore count for the caller too."""
+
+    agent: Agent
+
+    @abstractmethod
+    def check(self, sandbox: Sandbox) -> None:
+        """Raise a `configuration` error if the tool cannot run in this sandbox."""

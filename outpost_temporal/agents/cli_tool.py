@@ -2,19 +2,18 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, create_model
 
 from outpost_temporal.adapters.contract import Adapter
+from outpost_temporal.agents.agent import Agent, AgentTool
 from outpost_temporal.domain.errors import OutpostError, ToolError
-from outpost_temporal.domain.values import Input, Name, Seconds, explain, parse
+from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.values import Input, Name, Seconds, explain
 from outpost_temporal.harness.model import ToolSpec
-from outpost_temporal.harness.tool import Tool, ToolContext, Traits
+from outpost_temporal.harness.tool import ToolContext, Traits
 from outpost_temporal.sandbox.protocol import Sandbox
-
-if TYPE_CHECKING:
-    from outpost_temporal.agents.agent import Agent
 
 
 class CliToolOptions(Input):
@@ -25,13 +24,13 @@ class CliToolOptions(Input):
     require_egress: Literal["none"] | tuple[str, ...] | None = None
 
 
-class CliTool(Tool):
+class CliTool(AgentTool):
     """Each call is one turn of `agent`, under its policies, in the caller's sandbox and on the caller's budget."""
 
     def __init__(
         self,
         name: str,
-        agent: "Agent",
+        agent: Agent,
         *,
         description: str | None = None,
         cwd: str | None = None,

@@ -7,8 +7,6 @@ from typing import Any
 
 import typer
 
-from outpost_temporal.domain.errors import OutpostError
-
 Action = Callable[..., Coroutine[Any, Any, None]]
 
 INTERRUPTED = 130
@@ -51,6 +49,7 @@ def _run(action: Coroutine[Any, Any, None]) -> None:
     import asyncio
 
     from outpost_temporal.cli.terminal import say
+    from outpost_temporal.domain.errors import OutpostError
 
     try:
         asyncio.run(action)

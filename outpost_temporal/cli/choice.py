@@ -13,8 +13,9 @@ from outpost_temporal.config import Config
 from outpost_temporal.config.agents import AgentTable, CliTable, LoopTable
 from outpost_temporal.config.loop import usual_variable
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.text import slug
-from outpost_temporal.domain.values import parse, unknown
+from outpost_temporal.domain.values import unknown
 from outpost_temporal.workspace.repository import Repository
 
 ALL_TOOLS = ["files", "search", "edit", "git", "shell"]

@@ -11,8 +11,8 @@ from outpost_temporal.cli.terminal import say, show, show_json
 from outpost_temporal.domain.approvals import START
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.result import Status
-from outpost_temporal.domain.values import parse
 
 
 async def steer(id: str, text: str, place: PlaceFlags) -> None:

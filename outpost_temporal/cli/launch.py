@@ -20,8 +20,8 @@ from outpost_temporal.cli.view import View
 from outpost_temporal.config import Config
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Branch, Continuation
-from outpost_temporal.domain.values import parse
 from outpost_temporal.serve import configured_connection
 from outpost_temporal.wire.arguments import RequestOptions, make_request
 

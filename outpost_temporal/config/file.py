@@ -12,7 +12,8 @@ from outpost_temporal.agents.agent import Agent
 from outpost_temporal.config.agents import AgentTable
 from outpost_temporal.config.references import resolve, resolve_function
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.values import Name, parse
+from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.values import Name
 from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.builtin import BuiltinSandbox

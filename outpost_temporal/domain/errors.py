@@ -1,39 +1,8 @@
-"""The exceptions that users meet."""
+"""The exceptions that Outpost raises and catches."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from outpost_temporal.domain.outcome import Code, OutpostError
 
-if TYPE_CHECKING:
-    from outpost_temporal.domain.result import Result
-
-Code = Literal[
-    "configuration",
-    "process",
-    "timeout",
-    "provider",
-    "quota",
-    "limit",
-    "budget",
-    "response",
-    "conversation",
-    "workspace",
-    "conflict",
-    "idempotency",
-    "sandbox",
-    "denied",
-]
-
-
-class OutpostError(Exception):
-    """A failure whose message gives cause and remedy. `result` is what the dispatch achieved anyway."""
-
-    def __init__(self, code: Code, message: str, result: "Result[Any] | None" = None) -> None:
-        super().__init__(code, message)
-        self.code = code
-        self.message = message
-        self.result = result
-
-    def __str__(self) -> str:
-        return self.message
+__all__ = ["Code", "OutpostError", "Retry", "ToolError"]
 
 
 class ToolError(Exception):

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from outpost_temporal.domain.values import Input, Name, Positive, parse
+from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.values import Input, Name, Positive
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 

@@ -1,4 +1,4 @@
-"""The base of every value on the wire, and how outside data becomes one."""
+"""The base classes of all data that is sent or stored, and the types of their common fields."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut
 
 YEAR_S = 365 * 86_400
@@ -60,11 +59,3 @@ def explain(error: ValidationError) -> str:
             message = "Input should be an object with named keys"
         faults.append(f"{place}: {message}" if place else message)
     return cut("; ".join(faults), 2000)
-
-
-def parse(model: type[Model], data: object, what: str) -> Model:
-    """Validate outside data, or raise a `configuration` error that starts with `what`."""
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        raise OutpostError("configuration", f"Invalid {what}: {explain(error)}") from None

@@ -12,7 +12,8 @@ from pydantic.errors import PydanticUserError
 from pydantic_core import to_json
 
 from outpost_temporal.domain.errors import OutpostError, ToolError
-from outpost_temporal.domain.values import Input, Seconds, explain, parse, unknown
+from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.values import Input, Seconds, explain, unknown
 from outpost_temporal.harness.callbacks import invoke
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.sandbox.access import SandboxAccess

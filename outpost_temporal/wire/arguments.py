@@ -6,8 +6,8 @@ from typing import Any, Literal, TypedDict
 from pydantic import TypeAdapter
 
 from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Branch, Continuation, Request
-from outpost_temporal.domain.values import parse
 
 
 class RequestOptions(TypedDict, total=False):

@@ -12,9 +12,10 @@ from temporalio.common import RawValue
 from outpost_temporal.domain.approvals import DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.steering import SteerSignal
-from outpost_temporal.domain.values import explain, parse
+from outpost_temporal.domain.values import explain
 from outpost_temporal.wire import payloads
 
 

@@ -18,10 +18,10 @@ from outpost_temporal.domain.calls import (
     Stop,
 )
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute, sweep

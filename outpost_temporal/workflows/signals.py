@@ -12,10 +12,10 @@ from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.plan import grant
 from outpost_temporal.domain.state import State
 from outpost_temporal.domain.steering import SteerSignal
-from outpost_temporal.domain.values import parse
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.context import Context
 

@@ -11,9 +11,9 @@ from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.calls import AsTool, Errand
 from outpost_temporal.domain.errors import OutpostError, ToolError
+from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.text import digest
-from outpost_temporal.domain.values import parse
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.sandbox.access import SandboxAccess
 

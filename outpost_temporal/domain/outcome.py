@@ -1,0 +1,93 @@
+"""How a dispatch ends: its result, and the exception that carries a failed one.
+
+They share a module because each refers to the other. Import them from `domain.result` and `domain.errors`.
+"""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.steering import Steering
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Value
+
+Answer = TypeVar("Answer")
+
+Code = Literal[
+    "configuration",
+    "process",
+    "timeout",
+    "provider",
+    "quota",
+    "limit",
+    "budget",
+    "response",
+    "conversation",
+    "workspace",
+    "conflict",
+    "idempotency",
+    "sandbox",
+    "denied",
+]
+
+
+class OutpostError(Exception):
+    """A failure whose message gives cause and remedy. `result` is what the dispatch achieved anyway."""
+
+    def __init__(self, code: Code, message: str, result: "Result[Any] | None" = None) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.result = result
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Failure(Value):
+    code: Code
+    message: str
+
+    @classmethod
+    def of(cls, error: OutpostError) -> "Failure":
+        return cls(code=error.code, message=error.message)
+
+    def error(self) -> OutpostError:
+        return OutpostError(self.code, self.message)
+
+
+class Commit(Value):
+    oid: str
+    subject: str
+
+
+class Check(Value):
+    """How the repository's `check` command ended."""
+
+    exit_code: int
+    output: str
+
+
+class Result(Value, Generic[Answer]):
+    """How a dispatch ended. `branch` is None when nothing changed."""
+
+    outcome: Literal["succeeded", "failed", "cancelled"]
+    error: Failure | None = None
+    text: str = ""
+    value: Answer
+    marker: str | None = None
+    usage: Usage = Usage()
+    agent: str | None = None
+    repository: str | None = None
+    branch: str | None = None
+    base: str | None = None
+    head: str | None = None
+    commits: list[Commit] = Field(default_factory=list)
+    conversation: str | None = None
+    turns: int = 0
+    check: Check | None = None
+    metadata: dict[str, str] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
+    steering: list[Steering] = Field(default_factory=list)
+    audit: list[Audit] = Field(default_factory=list)
