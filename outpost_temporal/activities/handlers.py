@@ -22,6 +22,7 @@ from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.values import Value
 from outpost_temporal.engines.cli_agent import probe, turn
 from outpost_temporal.engines.loop import compaction, step, tool_call
+from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import answers, lifecycle
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import Hosted
@@ -161,7 +162,9 @@ class Handlers:
 
     async def _stop(self, call: calls.Stop, address: Address) -> calls.TurnEnded:
         dispatch = self.host.find(address.site)
-        return await lifecycle.stop(dispatch, call.key) if dispatch else calls.TurnEnded()
+        return (
+            await lifecycle.stop(dispatch, engine_of(dispatch), call.key) if dispatch else calls.TurnEnded()
+        )
 
     async def _save(self, call: calls.Save, address: Address) -> calls.Saved:
         dispatch = self.host.find(address.site)

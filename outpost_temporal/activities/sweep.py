@@ -6,6 +6,7 @@ import structlog
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
+from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import lifecycle
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import Hosted
@@ -42,7 +43,7 @@ async def _sweep(client: Client, host: Host, dispatch: Hosted) -> None:
     if await has_ended(client, dispatch.manifest.dispatch_id, dispatch.manifest.first_run_id) and host.find(
         dispatch.site.name
     ):
-        await lifecycle.stop(dispatch)
+        await lifecycle.stop(dispatch, engine_of(dispatch))
         saved = await lifecycle.save(dispatch)
         await lifecycle.close(host, dispatch)
         _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)

@@ -14,12 +14,10 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.result import Check, Failure
 from outpost_temporal.domain.text import cut, line
-from outpost_temporal.domain.usage import Usage
-from outpost_temporal.engines.cli_agent.turn import begun_elsewhere, spent_on_turn
-from outpost_temporal.engines.loop.step import spent_on_step
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
 from outpost_temporal.host.checkpoints import restore
+from outpost_temporal.host.engine import Engine
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.hosted import MANIFEST, Hosted
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
@@ -89,26 +87,13 @@ async def run_check(dispatch: Hosted) -> Check:
     return await dispatch.effects.once("check", work)
 
 
-async def stop(dispatch: Hosted, key: int | None = None) -> TurnEnded:
+async def stop(dispatch: Hosted, engine: Engine, key: int | None = None) -> TurnEnded:
     """End all that runs, and report on the effect `key`, or on a CLI's latest turn."""
     await dispatch.effects.stop()
-    turn = dispatch.position.turn
-    if key and (begun := await begun_elsewhere(dispatch, key)):
-        return begun
     if dispatch.processes.installed:
-        if turn and (process := dispatch.processes[f"turn-{turn.key}"]).started and not process.exit:
-            await process.stop()
+        await engine.interrupt(dispatch)
         await dispatch.processes.stop()
-    if turn and key in (turn.key, None):
-        try:
-            return await spent_on_turn(dispatch, turn)
-        except Retry as error:  # The adapter is gone from the config. That must not hold up the work.
-            return TurnEnded(usage=Usage(complete=False), warnings=[str(error)])
-    return (
-        await spent_on_step(dispatch, key)
-        if key and dispatch.manifest.plan.engine.kind == "loop"
-        else TurnEnded()
-    )
+    return await engine.spent(dispatch, key)
 
 
 async def save(dispatch: Hosted) -> Saved:
