@@ -6,6 +6,7 @@ import pytest_asyncio
 from hypothesis import HealthCheck, settings
 from temporalio.client import Client
 
+from tests.rig import needs
 from tests.rig.server import start_server
 
 pytest.register_assert_rewrite("tests.rig.rig")
@@ -15,6 +16,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts its background jobs deaf to Ctrl-C, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        declared = [name for mark in item.iter_markers("needs") for name in mark.args]
+        if reason := needs.missing(declared):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.hookimpl(wrapper=True)
