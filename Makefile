@@ -42,6 +42,18 @@ bench: .venv/installed .tools/peers/installed temporal
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --requirement $<
 	touch $@
 
+# Release 0.1.0 with the dependencies that it had, for the tests of an upgrade. This needs the git history.
+.PHONY: release
+release: .tools/release-0.1.0/installed
+
+.tools/release-0.1.0/installed: | .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	git archive --prefix=source/ --output=$(@D)/source.tar f57409e1381b3dfda80368bf1052866b8a5f7c5a
+	tar -C $(@D) -xf $(@D)/source.tar && rm $(@D)/source.tar
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
+		--constraint $(@D)/source/constraints.txt $(@D)/source
+	touch $@
+
 # The image that the tests' containers run. This needs root and debootstrap.
 base-image: .tools/base-image.tar
 
