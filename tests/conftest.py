@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 
 import pytest
 import pytest_asyncio
@@ -18,11 +19,40 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def _needs_of(item):
+    names = [name for mark in item.iter_markers("needs") for name in mark.args]
+    for name in names:
+        if name not in needs.NEEDS:
+            known = ", ".join(needs.NEEDS)
+            raise pytest.UsageError(f"{item.nodeid} has the unknown need {name!r}. Use one of: {known}.")
+    return names
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects, so that `-m "not needs"` sees the marks added here.
 def pytest_collection_modifyitems(items):
     for item in items:
-        declared = [name for mark in item.iter_markers("needs") for name in mark.args]
-        if reason := needs.missing(declared):
+        if "address" in item.fixturenames:
+            item.add_marker(pytest.mark.needs("temporal"))
+        if reason := needs.missing(_needs_of(item)):
             item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with needs.declared(_needs_of(item)):
+        return (yield)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Say once for each missing need how many tests it kept from running, and how to get it."""
+    reasons = Counter()
+    for report in terminalreporter.stats.get("skipped", ()):
+        _path, _line, reason = report.longrepr
+        reasons.update(reason.removeprefix("Skipped: ").splitlines())
+    if reasons:
+        terminalreporter.section("skipped tests")
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count:4} skipped. {reason}")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -49,7 +49,11 @@ async def test_repairs_run_out_and_the_work_is_kept(rig):
     assert (await rig.fail([Reply("Prose.")], response=Findings, repairs=0)).result.turns == 1
 
 
-@pytest.mark.parametrize("cli", [None, CLAUDE, CODEX], ids=lambda cli: cli.name if cli else "loop")
+@pytest.mark.parametrize(
+    "cli",
+    [None, *(pytest.param(cli, marks=pytest.mark.needs("agents")) for cli in (CLAUDE, CODEX))],
+    ids=lambda cli: cli.name if cli else "loop",
+)
 async def test_a_repair_resumes_the_conversation_and_a_pass_starts_a_new_one_in_the_same_workspace(rig, cli):
     if cli:
         cli.spawn(rig)

@@ -12,11 +12,11 @@ from outpost_temporal.testing import Reply, ScriptedModel
 from tests.rig.repo import FIXED, Repo
 from tests.rig.rig import FIX, MODEL, shell
 from tests.rig.server import free_port
-from tests.rig.terminal import Terminal, needs_temporal
+from tests.rig.terminal import Terminal
 from tests.rig.waiting import Latch, until
 from tests.rig.worker import write_config
 
-pytestmark = needs_temporal
+pytestmark = pytest.mark.needs("temporal")
 
 KEY, OTHER_KEY = "dummy-key-of-the-first-terminal", "dummy-key-of-the-second-terminal"
 WORKER, SERVER = "outpost_temporal.cli.embedded", "start-dev"

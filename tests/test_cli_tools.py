@@ -86,6 +86,7 @@ async def test_the_budget_stops_a_cli_that_is_a_tool(rig):
     assert (error.code, error.result.usage.input) == ("budget", 600)
 
 
+@pytest.mark.needs("agents")
 async def test_the_real_claude_code_as_a_tool_outlives_its_worker(rig):
     table, latch = rig.table(tools=[], cli_tools={"claude": CLAUDE.table(rig, timeout_s=90)}), rig.latch()
     worker = CLAUDE.spawn(rig, table)

@@ -1,5 +1,7 @@
 """Going on with an ended dispatch of the built-in loop."""
 
+import pytest
+
 from outpost_temporal import Budget, Continuation, Pool
 from outpost_temporal.testing import Fault
 from tests.rig.clis import CLAUDE
@@ -81,6 +83,7 @@ async def test_signal_with_start_serves_a_comment_whether_the_dispatch_is_new_ru
     assert rig.last.prompts == ["Address the review.", "first", "second", "Address the review.", "late"]
 
 
+@pytest.mark.needs("agents")
 async def test_a_fork_that_failed_before_its_first_reply_is_still_a_fork_when_it_is_continued(rig):
     CLAUDE.spawn(rig)
     budget = Budget(pool=Pool(name="small", input=100))

@@ -69,6 +69,7 @@ async def test_a_request_that_dies_with_its_worker_still_counts(rig):
     assert (error.code, error.result.usage.input, error.result.usage.complete) == ("budget", 1100, False)
 
 
+@pytest.mark.needs("agents")
 async def test_claude_codes_guess_at_the_output_of_a_cut_stream_is_not_reported_as_exact(rig):
     CLAUDE.spawn(rig)
     attempts = iter([Reply("Breaking off here.", cut=True), DONE])

@@ -21,11 +21,6 @@ EXAMPLE = ROOT / "deploy/outpost.toml"
 COMPOSE = ROOT / ".tools/compose/bin/docker-compose"
 OFFLINE = ROOT / ".tools/offline"
 
-needs_tools = pytest.mark.skipif(
-    not all(path.exists() for path in (COMPOSE, OFFLINE / "node/ready", OFFLINE / "wheels/ready")),
-    reason="needs `make deploy-tools`",
-)
-
 
 async def output(*words, **variables):
     env = {"PATH": os.environ["PATH"], **variables}
@@ -74,7 +69,7 @@ async def build_images():
     await asyncio.gather(build("agent", node, npm), build("worker", python, pip))
 
 
-@needs_tools
+@pytest.mark.needs("deploy-tools")
 async def test_compose_listens_on_loopback_and_mounts_the_state_at_its_own_path(deploy):
     command = [COMPOSE, "--file", deploy / "compose.yaml", "config"]
     assert await output(*command, "-q") == ""
@@ -91,7 +86,7 @@ async def test_compose_listens_on_loopback_and_mounts_the_state_at_its_own_path(
     assert worker["stop_grace_period"] == "1m0s" and config.settings.drain_s < 60
 
 
-@needs_tools
+@pytest.mark.needs("deploy-tools", "docker")
 @pytest.mark.timeout(420)
 async def test_an_agent_in_its_image_outlives_a_restart_of_the_worker_in_its_own(rig, deploy):
     config = tomllib.loads(EXAMPLE.read_text())
@@ -136,7 +131,7 @@ services:
     assert "ok    agent claude binary" in await compose("exec", "-T", "worker", "outpost-temporal", "doctor")
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze, from systemd")
+@pytest.mark.needs("systemd")
 async def test_the_unit_is_valid_stops_only_the_worker_and_lets_it_drain(deploy):
     unit, path = configparser.ConfigParser(), deploy / "outpost-worker.service"
     unit.read(path)

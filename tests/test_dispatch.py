@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 
 import pytest
 
@@ -23,8 +22,6 @@ async def start_with_client(rig, id):
 
 
 async def start_with_command(rig, id):
-    if not shutil.which("temporal"):
-        pytest.skip("needs the `temporal` command on PATH")
     command = ["workflow", "start", "--address", rig.address, "-t", rig.queue, "--type", "OutpostDispatch"]
     process = await asyncio.create_subprocess_exec("temporal", *command, "-w", id, "-i", json.dumps(REQUEST))
     assert await process.wait() == 0

@@ -11,12 +11,14 @@ import pytest
 from outpost_temporal import DockerSandbox, ToolContext, ToolExecution, tool, tools
 from outpost_temporal.testing import Fault, Reply, check_sandbox
 from tests.rig import docker
-from tests.rig.clis import CLAUDE, CODEX, KEY, MODULES
+from tests.rig.clis import CLAUDE, CODEX, KEY, modules
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, FIX, calls, failure_of, shell
 from tests.rig.server import free_port
 from tests.rig.waiting import Gate, until
 from tests.rig.worker import ROOT
+
+pytestmark = pytest.mark.needs("docker")
 
 
 def sandbox(rig=None, *mounts, **keys):
@@ -70,13 +72,16 @@ async def test_the_loop_fixes_a_repository_in_a_container_though_its_worker_is_k
 
 
 @pytest.mark.parametrize("cli", [CLAUDE, CODEX], ids=lambda cli: cli.name)
+@pytest.mark.needs("agents")
 async def test_a_real_cli_fixes_a_repository_in_a_container_though_its_worker_is_killed(rig, cli):
     native = {
         "claude": "@anthropic-ai/claude-code-linux-*/claude",
         "codex": "@openai/codex-linux-*/vendor/*/bin/codex",
     }
-    table = cli.table(rig, binary=f"/opt/agents/{next(MODULES.glob(native[cli.name])).relative_to(MODULES)}")
-    mount = {"source": str(MODULES), "target": "/opt/agents", "read_only": True}
+    table = cli.table(
+        rig, binary=f"/opt/agents/{next(modules().glob(native[cli.name])).relative_to(modules())}"
+    )
+    mount = {"source": str(modules()), "target": "/opt/agents", "read_only": True}
     config = {"sandbox": docker.sandbox_table(rig, mount, network="host")}
     environment, latch = {"DUMMY_KEY": KEY, **docker.environment()}, rig.latch()
     worker = rig.spawn(table, environment=environment, **config)

@@ -9,7 +9,7 @@ from temporalio.testing import WorkflowEnvironment
 from tests.rig import docker
 from tests.rig.clis import KEY
 from tests.rig.server import free_port
-from tests.rig.terminal import Terminal, needs_temporal
+from tests.rig.terminal import Terminal
 from tests.rig.worker import write_config
 
 
@@ -106,7 +106,6 @@ async def test_a_server_without_standalone_activities_is_told_the_setting(cli):
     assert_failures(done, {"temporal": "activity.enableStandalone", "workers": "Start one"})
 
 
-@needs_temporal
 async def test_with_no_address_it_checks_the_embedded_server_without_starting_it(rig, cli):
     assert "no address is set" in (await cli("doctor", TEMPORAL_ADDRESS=None)).out
     assert not rig.state.exists() and cli.processes() == []
@@ -121,6 +120,7 @@ async def test_versions_that_are_too_old_are_refused(rig, cli):
     assert_failures(done, {"temporal": "to 1.31", "git": "to 2.33", "agent coder git": "to 2.29"})
 
 
+@pytest.mark.needs("docker")
 async def test_it_looks_inside_each_image_and_leaves_no_container(rig, cli):
     no_git = {"source": str(program(rig.folder / "no-git", "exit 127")), "target": "/usr/bin/git"}
     agents = {

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import shutil
 import signal
 import subprocess
@@ -43,6 +42,7 @@ class Fleet:
         return list((self._rig.folder / name).glob("work/*/[!.]*"))
 
 
+@pytest.mark.needs("s3")
 async def test_a_dispatch_outlives_a_stalled_s3_server_and_the_loss_of_its_host(rig):
     s3 = await rig.enter_async_context(S3(rig.folder))
     setups, latch, gate = rig.folder / "setups", rig.latch(), Gate()
@@ -147,6 +147,7 @@ async def test_once_another_host_has_taken_over_the_old_one_cannot_write(tmp_pat
     assert await store.read("job/1") == b"new"
 
 
+@pytest.mark.needs("agents")
 async def test_claude_code_moves_with_its_files_its_conversation_and_its_steers(rig):
     environment = {"HOME": str(rig.folder), "DUMMY_KEY": KEY}
     fleet, latch = Fleet(rig, CLAUDE.table(rig), environment=environment, checkpoint_s=0.5), rig.latch()
@@ -289,13 +290,10 @@ async def test_a_reply_waits_out_a_store_that_is_gone_and_is_paid_once(rig):
 
 
 @pytest.mark.parametrize("moment", ["in a request", "in a command"])
+@pytest.mark.needs("root")
 async def test_a_full_disk_delays_a_dispatch_and_costs_it_nothing(rig, moment):
     rig.state.mkdir()
-    if (
-        os.getuid()
-        or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", rig.state]).returncode
-    ):
-        pytest.skip("needs root, to mount a small disk")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", rig.state], check=True)
     rig.callback(subprocess.run, ["umount", "--lazy", rig.state])
     worker, gate, latch = rig.spawn(), Gate(), rig.latch()
     run = await rig.start([shell(f"echo >> ran; {latch.command}"), Reply("Done.", pause=gate)])

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.rig.repo import Repo
-from tests.rig.terminal import Terminal, needs_temporal
+from tests.rig.terminal import Terminal
 from tests.rig.worker import ROOT
 
 pytestmark = pytest.mark.online
@@ -32,7 +32,7 @@ def git_url(folder):
     return f"git+{copy.path.as_uri()}"
 
 
-@needs_temporal
+@pytest.mark.needs("temporal")
 @pytest.mark.parametrize("source", [wheel, git_url])
 async def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     uv("venv", "--python", sys.executable, "venv", cwd=tmp_path)

@@ -11,7 +11,7 @@ from outpost_temporal.testing import Fault
 from tests.rig.attributes import register_attributes
 from tests.rig.rig import DONE, Rig, shell
 from tests.rig.server import start_server
-from tests.rig.terminal import Terminal, needs_temporal
+from tests.rig.terminal import Terminal
 from tests.rig.waiting import status_when, until
 
 
@@ -20,6 +20,7 @@ def states(rows):
 
 
 @pytest.mark.parametrize("registered", [True, False])
+@pytest.mark.needs("temporal")
 async def test_each_dispatch_has_one_true_row_even_with_no_worker(tmp_path, registered):
     async with (
         await start_server() as server,
@@ -70,7 +71,6 @@ async def test_each_dispatch_has_one_true_row_even_with_no_worker(tmp_path, regi
     assert "waiting" not in table.out
 
 
-@needs_temporal
 async def test_the_embedded_server_has_the_attributes_and_lists_by_the_names_that_users_know(rig):
     async with Terminal(rig.folder, rig.repo.path, rig.state) as cli:
         assert "did you mean 'running'" in (await cli("list", "--phase", "runing", code=1)).err

@@ -23,7 +23,7 @@ def agent(rig, **server):
     return rig.agent(harness={"mcp_servers": {"notes": McpServer(**server)}})
 
 
-@pytest.mark.parametrize("place", ["host", "container"])
+@pytest.mark.parametrize("place", ["host", pytest.param("container", marks=pytest.mark.needs("docker"))])
 async def test_a_stdio_server_runs_in_the_sandbox_with_its_secret_and_its_filter(rig, monkeypatch, place):
     monkeypatch.setenv("NOTES_KEY", KEY)
     command, sandbox = [sys.executable, SERVER], None

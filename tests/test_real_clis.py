@@ -10,9 +10,10 @@ from outpost_temporal.testing import Fault, Reply
 from tests.rig.clis import CLAUDE, CODEX, KEY
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, calls, failure_of
-from tests.rig.terminal import Terminal, needs_temporal
+from tests.rig.terminal import Terminal
 from tests.rig.waiting import Gate, processes_of, status_when, until
 
+pytestmark = pytest.mark.needs("agents")
 both = pytest.mark.parametrize("cli", [CLAUDE, CODEX], ids=lambda cli: cli.name)
 
 
@@ -239,7 +240,6 @@ async def test_a_login_is_used_in_place_and_never_copied(rig):
     assert (await rig.fail(brief="Again.", continuation=run.id)).code == "conversation"
 
 
-@needs_temporal
 async def test_run_names_who_pays_for_a_cli_and_continues_it(rig):
     rig.model.script = [CLAUDE.shell("touch one"), DONE, CLAUDE.shell("touch two"), DONE]
     async with Terminal(rig.folder, rig.repo.path, rig.state) as terminal:

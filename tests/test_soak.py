@@ -4,9 +4,10 @@ import os
 import subprocess
 from contextlib import closing
 
+import pytest
+
 from outpost_temporal import Tokens
 from tests.rig import docker
-from tests.rig.terminal import needs_temporal
 from tests.soak import checks
 from tests.soak.report import figures
 from tests.soak.soak import Soak
@@ -14,7 +15,7 @@ from tests.soak.soak import Soak
 BLOWS = ("worker SIGKILLs", "worker SIGTERMs", "server kills")
 
 
-@needs_temporal
+@pytest.mark.needs("temporal", "agents", "docker")
 async def test_the_promises_hold_under_chaos_and_a_breach_of_each_would_be_seen(tmp_path):
     async with Soak(tmp_path, seed=1, dispatches=8, at_once=8, hosts=1) as soak:
         await soak.run()

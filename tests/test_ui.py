@@ -15,7 +15,7 @@ CHROMIUM = shutil.which("chromium")
 MARKUP = "` [link](http://127.0.0.1/x) <b>bold</b> **strong** ![image](x.png)"
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH: apt-get install chromium")
+@pytest.mark.needs("temporal", "chromium")
 async def test_the_ui_shows_steps_and_spend_keeps_markup_as_text_and_steers(tmp_path):
     port = free_port()
     expect.set_options(timeout=30_000)

@@ -1,20 +1,17 @@
 """The real agent CLIs that `make agents` installs, pointed at the scripted model."""
 
-import socket
 from dataclasses import dataclass
 
-import pytest
-
+from tests.rig import needs
 from tests.rig.rig import calls
-from tests.rig.worker import ROOT
 
-MODULES = (ROOT / ".tools/agents/node_modules").resolve()
 KEY = "dummy-key-0123456789"
 
 
-def require_loopback_only():
-    if [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]:
-        pytest.skip("runs only in a network namespace, which `make test` makes on Linux")
+def modules():
+    """The `node_modules` folder that holds the CLIs."""
+    needs.require("agents")
+    return (needs.TOOLS / "agents/node_modules").resolve()
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,7 @@ class Cli:
 
     @property
     def binary(self):
-        require_loopback_only()
-        if not (MODULES / ".bin" / self.name).exists():
-            pytest.skip("needs the agent CLIs: run `make agents`")
-        return MODULES / ".bin" / self.name
+        return modules() / ".bin" / self.name
 
     def table(self, rig, **keys):
         table = {

@@ -3,15 +3,12 @@
 import os
 
 import docker
-import pytest
 
-from tests.rig.clis import require_loopback_only
+from tests.rig import needs
 
 
 def engine():
-    if "OUTPOST_TEST_IMAGE" not in os.environ:
-        pytest.skip("needs root, dockerd and `make base-image`")
-    require_loopback_only()
+    needs.require("docker")
     return docker.from_env()
 
 
@@ -31,6 +28,7 @@ def sandbox_table(rig=None, *mounts, **keys):
 
 
 def environment():
+    needs.require("docker")
     return {"DOCKER_HOST": os.environ["DOCKER_HOST"]}
 
 

@@ -4,15 +4,14 @@ import asyncio
 import json
 import subprocess
 
-import pytest
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
+from tests.rig import needs
 from tests.rig.server import free_port
 from tests.rig.waiting import until
-from tests.rig.worker import ROOT
 
-WEED = ROOT / ".tools/s3/bin/weed"
+WEED = needs.TOOLS / "s3/bin/weed"
 _SERVICES = ("master", "volume", "filer", "s3")
 
 
@@ -20,8 +19,7 @@ class S3:
     url = "s3://outpost/team"
 
     def __init__(self, folder):
-        if not WEED.exists():
-            pytest.skip("needs an S3 server: run `make s3`")
+        needs.require("s3")
         self._folder = folder
         (folder / "s3").mkdir()
         credentials = [{"accessKey": "dummy", "secretKey": "dummy-secret"}]

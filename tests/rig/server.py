@@ -3,6 +3,8 @@ import socket
 
 from temporalio.testing import WorkflowEnvironment
 
+from tests.rig import needs
+
 # The stock dev server holds each task back for about 50 ms, and each retry for up to a second.
 UNTHROTTLED = [
     "--dynamic-config-value",
@@ -13,6 +15,7 @@ UNTHROTTLED = [
 
 
 async def start_server(*, ui=False, port=None, database=None):
+    needs.require("temporal")
     return await WorkflowEnvironment.start_local(
         dev_server_existing_path=shutil.which("temporal"),
         dev_server_extra_args=UNTHROTTLED,

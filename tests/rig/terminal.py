@@ -3,17 +3,13 @@
 import asyncio
 import json
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
 
 import psutil
-import pytest
 
 from tests.rig.waiting import until
-
-needs_temporal = pytest.mark.skipif(not shutil.which("temporal"), reason="needs `temporal` on PATH")
 
 
 class Command:

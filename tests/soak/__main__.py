@@ -9,8 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import pytest
-
+from tests.rig import needs
 from tests.soak.checks import breaches
 from tests.soak.report import figures
 from tests.soak.soak import Soak
@@ -51,7 +50,7 @@ async def _main(arguments):
     return bool(found)
 
 
-try:
-    sys.exit(asyncio.run(_main(_arguments())))
-except pytest.skip.Exception as lack:
-    sys.exit(f"The soak {lack.msg}. Start it with `make soak`.")
+arguments = _arguments()
+if reason := needs.missing(["temporal", "agents", "docker"]):
+    sys.exit(f"The soak cannot run.\n{reason}\nThen start it with `make soak`.")
+sys.exit(asyncio.run(_main(arguments)))

@@ -5,12 +5,14 @@ import subprocess
 
 from temporalio.client import Client
 
+from tests.rig import needs
 from tests.rig.server import UNTHROTTLED, free_port
 from tests.rig.waiting import until
 
 
 class Server:
     def __init__(self, folder):
+        needs.require("temporal")
         self._folder, self._port = folder, free_port()
         self.address = f"127.0.0.1:{self._port}"
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.rig import docker
-from tests.rig.clis import CLAUDE, KEY, MODULES
+from tests.rig.clis import CLAUDE, KEY, modules
 from tests.rig.rig import MODEL
 from tests.rig.waiting import until
 from tests.rig.worker import WorkerProcess, write_config
@@ -13,16 +13,16 @@ def agent_tables(model_url, ledger):
     common = {"model": MODEL, "base_url": model_url, "api_key_env": "DUMMY_KEY", "requires_approval": False}
     loop = common | {"provider": "anthropic", "tools": ["shell"]}
     claude = common | {"cli": "claude", "binary": CLAUDE.binary}
-    native = next(MODULES.glob("@anthropic-ai/claude-code-linux-*/claude"))
+    native = next(modules().glob("@anthropic-ai/claude-code-linux-*/claude"))
     notes = {"source": str(ledger.folder), "target": str(ledger.folder)}
-    clis = {"source": str(MODULES), "target": "/opt/agents", "read_only": True}
+    clis = {"source": str(modules()), "target": "/opt/agents", "read_only": True}
     return {
         "loop-host": loop,
         "loop-docker": loop | {"sandbox": docker.sandbox_table(None, notes)},
         "claude-host": claude,
         "claude-docker": claude
         | {
-            "binary": f"/opt/agents/{native.relative_to(MODULES)}",
+            "binary": f"/opt/agents/{native.relative_to(modules())}",
             "sandbox": docker.sandbox_table(None, notes, clis, network="host"),
         },
     }
