@@ -5,14 +5,36 @@ JOBS ?= 4
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test lint soak bench constraints temporal agents s3 base-image deploy-tools
+.PHONY: demo test quick slow tools lint soak bench constraints temporal agents s3 base-image deploy-tools
 
-demo: .venv/installed temporal
+demo: .venv/installed
+	@$(MAKE) --silent temporal || true
 	@$(BIN)/outpost-temporal demo
 
-test: .venv/installed temporal
-	tests/loopback-only tests/with-docker $(BIN)/pytest -n $(JOBS) --dist worksteal -m 'not online'
-	$(BIN)/pytest -n 2 -m online
+PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
+
+# Runs all that the machine can, but for the slow tests. It names what it skipped, and how to get it.
+test: tools
+	tests/loopback-only tests/with-docker $(PYTEST) -m 'not online and not slow'
+	$(BIN)/pytest -n 2 -m 'online and not slow'
+
+# The linters, and the tests that need no server or other tool.
+quick: lint
+	tests/loopback-only $(BIN)/pytest -n 2 --dist worksteal -m 'not needs and not online and not slow'
+
+slow: tools
+	tests/loopback-only tests/with-docker $(PYTEST) -m slow
+
+# Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
+FETCHABLE := temporal release
+FETCHABLE += $(if $(shell command -v npm),agents)
+FETCHABLE += $(if $(shell command -v micromamba),s3 deploy-tools)
+
+tools: .venv/installed
+	@echo 'Fetching what the tests need. The first time takes a few minutes.'
+	@for tool in $(FETCHABLE); do \
+		$(MAKE) --silent $$tool || echo "'make $$tool' failed. The tests that need it will be skipped."; \
+	done
 
 # The agent CLIs that the tests run, at pinned versions. This needs npm.
 agents: .tools/agents/installed
@@ -100,7 +122,13 @@ constraints:
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# The server is `temporal` on PATH, else conda-forge's, else whatever the SDK downloads.
-temporal:
-	@command -v temporal >/dev/null || ! command -v micromamba >/dev/null || \
-		micromamba create --yes --quiet --prefix $(CURDIR)/.tools/temporal --channel conda-forge temporalio-cli
+# The server is `temporal` on PATH, else conda-forge's, else the one that the SDK downloads.
+# The tests cannot leave that download to the SDK, because they run with no network.
+temporal: .venv/installed
+	@if command -v temporal >/dev/null; then \
+		true; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(CURDIR)/.tools/temporal --channel conda-forge temporalio-cli; \
+	else \
+		mkdir -p .tools/temporal/bin && $(BIN)/python -m tests.rig.download_temporal .tools/temporal/bin/temporal; \
+	fi
