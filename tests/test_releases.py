@@ -23,14 +23,81 @@ from tests.rig.waiting import until
 pytestmark = pytest.mark.parametrize(
     "release", sorted(Path(__file__).parent.glob("releases/[0-9]*")), ids=lambda path: path.name
 )
+each_engine = pytest.mark.parametrize("engine", ["loop", "cli"])
+
+
+def recorded(release, name):
+    histories = json.loads(gzip.decompress((release / name).read_bytes()))
+    return [WorkflowHistory.from_json(id, history) for id, history in histories]
+
+
+async def replay(histories):
+    replayer = Replayer(workflows=[], plugins=[OutpostPlugin()])
+    for history in histories:
+        await replayer.replay_workflow(history)
 
 
 async def test_its_histories_replay(release):
-    histories = json.loads(gzip.decompress((release / "histories.json.gz").read_bytes()))
-    replayer = Replayer(workflows=[], plugins=[OutpostPlugin()])
-    for id, history in histories:
-        await replayer.replay_workflow(WorkflowHistory.from_json(id, history))
-    assert {"governed", "cli", "cancelled", "live"} < {id for id, _ in histories}
+    histories = recorded(release, "histories.json.gz")
+    await replay(histories)
+    assert {"governed", "cli", "cancelled", "live"} < {history.workflow_id for history in histories}
+
+
+async def replayed_wait(release, id):
+    """The events of one dispatch in `waits.json.gz`, which has replayed and is known to have succeeded."""
+    (history,) = (each for each in recorded(release, "waits.json.gz") if each.workflow_id == id)
+    await replay([history])
+    (result,) = history.events[-1].workflow_execution_completed_event_attributes.result.payloads
+    assert json.loads(result.data)["outcome"] == "succeeded"
+    return history.events
+
+
+def of_kind(events, kind):
+    """The attributes of the events of one kind, such as "timer_started"."""
+    field = f"{kind}_event_attributes"
+    return [getattr(event, field) for event in events if event.HasField(field)]
+
+
+def split_at(events, kind):
+    """The events before and after the only one of its kind."""
+    (at,) = (at for at, event in enumerate(events) if of_kind([event], kind))
+    return events[:at], events[at + 1 :]
+
+
+def asks_the_agent(events):
+    names = {each.activity_type.name for each in of_kind(events, "activity_task_scheduled")}
+    return bool(names & {"OutpostAskModel", "OutpostRunTurn"})
+
+
+@each_engine
+async def test_its_move_between_hosts_replays(release, engine):
+    events = await replayed_wait(release, f"moved-{engine}")
+    scheduled = of_kind(events, "activity_task_scheduled")
+    opened_on = [each.task_queue.name for each in scheduled if each.activity_type.name == "OutpostOpen"]
+    assert [queue.partition("@")[2] for queue in opened_on] == ["first", "second"]
+    assert of_kind(events, "activity_task_timed_out")
+    assert of_kind(events, "activity_task_completed")[-1].identity == "second"
+
+
+@each_engine
+async def test_its_wait_for_a_quota_replays(release, engine):
+    before, after = split_at(await replayed_wait(release, f"quota-{engine}"), "timer_fired")
+    (refusal,) = of_kind(before, "activity_task_completed")[-1].result.payloads
+    assert json.loads(refusal.data)["failure"]["code"] == "quota"
+    assert asks_the_agent(after)
+
+
+@each_engine
+async def test_its_pause_for_a_budget_replays(release, engine):
+    events = await replayed_wait(release, f"budget-{engine}")
+    (raised,) = (
+        at
+        for at, event in enumerate(events)
+        if event.workflow_execution_signaled_event_attributes.signal_name == "set_budget"
+    )
+    memo = of_kind(events[:raised], "workflow_properties_modified")[-1].upserted_memo
+    assert "awaiting_budget" in str(memo)
+    assert asks_the_agent(events[:raised]) and asks_the_agent(events[raised:])
 
 
 async def adopt(rig, release):

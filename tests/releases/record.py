@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import shutil
+import sys
 import tarfile
 from importlib.metadata import version
 from pathlib import Path
@@ -106,13 +107,31 @@ def _without_traces(value):
     return {key: item for key, item in value.items() if key != "stackTrace"}
 
 
+def unrecorded(name):
+    """Where the installed release's fixture of this name goes. One that exists is never recorded again."""
+    path = Path(__file__).with_name(version("outpost-temporal")) / name
+    if path.exists():
+        sys.exit(f"{path} is recorded already. Raise the version in pyproject.toml, and install it.")
+    path.parent.mkdir(exist_ok=True)
+    return path
+
+
+async def histories_of(client):
+    """Every run on the server, as a pair of its workflow's id and its history in JSON."""
+    histories = []
+    async for each in client.list_workflows():
+        history = await client.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
+        histories.append([each.id, json.loads(history.to_json(), object_hook=_without_traces)])
+    return histories
+
+
 def _anonymous(member):
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member
 
 
 async def main():
-    target = Path(__file__).with_name(version("outpost-temporal"))
+    histories_file, state_file = unrecorded("histories.json.gz"), unrecorded("state.tar.gz")
     shutil.rmtree(SCRATCH, ignore_errors=True)
     (SCRATCH / "state").mkdir(parents=True)
     (SCRATCH / "state/host-id").write_text("recorder")
@@ -137,13 +156,8 @@ async def main():
             )
             await latch.reached()
 
-            histories = []
-            async for each in rig.client.list_workflows():
-                history = await rig.client.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
-                histories.append([each.id, json.loads(history.to_json(), object_hook=_without_traces)])
-            target.mkdir(exist_ok=True)
-            (target / "histories.json.gz").write_bytes(gzip.compress(json.dumps(histories).encode()))
-            with tarfile.open(target / "state.tar.gz", "w:gz") as archive:
+            histories_file.write_bytes(gzip.compress(json.dumps(await histories_of(rig.client)).encode()))
+            with tarfile.open(state_file, "w:gz") as archive:
                 for name in ("state", "shop"):
                     archive.add(
                         SCRATCH / name,
