@@ -6,13 +6,14 @@ import os
 import subprocess
 import textwrap
 
+from tests.rig import needs
 from tests.rig.worker import ROOT, WorkerProcess, write_config
 
-PYTHON = ROOT / ".tools/release-0.1.0/bin/python"
+PYTHON = needs.TOOLS / "release-0.1.0/bin/python"
 
 # Both copies of the package may call themselves 0.1.0, so only the path tells them apart. `-I` keeps the
 # working folder off the path. The checkout goes last, where it supplies `tests` and nothing that is installed.
-_PRELUDE = f"""
+IMPORT_THE_RELEASE = f"""
 import sys
 sys.path.append({str(ROOT)!r})
 import outpost_temporal
@@ -22,7 +23,8 @@ assert outpost_temporal.__file__.startswith(sys.prefix + "/lib/"), outpost_tempo
 
 def program(code):
     """The command line that runs Python code on the release, once it has checked what it imports."""
-    return [str(PYTHON), "-I", "-c", _PRELUDE + textwrap.dedent(code)]
+    needs.require("release")
+    return [str(PYTHON), "-I", "-c", IMPORT_THE_RELEASE + textwrap.dedent(code)]
 
 
 def module(name):
