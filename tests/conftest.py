@@ -17,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts its background jobs deaf to Ctrl-C, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Where `make temporal` puts the server, so that pytest finds it when started by hand too.
+os.environ["PATH"] += os.pathsep + str(needs.TOOLS / "temporal/bin")
 
 
 def _needs_of(item):
