@@ -124,8 +124,8 @@ class Run(Controls, Generic[Answer]):
                 yield event
                 if isinstance(event, Closed):
                     return
-            after = page.cursor
-            if not page.events:
+            at_end, after = page.cursor == after, page.cursor
+            if at_end:
                 if ended:
                     return
                 ended = await self._has_ended()
@@ -153,7 +153,7 @@ class Run(Controls, Generic[Answer]):
 
     async def _read(self, host: str, journal: str, after: int, wait_s: float) -> Page:
         """A standalone activity on the host's queue: it adds nothing to the dispatch's history."""
-        call = ReadJournal(after=after, wait_s=wait_s)
+        call = ReadJournal(after=after, wait_s=wait_s, any_kind=True)
         try:
             page = await self._client.execute_activity(
                 call.activity(),

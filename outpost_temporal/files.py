@@ -51,7 +51,7 @@ async def remove_tree(path: Path) -> None:
     await _shell('rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }', path)
 
 
-async def hollow_out(path: Path) -> None:
+async def empty_subfolders(path: Path) -> None:
     """Remove what its subfolders hold, in parallel. Nothing may be running that could swap one for a link."""
     await _shell('find "$0" -mindepth 2 -maxdepth 2 -print0 | xargs -0 -n 64 -P 4 rm -rf', path)
 

@@ -16,7 +16,7 @@ from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import line, slug
 from outpost_temporal.wire.arguments import RequestOptions, make_request
 from outpost_temporal.wire.controls import Controls, already_running
-from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, wind_down
+from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, cancel_and_wait
 
 __all__ = ["ChildRun", "dispatch", "start_dispatch"]
 
@@ -93,7 +93,7 @@ class ChildRun(Controls, Generic[Answer]):
             # Awaiting the handle itself would swallow the cancellation of a dispatch that ends anyway.
             await workflow.wait_condition(self._handle.done)
         except asyncio.CancelledError:
-            await wind_down([self._handle])
+            await cancel_and_wait([self._handle])
             raise
         try:
             return self._completed(self._handle.result())

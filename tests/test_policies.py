@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outpost_temporal import Agent, Branch, Budget, Pool
-from outpost_temporal.domain.leases import Book, Claim, Holder
+from outpost_temporal.domain.leases import Claim, Holder, Leases
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.testing import Fault, Reply
 from tests.rig.adapters import MYCLI, Resumable
@@ -24,7 +24,12 @@ def decisions(result):
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.booleans(), st.floats(0, 4))))
 def test_a_gate_never_exceeds_its_rate_or_its_cap_and_serves_in_order(moves):
-    book, policy, now, starts = Book(kind="gate"), Policy(rate_limit="3/10 seconds", max_concurrent=2), 0, []
+    book, policy, now, starts = (
+        Leases(kind="gate"),
+        Policy(rate_limit="3/10 seconds", max_concurrent=2),
+        0,
+        [],
+    )
     for number, release, pause in moves:
         now += pause
         holder = Holder(name=str(number), dispatch_id="", first_run_id="", host="")

@@ -9,7 +9,7 @@ from outpost_temporal.activities.locating import last_seen
 from outpost_temporal.activities.sweep import has_ended
 from outpost_temporal.domain.calls import Coordinate, Ended, FindEnded
 from outpost_temporal.domain.errors import Retry
-from outpost_temporal.domain.leases import Book, Opening, Verdict
+from outpost_temporal.domain.leases import CoordinatorInput, Leases, Verdict
 from outpost_temporal.domain.text import digest, slug
 from outpost_temporal.host.settings import Settings
 
@@ -19,7 +19,7 @@ async def coordinate(client: Client, settings: Settings, call: Coordinate) -> Ve
     label = "" if call.kind == "key" else f"{slug(call.name)}-"
     start: WithStartWorkflowOperation[object, None] = WithStartWorkflowOperation(
         wire.COORDINATOR_TYPE,
-        wire.whole(Opening(book=Book(kind=call.kind), check_s=settings.sweep_s)),
+        wire.whole(CoordinatorInput(book=Leases(kind=call.kind), check_s=settings.sweep_s)),
         id=f"outpost-{call.kind}-{label}{digest(settings.task_queue, call.name)}",
         task_queue=settings.task_queue,
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

@@ -1,4 +1,4 @@
-"""Making an activity of a handler."""
+"""Turning a handler into a Temporal activity: decoding, heartbeats, and which errors are retried."""
 
 import asyncio
 import errno
@@ -17,6 +17,7 @@ from outpost_temporal import wire
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import Address, Call
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
@@ -25,28 +26,37 @@ Input = TypeVar("Input", bound=Call[Any])
 Activity = Callable[[RawValue, RawValue], Awaitable[RawValue]]
 
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
-_TRIES_AT_THE_UNEXPECTED = 3
+_TRIES_ON_UNEXPECTED_ERRORS = 3
 _log = structlog.get_logger()
 
 
 def serve(
     catalog: Catalog, kind: type[Input], handler: Callable[[Input, Address], Awaitable[Value]]
-) -> Activity:
-    @activity.defn(name=kind.activity())
-    async def run(call: RawValue, address: RawValue) -> RawValue:
-        heart = asyncio.create_task(_beat())
-        try:
-            with structlog.contextvars.bound_contextvars(dispatch=activity.info().workflow_id):
-                try:
-                    return wire.terse(await handler(wire.decode(kind, call), wire.decode(Address, address)))
-                except Exception as error:
-                    failure = _failure(error, catalog.masker())
-                # Raised out here, it has no unmasked context for the SDK to record.
-                raise failure
-        finally:
-            heart.cancel()
+) -> list[Activity]:
+    """The activities that run `handler`: one under the plain name, and one for dispatches with guards."""
 
-    return run
+    async def handle(raw_call: RawValue, raw_address: RawValue) -> RawValue:
+        try:
+            address = wire.decode(Address, raw_address)
+            require_guards(address.guards)
+            return wire.terse(await handler(wire.decode(kind, raw_call), address))
+        except Exception as error:
+            failure = _failure(error, catalog.masker())
+        raise failure  # Outside the `except`, so that the SDK records no unmasked cause.
+
+    def named(name: str) -> Activity:
+        @activity.defn(name=name)
+        async def run(call: RawValue, address: RawValue) -> RawValue:
+            heartbeats = asyncio.create_task(_beat())
+            try:
+                with structlog.contextvars.bound_contextvars(dispatch=activity.info().workflow_id):
+                    return await handle(call, address)
+            finally:
+                heartbeats.cancel()
+
+        return run
+
+    return [named(kind.activity()), named(kind.activity(guarded=True))]
 
 
 async def _beat() -> None:
@@ -57,6 +67,7 @@ async def _beat() -> None:
 
 
 def _failure(error: Exception, mask: Masker) -> ApplicationError:
+    """What Temporal is told of an error, with secrets masked. Only the type "retry" is tried again."""
     message = cut(mask(str(error)), 8000)
     if isinstance(error, OutpostError):
         return wire.to_failure(OutpostError(error.code, message))
@@ -72,7 +83,7 @@ def _failure(error: Exception, mask: Masker) -> ApplicationError:
     message = f"The worker met {type(error).__name__}: {message}. Its log has the traceback."
     # Counted in the heartbeat, since Temporal's attempts also count restarts and waits for the model.
     tries = 1 + sum(activity.info().heartbeat_details)
-    if tries < _TRIES_AT_THE_UNEXPECTED:
+    if tries < _TRIES_ON_UNEXPECTED_ERRORS:
         activity.heartbeat(tries)
         return ApplicationError(message, type="retry")
     return wire.to_failure(OutpostError("process", message))

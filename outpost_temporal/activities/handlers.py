@@ -1,4 +1,4 @@
-"""Which part of a host answers which activity."""
+"""The table of activities: which function handles each `Call`, and on which task queue."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,23 +9,24 @@ from temporalio import activity
 from outpost_temporal.activities.coordination import coordinate, find_ended
 from outpost_temporal.activities.edge import Activity, Input, serve
 from outpost_temporal.activities.locating import last_seen
+from outpost_temporal.activities.peers import leave_unknown_names_to_peers
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
 from outpost_temporal.activities.visibility import is_searchable
-from outpost_temporal.agents.catalog import Catalog
+from outpost_temporal.agents.catalog import Catalog, UnknownEntry
 from outpost_temporal.agents.evaluation import evaluate
 from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.errors import Retry
-from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.plan import GuardedPlan, Plan
 from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.values import Value
 from outpost_temporal.engines.cli_agent import probe, turn
 from outpost_temporal.engines.loop import compaction, step, tool_call
 from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import answers, lifecycle
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
-from outpost_temporal.host.hosted import Hosted
 from outpost_temporal.host.planning import make_plan
 from outpost_temporal.store.shared_journal import journal_of
 
@@ -40,62 +41,72 @@ class Handlers:
         self._catalog = catalog
 
     def for_any_worker(self) -> list[Activity]:
+        """The activities of the shared task queue."""
         catalog = self._catalog
         return [
             *self._for_either_queue(),
-            serve(catalog, calls.Locate, self._locate),
-            serve(
-                catalog,
-                calls.Evaluate,
-                lambda call, _: evaluate(catalog.agent(call.agent)[1], call.request, catalog.masker()),
-            ),
-            serve(
+            *serve(catalog, calls.Locate, self._locate),
+            *serve(catalog, calls.Evaluate, self._evaluate),
+            *serve(
                 catalog,
                 calls.Coordinate,
                 lambda call, _: coordinate(activity.client(), self.host.settings, call),
             ),
-            serve(catalog, calls.FindEnded, lambda call, _: find_ended(activity.client(), call)),
+            *serve(catalog, calls.FindEnded, lambda call, _: find_ended(activity.client(), call)),
         ]
 
     def for_this_host(self) -> list[Activity]:
+        """The activities of the host's own task queue."""
         catalog = self._catalog
         return [
-            serve(catalog, calls.Ping, self._ping),
-            serve(catalog, calls.Sweep, self._sweep),
-            serve(catalog, calls.Note, self._note),
-            serve(catalog, calls.Open, self._open),
-            self._on_dispatch(calls.AskModel, step.ask_model),
-            self._on_dispatch(calls.Compact, compaction.compact),
-            self._on_dispatch(calls.RunTool, tool_call.run_tool),
-            self._on_dispatch(calls.ProbeUsage, probe.probe_usage),
-            self._on_dispatch(calls.Assess, answers.assess),
-            serve(catalog, calls.RunTurn, self._run_turn),
-            serve(catalog, calls.Tell, self._tell),
-            serve(catalog, calls.Stop, self._stop),
-            serve(catalog, calls.Save, self._save),
-            serve(catalog, calls.RunCheck, self._run_check),
-            serve(catalog, calls.Close, self._close),
             *self._for_either_queue(),
+            *serve(catalog, calls.Ping, self._ping),
+            *serve(catalog, calls.Sweep, self._sweep),
+            *serve(catalog, calls.Note, self._note),
+            *serve(catalog, calls.Open, self._open),
+            *self._on_dispatch(calls.AskModel, step.ask_model),
+            *self._on_dispatch(calls.Compact, compaction.compact),
+            *self._on_dispatch(calls.RunTool, tool_call.run_tool),
+            *self._on_dispatch(calls.ProbeUsage, probe.probe_usage),
+            *serve(catalog, calls.RunTurn, self._run_turn),
+            *serve(catalog, calls.Tell, self._tell),
+            *serve(catalog, calls.Assess, self._assess),
+            *serve(catalog, calls.Stop, self._stop),
+            *serve(catalog, calls.Save, self._save),
+            *serve(catalog, calls.RunCheck, self._run_check),
+            *serve(catalog, calls.Close, self._close),
         ]
 
     def _for_either_queue(self) -> list[Activity]:
         return [
-            serve(self._catalog, calls.MakePlan, self._plan),
-            serve(self._catalog, calls.Place, self._place),
-            serve(self._catalog, calls.ReadJournal, self._read_journal),
+            *serve(self._catalog, calls.MakePlan, self._plan),
+            *serve(self._catalog, calls.Place, self._place),
+            *serve(self._catalog, calls.ReadJournal, self._read_journal),
         ]
 
-    def _on_dispatch(self, kind: type[Input], work: Callable[[Hosted, Input], Awaitable[Value]]) -> Activity:
+    def _on_dispatch(
+        self, kind: type[Input], work: Callable[[LocalDispatch, Input], Awaitable[Value]]
+    ) -> list[Activity]:
         return serve(self._catalog, kind, lambda call, address: work(self.host.require(address), call))
 
-    async def _plan(self, call: calls.MakePlan, address: Address) -> Plan:
+    async def _plan(self, call: calls.MakePlan, address: Address) -> Plan | GuardedPlan:
         # A terminated dispatch's work must be on its branch before another starts from there.
         earlier = call.options.continuation
         for dispatch_id in {call.dispatch_id, earlier.dispatch if earlier else call.dispatch_id}:
             await sweep(activity.client(), self.host, only=dispatch_id)
-        return await make_plan(
-            self.host, call, address.name, searchable=await is_searchable(activity.client())
-        )
+        searchable = await is_searchable(activity.client())
+        with leave_unknown_names_to_peers():
+            plan = await make_plan(self.host, call, address.name, searchable=searchable)
+        return GuardedPlan(guarded=plan) if plan.guards else plan
+
+    async def _evaluate(self, call: calls.Evaluate, _: Address) -> calls.Evaluated:
+        with leave_unknown_names_to_peers():
+            _name, agent = self._catalog.agent(call.agent)
+        return await evaluate(agent, call.request, self._catalog.masker())
+
+    async def _assess(self, call: calls.Assess, address: Address) -> calls.Assessed:
+        dispatch = self.host.require(address)
+        return await answers.assess(dispatch.records, dispatch.manifest.options, call)
 
     async def _locate(self, call: calls.Locate, _: Address) -> calls.Located:
         latest = await last_seen(activity.client(), call.dispatch_id)
@@ -104,8 +115,12 @@ class Handlers:
         return calls.Located(unswept=latest.host if latest and latest.cut_short else None)
 
     async def _place(self, call: calls.Place, address: Address) -> calls.Placed:
-        if call.agent not in self._catalog.agents:
-            raise Retry(f"This worker has no agent {call.agent}.")
+        try:
+            self._catalog.agent(call.agent)
+            if call.repository:
+                self._catalog.repository(call.repository)
+        except UnknownEntry as error:
+            raise Retry(f"This host cannot take the dispatch. {error}") from None
         if call.reserve and not await self.host.reserve(address):
             raise Retry("This host is at its capacity.", 1, routine=True)
         return calls.Placed(host=self.host.queue)
@@ -144,7 +159,7 @@ class Handlers:
 
     async def _open(self, call: calls.Open, address: Address) -> calls.Opened:
         _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
-        with lifecycle.patiently(call):
+        with lifecycle.retry_during_takeover(call):
             dispatch = await self.host.admit(address, call)
         return await lifecycle.open_workspace(dispatch, call) if dispatch else calls.Opened(full=True)
 
@@ -183,4 +198,5 @@ class Handlers:
         return Done()
 
     async def _read_journal(self, call: calls.ReadJournal, address: Address) -> calls.Page:
-        return await journal_of(self.host.store, address.name).read(call.after, call.wait_s)
+        kinds = events.KINDS if call.any_kind else events.KINDS_IN_0_1
+        return await journal_of(self.host.store, address.name).read(call.after, call.wait_s, kinds)

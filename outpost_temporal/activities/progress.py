@@ -7,7 +7,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from outpost_temporal import wire
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.dispatch import LocalDispatch
 
 _PAUSE_S = 1
 """After each signal, since each adds to history."""
@@ -15,11 +15,11 @@ _PAUSE_S = 1
 _log = structlog.get_logger()
 
 
-async def report_progress(client: Client, dispatch: Hosted) -> None:
+async def report_progress(client: Client, dispatch: LocalDispatch) -> None:
     handle, reported = client.get_workflow_handle(dispatch.manifest.dispatch_id), None
     while True:
         await asyncio.sleep(0.2)
-        if (progress := dispatch.progress) and progress != reported:
+        if (progress := dispatch.mailbox.progress) and progress != reported:
             try:
                 await handle.signal(wire.PROGRESS_SIGNAL, wire.whole(progress))
                 reported = progress

@@ -8,8 +8,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import lifecycle
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
-from outpost_temporal.host.hosted import Hosted
 
 _log = structlog.get_logger()
 
@@ -34,8 +34,8 @@ async def sweep(client: Client, host: Host, only: str | None = None) -> None:
             _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
 
 
-async def _sweep(client: Client, host: Host, dispatch: Hosted) -> None:
-    if await dispatch.fence.passed():
+async def _sweep(client: Client, host: Host, dispatch: LocalDispatch) -> None:
+    if await dispatch.records.fence.passed():
         await lifecycle.abandon(host, dispatch)
         _log.info("fenced off", dispatch=dispatch.manifest.dispatch_id)
         return

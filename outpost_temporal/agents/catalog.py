@@ -16,7 +16,13 @@ from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
 
 
+class UnknownEntry(OutpostError):
+    """This worker has no agent or repository of that name. Another worker may."""
+
+
 class Catalog:
+    """A worker's agents and repositories by name, with the secrets that they need."""
+
     def __init__(self) -> None:
         self.agents: dict[str, Agent] = {}
         self.repositories: dict[str, Repository] = {}
@@ -126,5 +132,5 @@ def _choose(what: str, name: str | None, known: Collection[str]) -> str:
             "configuration", f"The request names no {what}. Give one of the worker's: {choices}."
         )
     if name not in known:
-        raise OutpostError("configuration", f"The request names an {unknown(what, name, known)}")
+        raise UnknownEntry("configuration", f"The request names an {unknown(what, name, known)}")
     return name

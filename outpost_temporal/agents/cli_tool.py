@@ -13,6 +13,7 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.values import Input, Name, Seconds, explain
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.tool import ToolContext, Traits
+from outpost_temporal.sandbox.capabilities import HasNetworkMode
 from outpost_temporal.sandbox.protocol import Sandbox
 
 
@@ -72,9 +73,8 @@ class CliTool(AgentTool):
         super().__init__(spec, Traits(paths=("cwd",), timeout_s=self.options.timeout_s))
 
     def check(self, sandbox: Sandbox) -> None:
-        if self.options.require_egress and not (
-            sandbox.isolated and getattr(sandbox, "network", None) == "none"
-        ):
+        offline = sandbox.isolated and isinstance(sandbox, HasNetworkMode) and sandbox.network == "none"
+        if self.options.require_egress and not offline:
             remedy = 'Use a Docker sandbox with network = "none".'
             raise OutpostError(
                 "configuration",

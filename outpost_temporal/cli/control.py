@@ -21,9 +21,11 @@ async def steer(id: str, text: str, place: PlaceFlags) -> None:
         await (await session.running(id)).steer(text, id=name)
         status = await _after_signal(session, id)
     if status:
-        _raise_warning_about(repr(name), status)
-        if any(steer.id == name and steer.delivery == "undelivered" for steer in status.steering):
-            raise OutpostError("conflict", f"Dispatch {id} ended before the agent could read it.")
+        _raise_if_refused("steer", name, status)
+        if not any(steer.id == name and steer.delivery != "undelivered" for steer in status.steering):
+            raise OutpostError(
+                "conflict", f"Dispatch {id} has ended, or has no room for the steer. See its status."
+            )
         say("Sent. The agent reads it before its next step.")
 
 
@@ -38,9 +40,10 @@ async def decide(id: str, decision: DecisionFlags, place: PlaceFlags, *, approve
         after = await _after_signal(session, id)
     if after is None:
         return None
-    # A warning is recorded only once, so an old one counts too, unless the approval was there to decide.
+    _raise_if_refused("approve" if approved else "deny", name, after, since=before)
     pending = any(approval.id == name for approval in before.pending_approvals)
-    _raise_warning_about(f"pproval {name!r}", after, but=before.warnings if pending else [])
+    if not pending and name != START:  # A worker of 0.1.0 reports no refusals.
+        raise OutpostError("conflict", f"No approval {name!r} is pending. `status` lists those that are.")
     if not (pending or approved) and before.phase != "starting":
         raise OutpostError("conflict", f"Dispatch {id} has started. Stop it: {session.hint('cancel', id)}")
     return say("Approved." if approved else "Denied.")
@@ -57,7 +60,7 @@ async def set_budget(id: str, flags: BudgetFlags, place: PlaceFlags, *, json: bo
         await run.set_budget(parse(Budget, kept | flags.table(), "budget"))
         after = await session.status(id)
     if after.host and any(getattr(after.budget, key) != getattr(asked, key) for key in flags.table()):
-        _raise_warning_about("budget", after)
+        _raise_if_refused("set_budget", None, after, since=before)
         raise OutpostError("budget", f"The dispatch kept its budget: {report.budget(after.budget)}.")
     if json:
         show_json(after.budget.model_dump(mode="json"))
@@ -84,7 +87,7 @@ def _say_queued(session: Session) -> None:
     say(f"Temporal has it, and holds it for a worker. {session.no_worker()}", "yellow")
 
 
-def _raise_warning_about(subject: str, status: Status, but: list[str] | None = None) -> None:
-    for warning in reversed(status.warnings):
-        if subject in warning and warning not in (but or ()):
-            raise OutpostError("conflict", f"The dispatch refused it. {warning}")
+def _raise_if_refused(signal: str, id: str | None, status: Status, since: Status | None = None) -> None:
+    for refusal in status.refusals:
+        if (refusal.signal, refusal.id) == (signal, id) and not (since and refusal in since.refusals):
+            raise OutpostError("conflict", f"The dispatch refused it. {refusal.message}")

@@ -31,7 +31,7 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import remove_tree
-from outpost_temporal.sandbox.docker import DockerSandbox
+from outpost_temporal.sandbox.capabilities import NeedsService
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch, Processes
 from outpost_temporal.sandbox.protocol import Site
@@ -83,12 +83,12 @@ class _Examination:
             await self._check("store", self._store())
         for name in self._catalog.repositories if has_git else ():
             await self._check(f"repository {name}", self._repository(name))
-        agents = self._catalog.agents
-        contained = [name for name in agents if isinstance(self._catalog.sandbox(name), DockerSandbox)]
-        has_engine = contained and await self._check("docker", asyncio.to_thread(_engine))
-        for name in agents:
+        sandboxes = {name: self._catalog.sandbox(name) for name in self._catalog.agents}
+        services = {each.service: each for each in sandboxes.values() if isinstance(each, NeedsService)}
+        up = {service: await self._check(service, each.check_service()) for service, each in services.items()}
+        for name, sandbox in sandboxes.items():
             await self._check(f"agent {name} variables", self._variables(name))
-            if has_engine or name not in contained:
+            if not isinstance(sandbox, NeedsService) or up[sandbox.service]:
                 await self._sandbox(name)
 
     async def _check(self, name: str, check: Awaitable[str]) -> bool:
@@ -181,7 +181,7 @@ class _Examination:
     async def _open(self, processes: Processes) -> str:
         await processes.install()
         sandbox = processes.sandbox
-        return f"image {sandbox.image}" if isinstance(sandbox, DockerSandbox) else "the host"
+        return sandbox.description if isinstance(sandbox, NeedsService) else "the host"
 
     async def _sandbox_git(self, processes: Processes) -> str:
         done = await self._run(processes, "git", "git --version")
@@ -223,19 +223,6 @@ def _embedded() -> str:
         return "the SDK's download"
     printed = subprocess.run([binary, "--version"], capture_output=True, text=True).stdout
     return f"{_at_least(_SERVER, printed.partition('Server')[2], f'The server in {binary}')}, from {binary}"
-
-
-def _engine() -> str:
-    import docker
-    import requests
-
-    try:
-        return str(docker.from_env(timeout=_PATIENCE.seconds).version()["Version"])
-    except (docker.errors.DockerException, requests.RequestException) as error:
-        raise _failure(
-            f"The engine does not answer: {error}. "
-            "Start Docker, let the worker's user reach its socket, or set DOCKER_HOST."
-        ) from None
 
 
 def _at_least(needed: tuple[int, int], text: str, what: str) -> str:

@@ -11,18 +11,18 @@ def details(state: State) -> str:
         for name, bound in (budget.bounds | ({"turns": budget.turns} if budget.turns else {})).items()
     ]
     lines = [
-        f"- **Phase:** {code_span(state.phase)}, turn {state.turn}"
-        + (f", step {state.step}" if state.step else ""),
+        f"- **Phase:** {code_span(state.phase)}, turn {state.counters.turn}"
+        + (f", step {state.counters.step}" if state.counters.step else ""),
         f"- **Spend:** {ledger.usage}",
         f"- **Budget:** {', '.join(limits) or 'none'}",
     ]
     if budget.pool:
         lines.append(f"- **Pool:** {code_span(budget.pool.name)}, {ledger.others + ledger.usage}")
     if plan := state.plan:
-        branch = code_span((state.saved and state.saved.branch) or plan.branch.name or "")
+        branch = code_span((state.work.saved and state.work.saved.branch) or plan.branch.name or "")
         lines.append(f"- **Work:** {code_span(plan.agent)} on {code_span(plan.repository)}, for {branch}")
-    if state.running and state.running.action:
-        lines.append(f"- **Latest action:** {code_span(state.running.action)}")
+    if state.turn.cli and state.turn.cli.action:
+        lines.append(f"- **Latest action:** {code_span(state.turn.cli.action)}")
     for approval in state.approvals.pending.values():
         lines.append(f"- **Awaits approval** {code_span(approval.id)}: {code_span(approval.summary)}")
     lines += [f"- **Steer,** {steer.delivery}: {code_span(steer.text)}" for steer in state.inbox.log[-5:]]

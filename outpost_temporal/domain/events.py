@@ -1,7 +1,7 @@
 """One vocabulary for what agents do, whichever kind they are."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue
 
@@ -238,3 +238,15 @@ Event = Annotated[
     | Closed,
     Field(discriminator="kind"),
 ]
+
+KINDS_IN_0_1 = frozenset(
+    """step text-delta text reasoning discarded tool tool-result usage message-usage file-change conversation result
+    failure quota finished tool-output stderr raw model-request model-response decision compaction steer warning
+    closed""".split()  # noqa: SIM905
+)
+"""0.1.0's client raises on any other kind, so those go only to a reader that asks for them."""
+
+KINDS = frozenset(
+    kind for event in get_args(get_args(Event)[0]) for kind in get_args(event.model_fields["kind"].annotation)
+)
+"""The kinds that this release knows. A reader passes over the others."""

@@ -2,10 +2,10 @@
 
 from itertools import takewhile
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from outpost_temporal.domain.approvals import Approval, Decision
-from outpost_temporal.domain.calls import Crowding, Delegation, Errand, Replied, Returned
+from outpost_temporal.domain.calls import CliCall, Crowding, Delegation, Replied, Returned
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.usage import Usage
@@ -14,12 +14,14 @@ from outpost_temporal.domain.usage import Usage
 class OpenCall(BaseModel):
     """A tool call that has no result yet."""
 
+    model_config = ConfigDict(validate_by_name=True)
+
     index: int
     summary: str
     read_only: bool
     approval: Approval | None = None
     decision: Decision | None = None
-    errand: Errand | None = None
+    cli_call: CliCall | None = Field(default=None, alias="errand")
     returned: Returned | None = None
 
 

@@ -1,4 +1,4 @@
-"""Limits that span dispatches. Each is one `Book`, kept by one coordinator workflow."""
+"""Limits that span dispatches. Each is one `Leases`, kept by one coordinator workflow."""
 
 from typing import Literal
 
@@ -48,7 +48,7 @@ class Verdict(Value):
     cap: Cap = Cap()
 
 
-class Book(BaseModel):
+class Leases(BaseModel):
     """Places are given in the order in which they were asked for. A key is a gate with one place, and a memory."""
 
     version: Literal[1] = 1
@@ -164,8 +164,8 @@ class Book(BaseModel):
         return Verdict(others=others, cap=self.cap)
 
 
-class Opening(Value):
+class CoordinatorInput(Value):
     """A coordinator's input. While anyone waits, it looks for terminated holders every `check_s`."""
 
-    book: Book
+    book: Leases
     check_s: float

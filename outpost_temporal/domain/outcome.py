@@ -3,11 +3,12 @@
 They share a module because each refers to the other. Import them from `domain.result` and `domain.errors`.
 """
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
 from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.recorded import OR_LATER
 from outpost_temporal.domain.steering import Steering
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
@@ -46,7 +47,7 @@ class OutpostError(Exception):
 
 
 class Failure(Value):
-    code: Code
+    code: Annotated[Code, OR_LATER]
     message: str
 
     @classmethod

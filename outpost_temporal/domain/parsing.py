@@ -3,7 +3,8 @@
 from pydantic import ValidationError
 
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.values import Model, explain
+from outpost_temporal.domain.recorded import Model
+from outpost_temporal.domain.values import explain
 
 
 def parse(model: type[Model], data: object, what: str) -> Model:

@@ -1,12 +1,14 @@
 """What a worker decided about a request. Workflow code reads this, and never the worker's config."""
 
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from outpost_temporal.domain.budget import Budget, Cap
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.policy import Policy
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
 
@@ -15,6 +17,12 @@ HEARTBEAT_TIMEOUT_S = 10.0
 
 class Limits(Input):
     """Bounds on one turn of the built-in loop. The first one passed fails the turn with `limit`."""
+
+    recorded_defaults: ClassVar[Mapping[str, object]] = {
+        "max_steps": 100,
+        "max_tool_calls": None,
+        "max_depth": 3,
+    }
 
     max_steps: Positive = 100
     max_tool_calls: Count | None = None
@@ -69,6 +77,8 @@ class Previous(Value):
 
 
 class Plan(Value):
+    """The output of the `MakePlan` activity."""
+
     agent: str
     repository: str
     entries: Entries
@@ -88,6 +98,22 @@ class Plan(Value):
     host_timeout_s: float | None
     """None without a shared store, when a dispatch cannot move."""
     max_history_events: int | None
+    guards: tuple[str, ...] = added(())
+    """The features that a worker must have to touch this dispatch. See `domain.guards`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, data: Any) -> Any:
+        return data.get("guarded", data) if isinstance(data, dict) else data
+
+
+class GuardedPlan(Value):
+    """How a plan with guards is returned to the workflow.
+
+    0.1.0 would pass over `guards`. It cannot decode this, so it fails the workflow task and a newer worker takes it.
+    """
+
+    guarded: Plan
 
 
 def grant(asked: Budget | None, ceiling: Budget, *, priced: bool) -> Budget:

@@ -1,11 +1,13 @@
 """The terms on which an agent may be started. They are the worker's, so they hold for every client."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, StrictBool
 
+from outpost_temporal.domain.recorded import OR_LATER
 from outpost_temporal.domain.values import Input, Positive, Seconds, Value
 
 _RATE = re.compile(r"([1-9][0-9]{0,3}|10000)\s*/\s*([1-9][0-9]{0,2})?\s*(second|minute|hour|day)s?")
@@ -19,6 +21,8 @@ def _check_rate(rate: str) -> str:
 
 
 class Policy(Input):
+    recorded_defaults: ClassVar[Mapping[str, object]] = {"idempotency_ttl_s": 30 * 86_400, "on_limit": "wait"}
+
     requires_approval: StrictBool | None = None
     approval_expires_s: Seconds | None = None
     requires_idempotency_key: StrictBool = False
@@ -42,8 +46,10 @@ class Audit(Value):
     """One decision. `by` is the person as they named themselves, or else the policy."""
 
     at: datetime
-    policy: Literal["evaluator", "approval", "idempotency", "rate_limit", "budget", "permission"]
+    policy: Annotated[
+        Literal["evaluator", "approval", "idempotency", "rate_limit", "budget", "permission"], OR_LATER
+    ]
     subject: str
-    decision: Literal["allowed", "denied", "delayed", "replayed"]
+    decision: Annotated[Literal["allowed", "denied", "delayed", "replayed"], OR_LATER]
     by: str | None = None
     reason: str | None = None

@@ -1,16 +1,17 @@
 """What a client gets back: the result of a dispatch, and its status on the way."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.outcome import Check, Commit, Failure, Result
 from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.recorded import OR_LATER, added
 from outpost_temporal.domain.steering import Steering
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
 
-__all__ = ["Check", "Commit", "Failure", "Phase", "Result", "Status"]
+__all__ = ["Check", "Commit", "Failure", "Phase", "Refusal", "Result", "Status"]
 
 Phase = Literal[
     "starting",
@@ -25,10 +26,19 @@ Phase = Literal[
 ]
 
 
+class Refusal(Value):
+    """A signal that had no effect. `number` counts them, and `id` is that of the steer or the approval."""
+
+    number: int
+    signal: str
+    id: str | None
+    message: str
+
+
 class Status(Value):
     """Where a dispatch stands. `host` is its host's task queue, and `journal` its name in the store."""
 
-    phase: Phase
+    phase: Annotated[Phase, OR_LATER]
     turn: int
     step: int
     usage: Usage
@@ -44,3 +54,5 @@ class Status(Value):
     warnings: list[str]
     audit: list[Audit]
     result: Result[object] | None
+    refusals: tuple[Refusal, ...] = added(())
+    """The latest signals that had no effect. Each is in `warnings` too."""

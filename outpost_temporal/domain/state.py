@@ -1,46 +1,34 @@
-"""All that a dispatch's workflow knows. It crosses continue-as-new whole, so every part has a cap."""
+"""All that a dispatch's workflow knows. It crosses continue-as-new whole, so every part has a size limit."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field
 
-from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approvals
-from outpost_temporal.domain.budget import Allowance, Budget, Ledger
-from outpost_temporal.domain.calls import (
-    Address,
-    Coordinate,
-    Opened,
-    Progress,
-    RunTurn,
-    Saved,
-    Spent,
-    Standing,
-    TurnEnded,
-)
-from outpost_temporal.domain.frames import Frame
-from outpost_temporal.domain.plan import Plan, Previous
-from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.budget import Budget, Ledger
+from outpost_temporal.domain.calls import Address, Progress, Saved, Spent, TurnEnded
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.recorded import RECORDED, added
 from outpost_temporal.domain.request import Options
-from outpost_temporal.domain.result import Check, Failure, Phase, Result, Status
+from outpost_temporal.domain.result import Failure, Phase, Refusal, Result, Status
+from outpost_temporal.domain.state_parts import (
+    Answer,
+    AuditLog,
+    Conversation,
+    Counters,
+    Gates,
+    Part,
+    Published,
+    Relocation,
+    Turn,
+    Work,
+)
 from outpost_temporal.domain.steering import Delivery, Inbox
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.usage import Usage
 
 MAX_WARNINGS = 50
-MAX_AUDIT = 100
-"""The journal has them all."""
-
-
-class Running(BaseModel):
-    """A CLI's turn in progress, and what its host has been told."""
-
-    call: RunTurn
-    letters: int = 0
-    told: int = -1
-    """The number of the last steer passed on."""
-    allowance: Allowance
-    action: str = ""
+MAX_REFUSALS = 20
 
 
 class State(BaseModel):
@@ -50,103 +38,70 @@ class State(BaseModel):
     brief: str = ""
     """Held only until it is in the store."""
     plan: Plan | None = None
-    opened: Opened | None = None
-    saved: Saved | None = None
-    check: Check | None = None
-    stopping: bool = False
-    """Once set, cancellation no longer interrupts."""
-    unsettled: bool = False
-    """Whether it needs another host."""
-    moved: bool = False
-    """Whether the agent has yet to be told that it has one."""
-
     phase: Phase = "starting"
+    stopping: bool = False
+    """Set when closing begins. From then on a cancellation no longer interrupts."""
+
     ledger: Ledger = Field(default_factory=Ledger)
     early_budget: Budget | None = None
     """From a `set_budget` that came before the plan."""
     inbox: Inbox = Field(default_factory=Inbox)
     approvals: Approvals = Field(default_factory=Approvals)
     warnings: list[str] = Field(default_factory=list)
+    refusals: tuple[Refusal, ...] = added(())
 
-    admission: Admission | None = None
-    claims: list[Coordinate] = Field(default_factory=list)
-    """What coordinators may hold for this dispatch."""
-    woken: bool = False
-    audit: list[Audit] = Field(default_factory=list)
-    audited: int = 0
-    audit_recorded: int = 0
-    published_phase: Phase | None = None
-    metered: Usage = Usage()
+    work: Work = Field(default_factory=Work)
+    relocation: Relocation = Field(default_factory=Relocation)
+    gates: Gates = Field(default_factory=Gates)
+    audit: AuditLog = Field(default_factory=AuditLog)
+    published: Published = Field(default_factory=Published)
+    counters: Counters = Field(default_factory=Counters)
+    turn: Turn = Field(default_factory=Turn)
+    conversation: Conversation = Field(default_factory=Conversation)
+    answer: Answer = Field(default_factory=Answer)
 
-    key: int = 0
-    """The key of the latest effect that costs money."""
-    passes: int = 1
-    repairs: int = 0
-    turn: int = 0
-    step: int = 0
-    active_s: float = 0
-    quota_waited_s: float = 0
-    frames: list[Frame] = Field(default_factory=list)
-    running: Running | None = None
-    losses: int = 0
-    """How many turns in a row have lost their process."""
+    def to_record(self) -> dict[str, Any]:
+        """The state as it is recorded in history: one flat object, which every release can read."""
+        record = self.model_dump(mode="json", by_alias=True)
+        parts = [record.pop(name) for name in self._part_names()]
+        for part in parts:
+            record |= part
+        return record
 
-    conversation: str | None = None
-    transcript: str | None = None
-    """The end of the conversation, by name in the store."""
-    forking: bool = False
-    """Whether the next words start a new conversation from `transcript`."""
-    prompts: list[str] = Field(default_factory=list)
-    """What the agent has yet to be told, by name in the store."""
-    text: str = ""
-    value: JsonValue = None
-    marker: str | None = None
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        """The inverse of `to_record`. Each part picks its own keys from the whole record."""
+        parts = dict.fromkeys(cls._part_names(), record)
+        return cls.model_validate(record | parts, context=RECORDED, by_name=False)
+
+    @classmethod
+    def _part_names(cls) -> list[str]:
+        kinds = {name: field.annotation for name, field in cls.model_fields.items()}
+        return [name for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Part)]
 
     @property
     def time_left_s(self) -> float:
-        return round(self.options.deadline_s - self.active_s, 3)
-
-    @property
-    def unrecorded_audit(self) -> list[Audit]:
-        return self.audit[max(0, len(self.audit) - (self.audited - self.audit_recorded)) :]
-
-    def add_audit(self, entry: Audit) -> None:
-        entry = entry.model_copy(update={"reason": entry.reason and cut(entry.reason, 500)})
-        self.audit, self.audited = [*self.audit[1 - MAX_AUDIT :], entry], self.audited + 1
-
-    def note_claim(self, call: Coordinate) -> None:
-        if not any(
-            (each.kind, each.name, each.claim.holder) == (call.kind, call.name, call.claim.holder)
-            for each in self.claims
-        ):
-            self.claims.append(call)
-
-    @property
-    def standing(self) -> Standing:
-        return Standing(conversation=self.conversation, transcript=self.transcript, prompts=self.prompts)
+        return round(self.options.deadline_s - self.counters.active_s, 3)
 
     def leave_host(self) -> None:
+        """Give up on the current host. With a shared store, a new epoch then fences that host off."""
         assert self.plan is not None
-        self.unsettled, self.moved = True, self.opened is not None
+        self.relocation.needs_host = True
+        self.relocation.agent_must_be_told = self.work.opened is not None
         if self.plan.host_timeout_s:
-            self.address = Address(name=self.address.name, epoch=self.address.epoch + 1)
-        if self.moved:
+            self.address = self.address.model_copy(update={"epoch": self.address.epoch + 1})
+        if self.work.opened:
             self.warn(f"Host {self.plan.host} was lost. The dispatch went on from its last checkpoint.")
 
-    def next_key(self) -> int:
-        self.key += 1
-        return self.key
-
     def record(self, spent: Spent, delivery: Delivery = "injected") -> None:
-        """Take in the outcome of the latest effect."""
-        # A host that was lost may have reported more than it had stored.
-        reported = self.ledger.running + Usage(complete=False)
-        self.ledger.settle(
-            self.key,
-            reported if not spent.usage.complete and reported.total > spent.usage.total else spent.usage,
-        )
+        """Take in the outcome of the latest effect: its cost, its time, and the steers that it delivered."""
+        usage = spent.usage
+        if not usage.complete and self.ledger.running.total > usage.total:
+            # A host that was lost had reported more than it had stored.
+            usage = self.ledger.running + Usage(complete=False)
+        self.ledger.settle(self.counters.key, usage)
         self.inbox.settle(spent.delivered, delivery)
-        self.active_s += spent.elapsed_s
+        self.counters.active_s += spent.elapsed_s
         if not spent.usage.complete:
             self.warn("Some usage went unreported, so the total is a lower bound.")
         if self.ledger.budget.usd and spent.usage.total and spent.usage.usd is None:
@@ -155,37 +110,38 @@ class State(BaseModel):
             )
 
     def record_turn(self, ended: TurnEnded) -> None:
-        resumed = self.turn > 1 and self.running is not None and self.running.call.transcript is not None
+        """Like `record`, for a CLI's turn or for whatever effect was stopped."""
+        call = self.turn.cli.call if self.turn.cli else None
+        resumed = self.counters.turn > 1 and call is not None and call.transcript is not None
         self.record(ended, "resumed" if resumed else "injected")
         self.inbox.settle(ended.injected, "injected")
         self.warn(*ended.warnings)
-        if not (self.running and self.running.call.tool):
-            self.text = ended.text or self.text
-        self.running = None
+        if not (call and call.tool):
+            self.answer.text = ended.text or self.answer.text
+        self.turn.cli = None
         if ended.transcript:
-            self.move_on(ended.transcript, ended.conversation)
+            self.conversation.advance(ended.transcript, ended.conversation)
 
-    def note(self, progress: Progress) -> None:
-        if self.running and (progress.dispatch, progress.key) == (self.address.name, self.running.call.key):
-            self.ledger.running, self.running.action = progress.usage, progress.action
+    def record_progress(self, progress: Progress) -> None:
+        """Take in a report on the CLI turn in progress. A late one, on an earlier turn, is ignored."""
+        running = self.turn.cli
+        if running and (progress.dispatch, progress.key) == (self.address.name, running.call.key):
+            self.ledger.running, running.action = progress.usage, progress.action
             self.inbox.settle(progress.injected, "injected")
 
-    def move_on(self, transcript: str, conversation: str | None = None) -> None:
-        """The agent has heard its prompts. The built-in loop's conversation is named after its first segment."""
-        kept = None if self.forking else self.conversation
-        self.conversation, self.transcript = conversation or kept or transcript, transcript
-        self.forking, self.prompts = False, []
-
     def begin_pass(self) -> None:
-        assert self.opened is not None
-        self.passes, self.repairs = self.passes + 1, 0
-        self.conversation, self.transcript, self.prompts = None, None, [self.opened.brief]
+        assert self.work.opened is not None
+        self.counters.passes += 1
+        self.counters.repairs = 0
+        self.conversation.restart(self.work.opened.brief)
 
-    def take_over(self, previous: Previous) -> None:
-        self.transcript, self.prompts = previous.transcript, list(previous.prompts)
-        # A fork that failed before its first reply has its parent's transcript, and no conversation yet.
-        self.forking = previous.transcript is not None and (self.options.forks or not previous.conversation)
-        self.conversation = None if self.forking else previous.conversation
+    def refuse(self, signal: str, id: str | None, message: str | None) -> None:
+        """Note that a signal had no effect, if there is a `message` that says why."""
+        if message:
+            self.warn(message)
+            number = self.refusals[-1].number + 1 if self.refusals else 1
+            refusal = Refusal(number=number, signal=signal, id=id, message=cut(message, 1000))
+            self.refusals = (*self.refusals[1 - MAX_REFUSALS :], refusal)
 
     def warn(self, *warnings: str | None) -> None:
         for warning in (cut(text, 1000) for text in warnings if text):
@@ -194,45 +150,46 @@ class State(BaseModel):
                 self.warnings.append("Further warnings were dropped." if full else warning)
 
     def result(self, failure: Failure | None, *, cancelled: bool) -> Result[object]:
-        saved = self.saved or Saved()
+        saved = self.work.saved or Saved()
         return Result[object](
             outcome="cancelled" if cancelled else "failed" if failure else "succeeded",
             error=failure,
-            text=self.text,
-            value=self.value,
-            marker=self.marker,
+            text=self.answer.text,
+            value=self.answer.value,
+            marker=self.answer.marker,
             usage=self.ledger.usage,
             agent=(self.plan or self.options).agent,
             repository=(self.plan or self.options).repository,
             branch=saved.branch,
-            base=self.opened and self.opened.base,
+            base=self.work.opened and self.work.opened.base,
             head=saved.head,
             commits=saved.commits,
-            conversation=self.conversation,
-            turns=self.turn,
-            check=self.check,
+            conversation=self.conversation.id,
+            turns=self.counters.turn,
+            check=self.work.check,
             metadata=self.options.metadata,
             warnings=self.warnings,
             steering=self.inbox.log,
-            audit=self.audit,
+            audit=self.audit.entries,
         )
 
     def status(self, result: Result[object] | None) -> Status:
         return Status(
             phase=self.phase,
-            turn=self.turn,
-            step=self.step,
+            turn=self.counters.turn,
+            step=self.counters.step,
             usage=self.ledger.usage,
             budget=self.ledger.budget,
             steering=self.inbox.log,
             pending_approvals=list(self.approvals.pending.values()),
             agent=(self.plan or self.options).agent,
             repository=(self.plan or self.options).repository,
-            branch=self.saved.branch if self.saved else self.plan and self.plan.branch.name,
+            branch=self.work.saved.branch if self.work.saved else self.plan and self.plan.branch.name,
             host=self.plan and self.plan.host,
             journal=self.address.name,
             shared_store=bool(self.plan and self.plan.host_timeout_s),
             warnings=self.warnings,
-            audit=self.audit,
+            audit=self.audit.entries,
+            refusals=self.refusals,
             result=result,
         )

@@ -1,10 +1,11 @@
 """Instructions sent to a running dispatch. Each arrives once and in order, or is reported undelivered."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from outpost_temporal.domain.recorded import OR_LATER
 from outpost_temporal.domain.text import cut, digest
 from outpost_temporal.domain.values import Input, Name, Value
 
@@ -32,7 +33,7 @@ class Steering(Value):
 
     id: str
     text: str
-    delivery: Delivery
+    delivery: Annotated[Delivery, OR_LATER]
 
 
 class Inbox(BaseModel):

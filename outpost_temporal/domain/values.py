@@ -1,11 +1,12 @@
 """The base classes of all data that is sent or stored, and the types of their common fields."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
+from outpost_temporal.domain.recorded import RECORDED
 from outpost_temporal.domain.text import cut
 
 YEAR_S = 365 * 86_400
@@ -17,8 +18,6 @@ Name = Annotated[str, Field(min_length=1, max_length=250)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
-Model = TypeVar("Model", bound=BaseModel)
-
 
 class Value(BaseModel):
     """Immutable data that Outpost itself writes. Keys from a later release are ignored."""
@@ -27,17 +26,29 @@ class Value(BaseModel):
 
 
 class Input(Value):
-    """Immutable data that people write. An unknown key is refused with the nearest valid name."""
+    """Immutable data that people write. An unknown key is refused with the nearest valid name.
+
+    Once recorded, it is read like any `Value`.
+    """
+
+    recorded_defaults: ClassVar[Mapping[str, object]] = {}
+    """What a missing key means in recorded data, for good. A field listed here may change its default."""
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in data:
-                if key not in known:
-                    raise ValueError(unknown("key", str(key), known))
-        return data
+    def _check_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        fields = cls.model_fields
+        changed = [name for name, old in cls.recorded_defaults.items() if fields[name].default != old]
+        if info.context == RECORDED:
+            return {name: cls.recorded_defaults[name] for name in changed} | data
+        known = [field.alias or name for name, field in fields.items()]
+        for key in data:
+            if key not in known:
+                raise ValueError(unknown("key", str(key), known))
+        # A key that is set gets recorded, so no reader takes the changed default for the old one.
+        return {name: fields[name].default for name in changed} | data
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

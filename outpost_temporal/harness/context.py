@@ -9,6 +9,7 @@ from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Count, Input, Positive
 
 _SUMMARY = "Summary of the work so far, whose messages were removed to save room:\n\n"
+"""Part of the stored format: it is how a later compaction recognises an earlier summary. Do not reword it."""
 _MAX_KEPT_RESULT = 8000
 
 
@@ -65,7 +66,7 @@ class Summarize(Input):
             for block in message.blocks
             if isinstance(block, Text)
         ]
-        first, *later = [text for text in said if not text.startswith(_SUMMARY)]
+        first, later = said[0], [text for text in said[1:] if not text.startswith(_SUMMARY)]
         summary = _SUMMARY + await crowded.summarize(old)
         opening = Message.user(first, *(cut(text, _MAX_KEPT_RESULT) for text in later[-20:]), summary)
         return [opening, *_shortened(recent, 1, _MAX_KEPT_RESULT)]

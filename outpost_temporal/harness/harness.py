@@ -21,12 +21,13 @@ from outpost_temporal.harness.tools import edit, files, git, search, shell
 
 Instruction = str | FromRepository | Callable[[ToolContext], str | Awaitable[str]]
 
-_PREAMBLE = (
+DEFAULT_PROMPT = (
     "You are a coding agent, working unattended in a git repository. Paths are relative to its top. "
     "Whatever you change is saved on a branch. When the task is done, answer with what you did."
 )
 _SUMMARIZE = Summarize()
-_STANDARD_TOOLS = ("load_skill", *(tool.name for tool in (*files, *search, *edit, *git, *shell)))
+BUILTIN_TOOLS = (*files, *search, *edit, *git, *shell)
+_STANDARD_TOOLS = ("load_skill", *(tool.name for tool in BUILTIN_TOOLS))
 
 
 class Harness:
@@ -55,7 +56,8 @@ class Harness:
         if isinstance(instructions, str) or not isinstance(instructions, Sequence):
             instructions = [instructions] if instructions else []
         self.provider = provider
-        self.instructions: Sequence[Instruction] = instructions or [_PREAMBLE]
+        self.has_default_prompt = not instructions
+        self.instructions: Sequence[Instruction] = instructions or [DEFAULT_PROMPT]
         self.skills = list(_skills(skills))
         self.tools = _by_name([*tools, *(skill.tools for skill in self.skills if isinstance(skill, Skill))])
         self.limits = limits or Limits()

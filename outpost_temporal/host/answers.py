@@ -8,8 +8,8 @@ from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
 from outpost_temporal.domain.calls import Assess, Assessed
-from outpost_temporal.domain.request import Response
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.domain.request import Options, Response
+from outpost_temporal.host.records import Records
 from outpost_temporal.schemas import value_fault
 
 MAX_ANSWER = 64_000
@@ -17,19 +17,19 @@ _MAX_VALUE_BYTES = 256 * 1024
 _FENCED = re.compile(r"^[ \t]*```[^`\n]*\n(.*?)```[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 
 
-async def keep_answer(dispatch: Hosted, key: int, text: str) -> str:
-    """The answer of effect `key` at the size that a workflow can carry."""
-    return await dispatch.store.excerpt(dispatch.ref(f"{key}.answer"), text, MAX_ANSWER)
+async def keep_answer(records: Records, key: int, text: str) -> str:
+    """Cut the answer of effect `key` to a size that a workflow can carry. The whole stays in the store."""
+    return await records.store.excerpt(records.ref(f"{key}.answer"), text, MAX_ANSWER)
 
 
 def with_format(brief: str, response: Response | None) -> str:
     return f"{brief}\n\n{_format(response)}" if response else brief
 
 
-async def assess(dispatch: Hosted, call: Assess) -> Assessed:
-    options = dispatch.manifest.options
+async def assess(records: Records, options: Options, call: Assess) -> Assessed:
+    """Look in an answer for a marker and a typed value. If the value does not fit, store a prompt that says why."""
     whole = (
-        await dispatch.store.read(dispatch.ref(f"{call.key}.answer")) if len(call.text) > MAX_ANSWER else None
+        await records.store.read(records.ref(f"{call.key}.answer")) if len(call.text) > MAX_ANSWER else None
     )
     text = call.text if whole is None else whole.decode()
     marker = next((marker for marker in options.until if marker in text), None)
@@ -38,9 +38,9 @@ async def assess(dispatch: Hosted, call: Assess) -> Assessed:
     value, problem = await asyncio.to_thread(_value, text, options.response)
     if problem is None:
         return Assessed(marker=marker, value=value)
-    repair = dispatch.ref(f"{call.key}.repair")
+    repair = records.ref(f"{call.key}.repair")
     words = f"Your answer was rejected: {problem}. Only answer again. {_format(options.response)}"
-    await dispatch.store.write(repair, words.encode())
+    await records.store.write(repair, words.encode())
     return Assessed(problem=problem, repair=repair)
 
 

@@ -8,8 +8,8 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
-from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.store.store import Record, persist
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.store.store import Record, retry_until_stored
 
 _log = structlog.get_logger()
 
@@ -20,13 +20,13 @@ class Checkpoints(Record):
     commits: list[str]
 
 
-async def checkpoint(dispatch: Hosted) -> None:
+async def checkpoint(dispatch: LocalDispatch) -> None:
     """Does nothing without a shared store, or if nothing has changed."""
-    if dispatch.store.shared:
-        await persist(lambda: _checkpoint(dispatch))
+    if dispatch.records.store.shared:
+        await retry_until_stored(lambda: _checkpoint(dispatch))
 
 
-async def _checkpoint(dispatch: Hosted) -> None:
+async def _checkpoint(dispatch: LocalDispatch) -> None:
     async with locked(dispatch.site.root / "checkpoint.lock"):
         chain, file = await _chain(dispatch), dispatch.site.root / "checkpoint.bundle"
         try:
@@ -38,20 +38,24 @@ async def _checkpoint(dispatch: Hosted) -> None:
                 f"No checkpoint could be taken, so this work is only on its host. {line(error.message, 500)}"
             )
             _log.warning(message)
-            await dispatch.journal.append(f"checkpoint-{len(chain)}", [events.Notice(message=message)])
+            await dispatch.records.journal.append(
+                f"checkpoint-{len(chain)}", [events.Notice(message=message)]
+            )
             return
         if commit:
-            await dispatch.store.write(
-                dispatch.ref(f"{commit}.bundle"), await asyncio.to_thread(file.read_bytes)
+            await dispatch.records.store.write(
+                dispatch.records.ref(f"{commit}.bundle"), await asyncio.to_thread(file.read_bytes)
             )
-            await dispatch.store.put(dispatch.ref("checkpoints"), Checkpoints(commits=[*chain, commit]))
+            await dispatch.records.store.put(
+                dispatch.records.ref("checkpoints"), Checkpoints(commits=[*chain, commit])
+            )
 
 
-async def restore(dispatch: Hosted) -> None:
+async def restore(dispatch: LocalDispatch) -> None:
     """Bring a fresh clone to the last checkpoint."""
     chain = await _chain(dispatch)
     for number, commit in enumerate(chain):
-        if (bundle := await dispatch.store.read(dispatch.ref(f"{commit}.bundle"))) is None:
+        if (bundle := await dispatch.records.store.read(dispatch.records.ref(f"{commit}.bundle"))) is None:
             raise OutpostError(
                 "workspace", f"The store has lost checkpoint {commit}. Start the dispatch again."
             )
@@ -60,6 +64,6 @@ async def restore(dispatch: Hosted) -> None:
         await dispatch.workspace.restore(chain[-1])
 
 
-async def _chain(dispatch: Hosted) -> list[str]:
-    stored = await dispatch.store.get(Checkpoints, dispatch.ref("checkpoints"))
+async def _chain(dispatch: LocalDispatch) -> list[str]:
+    stored = await dispatch.records.store.get(Checkpoints, dispatch.records.ref("checkpoints"))
     return stored.commits if stored else []

@@ -23,17 +23,22 @@ class Effects:
         self._folder = folder
         self._stopped = folder / "stopped"
         self._tasks: dict[str, asyncio.Task[Any]] = {}
-        self._precious: set[str] = set()
+        self._must_finish: set[str] = set()
 
     async def once(
-        self, key: str, work: Callable[[], Awaitable[T]], *, precious: bool = False, after_stop: bool = False
+        self,
+        key: str,
+        work: Callable[[], Awaitable[T]],
+        *,
+        must_finish: bool = False,
+        after_stop: bool = False,
     ) -> T:
-        """Run `work`, or join it. `precious` work cannot be picked up again, so a shutdown waits for it."""
+        """Run `work`, or join it. `must_finish` work cannot be picked up again, so a shutdown waits for it."""
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._fenced(key, work, after_stop))
             self._tasks[key].add_done_callback(lambda task: self._forget(key, task))
-            if precious:
-                self._precious.add(key)
+            if must_finish:
+                self._must_finish.add(key)
         task: asyncio.Task[T] = self._tasks[key]
         await asyncio.wait([task])
         if task.cancelled():
@@ -46,7 +51,7 @@ class Effects:
         await self._cancel(list(self._tasks))
 
     async def drain(self, timeout_s: float) -> None:
-        await self._cancel([key for key in self._tasks if key not in self._precious])
+        await self._cancel([key for key in self._tasks if key not in self._must_finish])
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=timeout_s)
         await self._cancel(list(self._tasks))
@@ -59,7 +64,7 @@ class Effects:
 
     def _forget(self, key: str, task: asyncio.Task[Any]) -> None:
         del self._tasks[key]
-        self._precious.discard(key)
+        self._must_finish.discard(key)
         if not task.cancelled():
             task.exception()  # With no attempt waiting, the next one will meet the fault itself.
 

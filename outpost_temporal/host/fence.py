@@ -10,7 +10,7 @@ from outpost_temporal.store.store import Record, Store
 _LEASE_S = 1
 
 
-class Tenure(Record):
+class Owner(Record):
     epoch: int
 
 
@@ -25,7 +25,7 @@ class Fence:
 
     async def passed(self) -> bool:
         """Whether the dispatch has moved on."""
-        tenure = await self._store.get(Tenure, self._name) if self._store.shared else None
+        tenure = await self._store.get(Owner, self._name) if self._store.shared else None
         return tenure is not None and tenure.epoch > self._epoch
 
     async def check(self) -> None:
@@ -38,5 +38,5 @@ class Fence:
     async def take(self) -> None:
         if self._store.shared:
             await self.check()
-            await self._store.put(self._name, Tenure(epoch=self._epoch))
+            await self._store.put(self._name, Owner(epoch=self._epoch))
             await asyncio.sleep(1.5 * _LEASE_S if self._epoch else 0)

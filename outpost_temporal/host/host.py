@@ -13,12 +13,13 @@ from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import locked, remove_tree, write_atomically
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.fence import Fence
-from outpost_temporal.host.hosted import MANIFEST, Hosted, Manifest
+from outpost_temporal.host.manifest import MANIFEST, Manifest
 from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
-from outpost_temporal.sandbox.docker import DockerSandbox
-from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.builtin import as_builtin
+from outpost_temporal.sandbox.capabilities import SweepsLeftovers
 from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.store import Record
 from outpost_temporal.workspace.source import Base
@@ -42,7 +43,7 @@ class Host:
         self.store = settings.open_store()
         self._work = state / "work" / digest(namespace_id, settings.task_queue)[:8]
         self.observers = Observers(state / "observers", self.store, observers, catalog.masker())
-        self._hosted: dict[str, Hosted] = {}
+        self._dispatches: dict[str, LocalDispatch] = {}
         try:
             for folder in (state, self.store.folder, self._work.parent, self._work):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,7 +76,7 @@ class Host:
                 (self._work / f".reserved-{address.site}").touch()
             return has_room
 
-    async def admit(self, address: Address, call: Open) -> Hosted | None:
+    async def admit(self, address: Address, call: Open) -> LocalDispatch | None:
         """Give a dispatch its folder, unless it has one. None if the host is full."""
         if dispatch := self.find(address.site):
             return dispatch
@@ -109,6 +110,7 @@ class Host:
                 f"{address.name}/start", start := Start(base=await source.base(call.plan.branch))
             )
         return Manifest(
+            version=2 if call.plan.guards else 1,
             address=address,
             dispatch_id=call.dispatch_id,
             first_run_id=call.first_run_id,
@@ -117,49 +119,52 @@ class Host:
             repository=repository,
             base=start.base,
             borrowed=await source.object_folders(),
-            sandbox=sandbox if type(sandbox) in (HostSandbox, DockerSandbox) else None,
+            sandbox=as_builtin(sandbox),
         )
 
-    def find(self, name: str) -> Hosted | None:
+    def find(self, name: str) -> LocalDispatch | None:
         if not (self._work / name / MANIFEST).exists():
-            self._hosted.pop(name, None)
-        elif name not in self._hosted:
-            self._hosted[name] = Hosted(self._work / name, self.catalog, self.settings, self.store)
-        return self._hosted.get(name)
+            self._dispatches.pop(name, None)
+        elif name not in self._dispatches:
+            self._dispatches[name] = LocalDispatch(self._work / name, self.catalog, self.settings, self.store)
+        return self._dispatches.get(name)
 
-    def require(self, address: Address) -> Hosted:
+    def require(self, address: Address) -> LocalDispatch:
         if dispatch := self.find(address.site):
             return dispatch
         raise OutpostError("workspace", f"The workspace is gone from {self._work}. Start the dispatch again.")
 
     def names(self) -> list[str]:
         """The dispatches that have a folder here, or had one when this process last looked."""
-        return sorted({*self._hosted, *(path.parent.name for path in self._work.glob(f"[!.]*/{MANIFEST}"))})
+        return sorted(
+            {*self._dispatches, *(path.parent.name for path in self._work.glob(f"[!.]*/{MANIFEST}"))}
+        )
 
-    async def evict(self, dispatch: Hosted) -> None:
+    async def evict(self, dispatch: LocalDispatch) -> None:
         """Remove a dispatch's folder. It is moved first, so that a crash leaves no half of one."""
         trash = self._work / f".trash-{dispatch.site.name}"
         dispatch.site.root.rename(trash)
-        self._hosted.pop(dispatch.site.name, None)
+        self._dispatches.pop(dispatch.site.name, None)
         await remove_tree(trash)
 
     async def empty_trash(self) -> None:
         """Remove what an eviction left, and containers whose dispatch has no folder any more."""
-        sandboxes = map(self.catalog.sandbox, self.catalog.agents)
-        if docker := next((sandbox for sandbox in sandboxes if isinstance(sandbox, DockerSandbox)), None):
-            with suppress(Retry):
-                await docker.sweep(self._work, lambda name: (self._work / name / MANIFEST).exists())
+        by_kind = {type(sandbox): sandbox for sandbox in map(self.catalog.sandbox, self.catalog.agents)}
+        for sandbox in by_kind.values():
+            if isinstance(sandbox, SweepsLeftovers):
+                with suppress(Retry):
+                    await sandbox.sweep(self._work, lambda name: (self._work / name / MANIFEST).exists())
         for trash in self._work.glob(".trash-*"):
             await remove_tree(trash)
 
     async def drain(self) -> None:
-        dispatches = list(self._hosted.values())
+        dispatches = list(self._dispatches.values())
         await asyncio.gather(*(dispatch.effects.drain(self.settings.drain_s) for dispatch in dispatches))
         await asyncio.gather(*(dispatch.disconnect() for dispatch in dispatches))
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
                 await asyncio.gather(
-                    *(dispatch.journal.flush() for dispatch in dispatches), return_exceptions=True
+                    *(dispatch.records.journal.flush() for dispatch in dispatches), return_exceptions=True
                 )
         await self.observers.drain(self.settings.drain_s)
 

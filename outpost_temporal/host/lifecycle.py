@@ -17,14 +17,15 @@ from outpost_temporal.domain.text import cut, line
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
 from outpost_temporal.host.checkpoints import restore
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.engine import Engine
 from outpost_temporal.host.host import Host
-from outpost_temporal.host.hosted import MANIFEST, Hosted
+from outpost_temporal.host.manifest import MANIFEST
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
-from outpost_temporal.sandbox.docker import DockerSandbox
+from outpost_temporal.sandbox.capabilities import DiscardsWorkspace
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
-from outpost_temporal.store.store import Record, read_jotted
+from outpost_temporal.store.store import Record, read_unflushed
 from outpost_temporal.store.turns import Ending
 
 _log = structlog.get_logger()
@@ -39,7 +40,7 @@ class Landing(Record):
 
 
 @contextmanager
-def patiently(call: Open) -> Iterator[None]:
+def retry_during_takeover(call: Open) -> Iterator[None]:
     """In a takeover the only copy of the work is in the store, so what keeps it there is waited out."""
     try:
         yield
@@ -49,15 +50,15 @@ def patiently(call: Open) -> Iterator[None]:
         raise
 
 
-async def open_workspace(dispatch: Hosted, call: Open) -> Opened:
+async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
     async def work() -> Opened:
         if call.brief is not None:
             brief = dispatch.mask(with_format(call.brief, dispatch.manifest.options.response))
-            await dispatch.store.write(dispatch.ref("brief"), brief.encode())
+            await dispatch.records.store.write(dispatch.records.ref("brief"), brief.encode())
         _note_start(dispatch)
         if call.position:
-            dispatch.note(**dict(call.position))
-        with patiently(call):
+            dispatch.position.update(**dict(call.position))
+        with retry_during_takeover(call):
             warnings = await _clone(dispatch)
         if call.brief is None:
             _ready(dispatch).touch()  # The restored work is to be saved even if `setup` fails here.
@@ -65,29 +66,33 @@ async def open_workspace(dispatch: Hosted, call: Open) -> Opened:
             done = await _run(dispatch, f"setup-{number}", command)
             if done.exit_code:
                 ending = "ran out of time" if done.stopped == "deadline" else f"exited with {done.exit_code}"
-                output = await dispatch.store.excerpt(dispatch.ref("setup"), done.output, 2000)
+                output = await dispatch.records.store.excerpt(
+                    dispatch.records.ref("setup"), done.output, 2000
+                )
                 raise OutpostError(
                     "workspace", f"Mend the setup command `{line(command)}`. It {ending}: {output}"
                 )
         _ready(dispatch).touch()
-        return Opened(base=dispatch.manifest.base.commit, brief=dispatch.ref("brief"), warnings=warnings)
+        return Opened(
+            base=dispatch.manifest.base.commit, brief=dispatch.records.ref("brief"), warnings=warnings
+        )
 
     return await dispatch.effects.once("open", work, after_stop=not call.setup)
 
 
-async def run_check(dispatch: Hosted) -> Check:
+async def run_check(dispatch: LocalDispatch) -> Check:
     async def work() -> Check:
         done = await _run(dispatch, "check", dispatch.manifest.repository.check or ":")
         output = done.output + ("\nThe check ran out of time." if done.stopped == "deadline" else "")
         return Check(
             exit_code=done.exit_code,
-            output=await dispatch.store.excerpt(dispatch.ref("check"), output, 16_000),
+            output=await dispatch.records.store.excerpt(dispatch.records.ref("check"), output, 16_000),
         )
 
     return await dispatch.effects.once("check", work)
 
 
-async def stop(dispatch: Hosted, engine: Engine, key: int | None = None) -> TurnEnded:
+async def stop(dispatch: LocalDispatch, engine: Engine, key: int | None = None) -> TurnEnded:
     """End all that runs, and report on the effect `key`, or on a CLI's latest turn."""
     await dispatch.effects.stop()
     if dispatch.processes.installed:
@@ -96,14 +101,14 @@ async def stop(dispatch: Hosted, engine: Engine, key: int | None = None) -> Turn
     return await engine.spent(dispatch, key)
 
 
-async def save(dispatch: Hosted) -> Saved:
+async def save(dispatch: LocalDispatch) -> Saved:
     async def work() -> Saved:
-        if landing := await dispatch.store.get(Landing, dispatch.ref("landing")):
+        if landing := await dispatch.records.store.get(Landing, dispatch.records.ref("landing")):
             return landing.saved
         bundle, saved = dispatch.site.root / "work.bundle", Saved()
         try:
             if await _bundle(dispatch, bundle):
-                await dispatch.fence.check()
+                await dispatch.records.fence.check()
                 saved = await dispatch.source.land(
                     bundle, dispatch.manifest.base, f"outpost-rescue/{dispatch.name}"
                 )
@@ -112,15 +117,15 @@ async def save(dispatch: Hosted) -> Saved:
             message = f"{cause}\nThe files are kept on the worker, in {dispatch.site.workspace}."
             return Saved(failure=Failure(code=error.code, message=message))
         saved = Saved.model_validate(dispatch.mask.data(saved.model_dump(mode="json")))
-        await dispatch.store.put(dispatch.ref("landing"), Landing(saved=saved))
+        await dispatch.records.store.put(dispatch.records.ref("landing"), Landing(saved=saved))
         return saved
 
-    return await dispatch.effects.once("save", work, precious=True, after_stop=True)
+    return await dispatch.effects.once("save", work, must_finish=True, after_stop=True)
 
 
-async def _bundle(dispatch: Hosted, file: Path) -> bool:
+async def _bundle(dispatch: LocalDispatch, file: Path) -> bool:
     """Whether there is any work. A host that takes over lands the same commits, which may be there already."""
-    store, name = dispatch.store, dispatch.ref("work")
+    store, name = dispatch.records.store, dispatch.records.ref("work")
     if not file.exists():
         if dispatch.epoch and (earlier := await store.read(name)):
             await asyncio.to_thread(write_atomically, file, earlier)
@@ -131,21 +136,18 @@ async def _bundle(dispatch: Hosted, file: Path) -> bool:
     return True
 
 
-async def close(host: Host, dispatch: Hosted) -> None:
+async def close(host: Host, dispatch: LocalDispatch) -> None:
     """Leave nothing behind, except work that could not be saved."""
-    await _quieten(dispatch)
-    landing = await dispatch.store.get(Landing, dispatch.ref("landing"))
-    if (
-        landing
-        and dispatch.processes.installed
-        and isinstance(sandbox := dispatch.processes.sandbox, DockerSandbox)
-    ):
+    await _stop_everything(dispatch)
+    landing = await dispatch.records.store.get(Landing, dispatch.records.ref("landing"))
+    sandbox = dispatch.processes.sandbox
+    if landing and dispatch.processes.installed and isinstance(sandbox, DiscardsWorkspace):
         await sandbox.discard_workspace(dispatch.site)
     await dispatch.processes.uninstall()
-    await dispatch.journal.append("close", [events.Closed()])
-    await dispatch.journal.finish()
+    await dispatch.records.journal.append("close", [events.Closed()])
+    await dispatch.records.journal.finish()
     ending = _ending(dispatch, landing.saved if landing else Saved())
-    await dispatch.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
+    await dispatch.records.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
     if landing:
         for epoch in range(dispatch.epoch + 1):  # A lost host may have shared this repository.
             await dispatch.source.unpin(Address(name=dispatch.name, epoch=epoch).site)
@@ -155,37 +157,37 @@ async def close(host: Host, dispatch: Hosted) -> None:
         (dispatch.site.root / MANIFEST).rename(dispatch.site.root / "unsaved.json")
 
 
-async def abandon(host: Host, dispatch: Hosted) -> None:
+async def abandon(host: Host, dispatch: LocalDispatch) -> None:
     """Remove what is left here of a dispatch that has moved on. Nothing of it is saved."""
-    await _quieten(dispatch)
+    await _stop_everything(dispatch)
     await dispatch.processes.uninstall()
     host.observers.forget(dispatch.name)
     await dispatch.source.unpin(dispatch.site.name)
     await host.evict(dispatch)
 
 
-async def _quieten(dispatch: Hosted) -> None:
+async def _stop_everything(dispatch: LocalDispatch) -> None:
     await dispatch.effects.stop()
     await dispatch.disconnect()
     if dispatch.processes.installed:
         await dispatch.processes.stop()
 
 
-def _note_start(dispatch: Hosted) -> None:
-    previous, prompts = dispatch.manifest.plan.previous, [dispatch.ref("brief")]
+def _note_start(dispatch: LocalDispatch) -> None:
+    previous, prompts = dispatch.manifest.plan.previous, [dispatch.records.ref("brief")]
     if previous is None:
-        dispatch.note(prompts=prompts)
+        dispatch.position.update(prompts=prompts)
     else:
         conversation = None if dispatch.manifest.options.forks else previous.conversation
-        dispatch.note(
+        dispatch.position.update(
             conversation=conversation,
             transcript=previous.transcript,
             prompts=[*previous.prompts[-9:], *prompts],
         )
 
 
-def _ending(dispatch: Hosted, saved: Saved) -> Ending:
-    plan, base, position = dispatch.manifest.plan, dispatch.manifest.base, dispatch.position
+def _ending(dispatch: LocalDispatch, saved: Saved) -> Ending:
+    plan, base, position = dispatch.manifest.plan, dispatch.manifest.base, dispatch.position.read()
     previous = Previous(
         entries=plan.entries,
         engine=plan.engine.kind,
@@ -199,14 +201,14 @@ def _ending(dispatch: Hosted, saved: Saved) -> Ending:
     return Ending(previous=previous)
 
 
-def _ready(dispatch: Hosted) -> Path:
+def _ready(dispatch: LocalDispatch) -> Path:
     """A mark that the agent may have worked. Before it, the clone holds nothing to save."""
     return dispatch.site.root / "ready"
 
 
-async def _clone(dispatch: Hosted) -> list[str]:
+async def _clone(dispatch: LocalDispatch) -> list[str]:
     mark = dispatch.site.root / "cloned.json"
-    if (cloned := read_jotted(Cloned, mark)) is None:
+    if (cloned := read_unflushed(Cloned, mark)) is None:
         if dispatch.processes.installed:
             await dispatch.processes.stop()  # An earlier attempt's checkout may still be running.
         await dispatch.processes.install()
@@ -217,9 +219,9 @@ async def _clone(dispatch: Hosted) -> list[str]:
     return cloned.warnings
 
 
-async def _run(dispatch: Hosted, key: str, command: str) -> Completed:
+async def _run(dispatch: LocalDispatch, key: str, command: str) -> Completed:
     """Run one of the repository's own commands. It starts again only if its process was lost."""
-    launch = Launch(command, dispatch.environment, deadline_s=dispatch.manifest.repository.timeout_s)
+    launch = Launch(command, dispatch.config.environment, deadline_s=dispatch.manifest.repository.timeout_s)
     for attempt in itertools.count():
         done = await complete(dispatch.processes[f"{key}-{attempt}"], launch, dispatch.mask, MAX_OUTPUT_BYTES)
         if done.stopped not in ("lost", "orphan") or attempt == 2:

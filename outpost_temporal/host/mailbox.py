@@ -1,27 +1,33 @@
-"""Word from the workflow to a running turn. It is kept in files, since the follower may be in another process."""
+"""Messages between a workflow and its running CLI turn."""
 
 import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from outpost_temporal.domain.calls import Tell
+from outpost_temporal.domain.calls import Progress, Tell
+from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.files import write_atomically
 
 
 class Mailbox:
+    """Steers and budgets come in as files, since the turn may be followed by another worker process."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.news = asyncio.Event()
-        """Set for a follower in this process, which then need not wait for its next look."""
+        self.arrived = asyncio.Event()
+        """Wakes a follower in this process at once. One in another process finds the file at its next poll."""
+        self.progress: Progress | None = None
+        """The other direction: the latest report on the turn, which its activity signals to the workflow."""
 
-    async def post(self, letter: Tell) -> None:
-        path, data = self._path(letter.key, letter.number), letter.model_dump_json().encode()
+    async def post(self, message: Tell) -> None:
+        path, data = self._path(message.key, message.number), message.model_dump_json().encode()
         await asyncio.to_thread(write_atomically, path, data, durable=True, replace=False)
-        self.news.set()
+        self.arrived.set()
 
-    def letter(self, key: int, number: int) -> Tell | None:
+    def message(self, key: int, number: int) -> Tell | None:
+        """The message with this number for turn `key`, if it has come."""
         with suppress(FileNotFoundError):
-            return Tell.model_validate_json(self._path(key, number).read_bytes())
+            return read_recorded(Tell, self._path(key, number).read_bytes())
         return None
 
     def _path(self, key: int, number: int) -> Path:

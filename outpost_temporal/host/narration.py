@@ -9,18 +9,18 @@ from pydantic_core import to_json
 from outpost_temporal.domain import events
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.text import cut
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.records import Records
 
 _MAX_TEXT = 16_000
 _BATCH_S = 0.05
 
 
-def shown(text: str, whole: str | None = None) -> str:
+def text_for_event(text: str, whole: str | None = None) -> str:
     """Text at the size of an event."""
     return cut(text, _MAX_TEXT, whole)
 
 
-def shown_input(value: JsonValue) -> JsonValue:
+def input_for_event(value: JsonValue) -> JsonValue:
     """A tool's input at the size of an event."""
     if len(to_json(value)) <= 2000:
         return value
@@ -31,18 +31,18 @@ def shown_input(value: JsonValue) -> JsonValue:
     return cut(to_json(value).decode(), 2000)
 
 
-async def tell_of_steers(dispatch: Hosted, steers: Sequence[Steer]) -> None:
+async def journal_steers(records: Records, steers: Sequence[Steer]) -> None:
     for steer in steers:
-        await dispatch.journal.append(
-            f"steer-{steer.number}", [events.Steered(text=shown(dispatch.mask(steer.text)))]
+        await records.journal.append(
+            f"steer-{steer.number}", [events.Steered(text=text_for_event(records.mask(steer.text)))]
         )
 
 
 class _Batches:
     """The events of one source, numbered in the order in which they are added."""
 
-    def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
-        self._dispatch = dispatch
+    def __init__(self, records: Records, source: str, subagent: str | None) -> None:
+        self._records = records
         self._source = source
         self._subagent = subagent
         self._told = 0
@@ -53,14 +53,14 @@ class _Batches:
     async def flush(self) -> None:
         batch, self._events = self._events, []
         first, self._told = self._told, self._told + len(batch)
-        await self._dispatch.journal.append(self._source, batch, first)
+        await self._records.journal.append(self._source, batch, first)
 
 
-class Narrator(_Batches):
+class ReplyRecorder(_Batches):
     """Journals one attempt at a model request, behind its back."""
 
-    def __init__(self, dispatch: Hosted, source: str, subagent: str | None) -> None:
-        super().__init__(dispatch, source, subagent)
+    def __init__(self, records: Records, source: str, subagent: str | None) -> None:
+        super().__init__(records, source, subagent)
         self._news = asyncio.Event()
 
     async def __aenter__(self) -> None:
@@ -87,17 +87,17 @@ class Narrator(_Batches):
 
     async def flush(self) -> None:
         self._news.clear()
-        safe, self._held = self._dispatch.mask.split(self._held)
+        safe, self._held = self._records.mask.split(self._held)
         pieces = (safe[at : at + _MAX_TEXT] for at in range(0, len(safe), _MAX_TEXT))
         self._events += [events.TextDelta(text=piece, subagent=self._subagent) for piece in pieces]
         await super().flush()
 
 
-class Retelling(_Batches):
+class CliRecorder(_Batches):
     """Journals a CLI's events, masked and at their size. The same events always get the same numbers."""
 
     def add(self, event: events.Event) -> None:
-        mask = self._dispatch.mask
+        mask = self._records.mask
         if self._subagent:
             event = event.model_copy(
                 update={"subagent": "/".join(filter(None, [self._subagent, event.subagent]))}
@@ -105,14 +105,16 @@ class Retelling(_Batches):
         if isinstance(event, events.TextDelta):
             safe, self._held = mask.split(self._held + event.text)
             self._events += [
-                event if safe == event.text == shown(safe) else event.model_copy(update={"text": shown(safe)})
+                event
+                if safe == event.text == text_for_event(safe)
+                else event.model_copy(update={"text": text_for_event(safe)})
             ]
             return
         if isinstance(event, events.Text):
             self._held = ""
-        texts = {name: shown(mask(value)) for name, value in event if isinstance(value, str)}
+        texts = {name: text_for_event(mask(value)) for name, value in event if isinstance(value, str)}
         if isinstance(event, events.Tool):
-            event = event.model_copy(update={"input": shown_input(mask.data(event.input))})
+            event = event.model_copy(update={"input": input_for_event(mask.data(event.input))})
         elif isinstance(event, events.FileChange):
             event = event.model_copy(update={"paths": [cut(mask(path), 500) for path in event.paths[:100]]})
         self._events.append(event.model_copy(update=texts))

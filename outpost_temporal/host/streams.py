@@ -5,27 +5,27 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from outpost_temporal.domain.events import Event
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.records import Records
 from outpost_temporal.sandbox.process import Process, Stream
 
 _PAUSE_S = 0.2
 _CHUNK = 16_000
 
 
-class Relay:
+class OutputRecorder:
     """An event's number is the offset at which it ends, so a new worker goes on from the journal's last."""
 
-    def __init__(self, dispatch: Hosted, event: Callable[[Stream, str], Event], limit: int) -> None:
-        self._dispatch = dispatch
+    def __init__(self, records: Records, event: Callable[[Stream, str], Event], limit: int) -> None:
+        self._records = records
         self._event = event
         self._limit = limit
         self._offsets: dict[str, int] = {}
 
     @asynccontextmanager
     async def of(
-        self, streams: Callable[[], Iterable[tuple[Process, Stream]]], *, if_brief: bool
+        self, streams: Callable[[], Iterable[tuple[Process, Stream]]], *, even_if_short: bool
     ) -> AsyncIterator[None]:
-        """Relay whole lines while the body runs. What ends at once is relayed only `if_brief`."""
+        """OutputRecorder whole lines while the body runs. What ends at once is relayed only `even_if_short`."""
 
         async def pump() -> None:
             while True:
@@ -38,12 +38,12 @@ class Relay:
             yield
         finally:
             pumping.cancel()
-            wanted = if_brief or self._offsets or any(process.attached for process, _ in streams())
+            wanted = even_if_short or self._offsets or any(process.attached for process, _ in streams())
             for process, stream in streams() if wanted else ():
                 await self._relay(process, stream, final=process.exit is not None)
 
     async def _relay(self, process: Process, stream: Stream, *, final: bool) -> None:
-        source, journal, mask = f"{process.key}.{stream}", self._dispatch.journal, self._dispatch.mask
+        source, journal, mask = f"{process.key}.{stream}", self._records.journal, self._records.mask
         if source not in self._offsets and process.size(stream):
             self._offsets[source] = await journal.last(source)
         while (offset := self._offsets.get(source, 0)) < min(self._limit, process.size(stream)):

@@ -6,6 +6,7 @@ from pydantic import Discriminator, Tag
 
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.protocol import Sandbox
 
 
 def _tag(sandbox: object) -> str:
@@ -18,3 +19,10 @@ BuiltinSandbox = Annotated[
         _tag, custom_error_type="kind", custom_error_message='give kind = "host" or kind = "docker"'
     ),
 ]
+
+
+def as_builtin(sandbox: Sandbox) -> BuiltinSandbox | None:
+    """The sandbox, if its data says all about it. A user's own class does not, even if it extends one of these."""
+    if isinstance(sandbox, HostSandbox | DockerSandbox) and type(sandbox) in (HostSandbox, DockerSandbox):
+        return sandbox
+    return None

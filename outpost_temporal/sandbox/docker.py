@@ -12,7 +12,7 @@ from pydantic import Field, StrictBool, field_validator
 
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.values import Input, Name
-from outpost_temporal.files import hollow_out, write_atomically
+from outpost_temporal.files import empty_subfolders, write_atomically
 from outpost_temporal.sandbox.protocol import SandboxGone, Site
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _ROOT = PurePosixPath("/outpost")
 _DISPATCH_LABEL, _FOLDER_LABEL = "outpost.dispatch", "outpost.folder"
 _UNPRIVILEGED = "1000:1000"
+_ENGINE_REMEDY = "Start Docker, let the worker's user reach its socket, or set DOCKER_HOST."
 
 
 class Mount(Input):
@@ -60,6 +61,17 @@ class DockerSandbox(Input):
     @property
     def live_input(self) -> bool:
         return True
+
+    @property
+    def service(self) -> str:
+        return "docker"
+
+    @property
+    def description(self) -> str:
+        return f"image {self.image}"
+
+    async def check_service(self) -> str:
+        return await asyncio.to_thread(_engine_version)
 
     def root(self, site: Site) -> PurePosixPath:
         return _ROOT
@@ -103,7 +115,7 @@ class DockerSandbox(Input):
         await _call(close)
 
     async def discard_workspace(self, site: Site) -> None:
-        """Before `close`. Stopping a container flushes the disk, and files take far longer to remove after that."""
+        """Delete the files first: stopping a container flushes the disk, and flushed files are slow to delete."""
 
         def pause(engine: "docker.APIClient") -> bool:
             import docker
@@ -113,9 +125,9 @@ class DockerSandbox(Input):
                 return True
             return False
 
-        # In a paused container, `close` could not open up the files of another user.
+        # In a paused container, `close` could not make another user's files deletable.
         if not _has_foreign_files(site) and await _call(pause):
-            await hollow_out(site.workspace)
+            await empty_subfolders(site.workspace)
 
     async def sweep(self, folder: Path, exists: Callable[[str], object]) -> None:
         """Remove the containers of those of `folder`'s dispatches that no longer exist."""
@@ -134,7 +146,7 @@ class DockerSandbox(Input):
                 return
         _remove(engine, _container(site))
         self._pull(engine)
-        user = self._hand_over(site)
+        user = self._give_folders_to_user(site)
         try:
             engine.create_container(
                 self.image,
@@ -182,7 +194,7 @@ class DockerSandbox(Input):
                 "sandbox", f"Image {self.image} could not be pulled: {error.explanation}. {remedy}"
             ) from None
 
-    def _hand_over(self, site: Site) -> str:
+    def _give_folders_to_user(self, site: Site) -> str:
         """Let the container's user write to its folders. The state folder keeps everyone else out of them."""
         user = self.user or (f"{os.getuid()}:{os.getgid()}" if os.getuid() else _UNPRIVILEGED)
         uid, _, gid = user.partition(":")
@@ -220,7 +232,7 @@ def _container(site: Site) -> str:
 
 
 def _has_foreign_files(site: Site) -> bool:
-    """Only the container's user may open up what it made, unless the worker is that user or root."""
+    """Whether the container's user has made files that the worker's user may be unable to delete."""
     return os.getuid() != 0 and any(
         file.stat(follow_symlinks=False).st_uid != os.getuid() for file in os.scandir(site.output)
     )
@@ -240,6 +252,18 @@ def _engine(host: str | None) -> "docker.APIClient":
     return docker.from_env(max_pool_size=32).api
 
 
+def _engine_version() -> str:
+    import docker
+    import requests
+
+    try:
+        return str(docker.from_env(timeout=10).version()["Version"])
+    except (docker.errors.DockerException, requests.RequestException) as error:
+        raise OutpostError(
+            "configuration", f"The engine does not answer: {error}. {_ENGINE_REMEDY}"
+        ) from None
+
+
 async def _call(request: Callable[["docker.APIClient"], T]) -> T:
     """Use the engine from a thread. An engine that does not answer may be restarting."""
 
@@ -251,9 +275,8 @@ async def _call(request: Callable[["docker.APIClient"], T]) -> T:
         try:
             return request(_engine(host))
         except (docker.errors.DockerException, requests.RequestException) as error:
-            remedy = "Start Docker, let the worker's user reach its socket, or set DOCKER_HOST."
             raise Retry(
-                f"The Docker engine at {host or 'its usual socket'} failed: {error}. {remedy}"
+                f"The Docker engine at {host or 'its usual socket'} failed: {error}. {_ENGINE_REMEDY}"
             ) from None
 
     return await asyncio.to_thread(call)

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
 from outpost_temporal.store.store import Record, Store
@@ -37,8 +38,8 @@ class Attempts(Record):
 async def attempts_at(store: Store, segment: str) -> Attempts:
     if (data := await store.read(f"{segment}.attempts")) == b"":
         return Attempts(attempts=(Attempt(model="unknown"),))
-    return Attempts.model_validate_json(data) if data else Attempts()
+    return read_recorded(Attempts, data) if data else Attempts()
 
 
 async def note_attempts(store: Store, segment: str, attempts: Attempts) -> None:
-    await (store.put if attempts.summaries else store.jot)(f"{segment}.attempts", attempts)
+    await (store.put if attempts.summaries else store.put_unflushed)(f"{segment}.attempts", attempts)

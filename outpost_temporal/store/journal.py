@@ -4,15 +4,18 @@ import asyncio
 import fcntl
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
 import structlog
+from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from outpost_temporal.domain.calls import Page
-from outpost_temporal.domain.events import Event, TextDelta
+from outpost_temporal.domain.events import KINDS, Event, TextDelta
+from outpost_temporal.domain.recorded import RECORDED
 from outpost_temporal.domain.values import Value
 from outpost_temporal.store.store import Store
 
@@ -21,6 +24,7 @@ _FEW = 8
 _HOLE = b"\0"
 """What a power cut leaves in place of bytes that had not reached the disk. No JSON holds one."""
 _JOINED_TEXT = 16_000
+_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 _log = structlog.get_logger()
 
 
@@ -66,23 +70,29 @@ class Journal:
                 await asyncio.to_thread(self._append, source, [], 0)
         return self._written.get(source, 0)
 
-    async def read(self, after: int, wait_s: float) -> Page:
-        """The next events, waiting up to `wait_s` for the first."""
+    async def read(self, after: int, wait_s: float, kinds: Collection[str] = KINDS) -> Page:
+        """The next events of the given kinds, waiting up to `wait_s` for the first."""
         deadline = asyncio.get_running_loop().time() + wait_s
         while True:
-            page = await asyncio.to_thread(self._read, after) if await self.refresh() > after else None
-            if (page and page.events) or asyncio.get_running_loop().time() >= deadline:
-                return page or Page(events=[], cursor=after)
+            if await self.refresh() > after:
+                page = await asyncio.to_thread(self._read, after, kinds)
+                if page.events:
+                    return page
+                if page.cursor > after:  # All of it was passed over, and more may follow.
+                    after = page.cursor
+                    continue
+            if asyncio.get_running_loop().time() >= deadline:
+                return Page(events=[], cursor=after)
             await asyncio.sleep(self._POLL_S)
 
     async def flush(self) -> None:
         """Return once other hosts could read all that was added."""
 
     async def finish(self) -> None:
-        """Likewise, when nothing more will be."""
+        """Like `flush`, for the last time."""
 
     async def refresh(self) -> int:
-        """The cursor at its end."""
+        """Catch up with other hosts' writes, and return the cursor at the journal's end."""
         return self._path.stat().st_size if self._path.exists() else 0
 
     def _append(self, source: str, events: Sequence[Event], first: int, how: int = 0) -> None:
@@ -111,7 +121,7 @@ class Journal:
             if lines:
                 self._written[source], self._scanned = lines[-1].index, self._scanned + len(data)
 
-    def _read(self, cursor: int) -> Page:
+    def _read(self, cursor: int, kinds: Collection[str]) -> Page:
         events: list[Event] = []
         with self._path.open("rb") as file:
             file.seek(max(0, cursor - 1))
@@ -120,10 +130,8 @@ class Journal:
             for text in file.readlines(_PAGE_BYTES):
                 if text.endswith(b"\n"):
                     cursor += len(text)
-                    if _HOLE not in text:
-                        events.append(
-                            _Line.model_validate_json(text).event.model_copy(update={"cursor": cursor})
-                        )
+                    if _HOLE not in text and (event := from_json(text)["event"])["kind"] in kinds:
+                        events.append(_EVENT.validate_python(event | {"cursor": cursor}, context=RECORDED))
         return Page(events=events, cursor=cursor)
 
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 import structlog
 
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
 from outpost_temporal.files import write_atomically
@@ -34,15 +35,15 @@ def lost(name: str) -> OutpostError:
     )
 
 
-def read_jotted(kind: type[Stored], path: Path) -> Stored | None:
+def read_unflushed(kind: type[Stored], path: Path) -> Stored | None:
     """A file that was written whole but not flushed. None if it is absent, or a power cut has emptied it."""
     with suppress(FileNotFoundError):
         if data := path.read_bytes().strip(b"\0"):
-            return kind.model_validate_json(data)
+            return read_recorded(kind, data)
     return None
 
 
-async def persist(work: Callable[[], Awaitable[None]]) -> None:
+async def retry_until_stored(work: Callable[[], Awaitable[None]]) -> None:
     """Try again here and not through Temporal, whose next attempt would lack what the caller holds."""
     pause_s = 0.25
     while True:
@@ -90,9 +91,9 @@ class Store:
                 await self._guard()
             await self._backend.write(name, data)
 
-        await persist(write)
+        await retry_until_stored(write)
 
-    async def jot(self, name: str, record: Record) -> None:
+    async def put_unflushed(self, name: str, record: Record) -> None:
         """Like `put`, for a small record that must outlast the worker but need not a power cut, which can empty it."""
         if not self.shared:
             with suppress(OSError):
@@ -107,7 +108,7 @@ class Store:
 
     async def get(self, kind: type[Stored], name: str) -> Stored | None:
         data = await self.read(name)
-        return None if data is None else kind.model_validate_json(data)
+        return None if data is None else read_recorded(kind, data)
 
     async def put(self, name: str, record: Record) -> None:
         await self.write(name, record.model_dump_json(by_alias=True).encode())

@@ -10,13 +10,14 @@ from typing import Literal
 from pydantic import Field
 
 from outpost_temporal.domain.messages import Message, ToolResult
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.store.store import Record, Store, Stored, lost
 
 _CONVERSATIONS_KEPT = 4
 _RECORDS_KEPT = 8
-_UNANSWERED = "This call has no result: it was interrupted, or never ran."
+_NO_RESULT = "This call has no result: it was interrupted, or never ran."
 
 
 class Segment(Record):
@@ -38,6 +39,8 @@ class Segment(Record):
     history: tuple[Message, ...] | None = None
     """A compaction's messages, which stand for all before them."""
     after_refusal: bool = False
+    builtins: str | None = added(None)
+    """The name of the default prompt and tool schemas that the conversation began with. None for 0.1.0's."""
 
 
 class ToolOutcome(Record):
@@ -93,7 +96,7 @@ class Transcripts:
         results = []
         for index, call in enumerate(segment.reply.calls):
             outcome = await self._get(ToolOutcome, outcome_name(name, index))
-            outcome = outcome or ToolOutcome(content=_UNANSWERED, is_error=True)
+            outcome = outcome or ToolOutcome(content=_NO_RESULT, is_error=True)
             results.append(ToolResult(call_id=call.id, content=outcome.content, is_error=outcome.is_error))
         step = [segment.said, segment.reply, Message(role="user", blocks=tuple(results))]
         return [message for message in step if message.blocks]

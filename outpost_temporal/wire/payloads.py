@@ -1,15 +1,17 @@
 """Values as plain JSON payloads, whatever converter the user has. A payload codec still applies."""
 
+from contextlib import suppress
 from typing import Any, cast, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from outpost_temporal.domain.errors import Code, OutpostError
+from outpost_temporal.domain.recorded import RECORDED, Model, read_recorded
 from outpost_temporal.domain.result import Result
-from outpost_temporal.domain.values import Model
 
 WORKFLOW_TYPE = "OutpostDispatch"
 COORDINATOR_TYPE = "OutpostCoordinator"
@@ -23,22 +25,27 @@ PROGRESS_SIGNAL = "outpost_progress"
 
 
 def whole(value: BaseModel) -> RawValue:
-    """With every key, for clients to read."""
+    """`value` with every key, for clients to read."""
     return _raw(value.model_dump_json(by_alias=True))
 
 
 def terse(value: BaseModel) -> RawValue:
-    """With only the keys that were given, which keeps history small."""
+    """`value` with only the keys that were given, which keeps history small."""
     return _raw(value.model_dump_json(by_alias=True, exclude_unset=True))
+
+
+def plain(data: object) -> RawValue:
+    return _raw(to_json(data).decode())
 
 
 def decode(model: type[Model], raw: RawValue) -> Model:
     if raw.payload.metadata.get("encoding") != b"json/plain":
         raise undecodable()
-    return model.model_validate_json(raw.payload.data)
+    return read_recorded(model, raw.payload.data)
 
 
 def undecodable() -> OutpostError:
+    """The error for a payload that went through a codec which this client lacks."""
     remedy = "Use the worker's payload codec, or the --config that has its data_converter."
     return OutpostError("configuration", f"The dispatch's data is encoded. {remedy}")
 
@@ -50,9 +57,18 @@ def to_failure(error: OutpostError) -> ApplicationError:
 
 def from_failure(failure: BaseException | None) -> OutpostError | None:
     """The inverse of `to_failure`. None for a failure that is not Outpost's."""
-    if isinstance(failure, ApplicationError) and failure.type in get_args(Code):
-        result = Result[Any].model_validate(failure.details[0]) if failure.details else None
+    if not isinstance(failure, ApplicationError):
+        return None
+    result = _result_in(failure)
+    # A code from a later release is recognised by the result that comes with it.
+    if result or failure.type in get_args(Code):
         return OutpostError(cast(Code, failure.type), failure.message, result)
+    return None
+
+
+def _result_in(failure: ApplicationError) -> Result[Any] | None:
+    with suppress(IndexError, ValidationError):
+        return Result[Any].model_validate(failure.details[0], context=RECORDED)
     return None
 
 

@@ -7,6 +7,7 @@ from outpost_temporal.domain.approvals import START, Approval, Decision
 from outpost_temporal.domain.calls import Evaluate
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Kind, Verdict
+from outpost_temporal.domain.recorded import RECORDED
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.text import line
@@ -19,14 +20,14 @@ _ASK_AGAIN_S = 600
 async def admit_dispatch(context: Context) -> Result[object] | None:
     """Return None once it may start, or else the result of the first dispatch with its idempotency key."""
     state, plan = context.state, context.plan
-    if state.admission is None:
+    if state.gates.admission is None:
         named = {"agent": plan.agent, "repository": plan.repository, "brief": state.brief}
         request = Request(**dict(state.options) | named)
         if plan.evaluates:
             await _evaluate(context, request)
         summary = f"Run agent {plan.agent} on {plan.repository}: {line(state.brief, 300)}"
         asks = plan.policy.requires_approval or START in state.approvals.decided
-        state.admission = Admission(
+        state.gates.admission = Admission(
             subject=START,
             policy=plan.policy,
             gate=plan.agent,
@@ -34,8 +35,8 @@ async def admit_dispatch(context: Context) -> Result[object] | None:
             fingerprint=request.fingerprint(plan.entries.repository) if request.idempotency_key else "",
             approval=Approval(id=START, summary=summary) if asks else None,
         )
-    earlier = await admit(context, state.admission)
-    return None if earlier is None else Result[object].model_validate(earlier)
+    earlier = await admit(context, state.gates.admission)
+    return None if earlier is None else Result[object].model_validate(earlier, context=RECORDED)
 
 
 async def admit(context: Context, admission: Admission) -> JsonValue:
@@ -87,12 +88,12 @@ async def release(context: Context, suffix: str | None = None, result: JsonValue
     """Give up what one tool call has claimed, or with no `suffix`, all. A key remembers a `result`."""
     state = context.state
     own = state.address.name + (suffix or "")
-    for call in list(state.claims):
+    for call in list(state.gates.claims):
         if suffix is None or call.claim.holder.name == own:
             kept = result if call.kind == "key" and call.claim.holder.name == own else None
             claim = Claim(holder=call.claim.holder, release=True, result=kept, usage=state.ledger.usage)
             await context.on_any_worker(call.model_copy(update={"claim": claim}), f"Release the {call.kind}")
-            state.claims.remove(call)
+            state.gates.claims.remove(call)
 
 
 async def _evaluate(context: Context, request: Request) -> None:
@@ -120,7 +121,7 @@ async def _lease(context: Context, admission: Admission, kind: Kind, name: str) 
         if denial := denied():
             context.audit("approval", admission.subject, "denied", denial.by, denial.reason)
             raise OutpostError("denied", f"The agent was not started. {denial}")
-        state.woken = False
+        state.gates.woken = False
         verdict = await context.coordinate(
             kind, name, claim, "Claim the key" if kind == "key" else "Ask for a place"
         )
@@ -136,6 +137,6 @@ async def _lease(context: Context, admission: Admission, kind: Kind, name: str) 
             )
         await context.wait(
             "rate_limited" if kind == "gate" else state.phase,
-            lambda: state.woken or bool(denied()),
+            lambda: state.gates.woken or bool(denied()),
             _ASK_AGAIN_S,
         )

@@ -19,7 +19,7 @@ _UNBOUNDED = timedelta(seconds=YEAR_S)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
 
 
-class HostSilent(Exception):
+class HostNotPolling(Exception):
     """Nobody took an activity from the host's queue in time."""
 
 
@@ -30,20 +30,20 @@ async def execute(
     *,
     queue: str | None = None,
     heartbeat_s: float = HEARTBEAT_TIMEOUT_S,
-    patience_s: float | None = None,
+    pickup_timeout_s: float | None = None,
     deadline_s: float | None = None,
 ) -> Output:
-    """`patience_s` bounds the wait for a worker: on a queue that nobody polls, no other timeout ever fires."""
+    """`pickup_timeout_s` bounds the wait for a worker: on a queue that nobody polls, no other timeout ever fires."""
     try:
         output = await workflow.execute_activity(
-            call.activity(),
+            call.activity(guarded=bool(address.guards)),
             args=[wire.terse(call), wire.terse(address)],
             task_queue=queue,
             result_type=RawValue,
             summary=line(summary),
             start_to_close_timeout=_UNBOUNDED,
             heartbeat_timeout=timedelta(seconds=heartbeat_s),
-            schedule_to_start_timeout=timedelta(seconds=patience_s) if patience_s else None,
+            schedule_to_start_timeout=timedelta(seconds=pickup_timeout_s) if pickup_timeout_s else None,
             schedule_to_close_timeout=timedelta(seconds=deadline_s) if deadline_s else None,
             retry_policy=_RETRY,
         )
@@ -52,12 +52,12 @@ async def execute(
             case exceptions.CancelledError():
                 raise asyncio.CancelledError from None
             case exceptions.TimeoutError():
-                raise HostSilent from None
+                raise HostNotPolling from None
         raise wire.from_failure(error.cause) or OutpostError("process", str(error.cause)) from None
     return wire.decode(call.returns(), output)
 
 
 async def sweep(dispatch_id: str, host: str, address: Address) -> None:
     """Have a host stop a terminated dispatch and save its work, unless that host is silent."""
-    with suppress(HostSilent):
-        await execute(Sweep(dispatch_id=dispatch_id), address, "Sweep", queue=host, patience_s=15)
+    with suppress(HostNotPolling):
+        await execute(Sweep(dispatch_id=dispatch_id), address, "Sweep", queue=host, pickup_timeout_s=15)

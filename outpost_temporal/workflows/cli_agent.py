@@ -7,14 +7,14 @@ from temporalio import workflow
 from outpost_temporal.domain.calls import GO_ON, MOVED, ProbeUsage, RunTurn, Tell, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import CliPlan
-from outpost_temporal.domain.state import Running
+from outpost_temporal.domain.state_parts import RunningTurn
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.workflows.context import Context
 
 _MAX_LOSSES = 5
 
 
-class Cli:
+class CliAgent:
     def __init__(self, context: Context, plan: CliPlan) -> None:
         self._context = context
         self._state = context.state
@@ -24,54 +24,62 @@ class Cli:
         """Run turns, from wherever the state says they are, until one answers and no steer is left to resume with."""
         state = self._state
         while True:
-            running = state.running or await self._begin()
+            running = state.turn.cli or await self._begin()
             verb = "resume" if running.call.transcript else "run"
             ended = await follow(
-                self._context, running, f"Turn {state.turn}: {verb} {self._context.plan.agent}"
+                self._context, running, f"Turn {state.counters.turn}: {verb} {self._context.plan.agent}"
             )
             if self._plan.probes and ended.transcript and not ended.totalled:
                 ended = await with_probed_usage(self._context, running.call, ended)
             state.record_turn(ended)
             if ended.failure and not self._plan.resumable:
                 raise ended.failure.error()
-            await self._context.overcome(ended)
+            await self._context.wait_out_quota_or_raise(ended)
             if ended.interrupted or ended.failure:
                 await self._prepare_to_go_on(ended)
             elif not (
-                self._plan.resumable and state.transcript and await self._context.steered_on(state.turn + 1)
+                self._plan.resumable
+                and state.conversation.transcript
+                and await self._context.should_go_on_for_steer(state.counters.turn + 1)
             ):
-                state.text = ended.text
+                state.answer.text = ended.text
                 return
 
-    async def _begin(self) -> Running:
+    async def _begin(self) -> RunningTurn:
         state = self._state
-        await self._context.may_spend(state.turn + 1)
-        state.turn += 1
-        if state.moved:
-            state.prompts, state.moved = [*state.prompts, MOVED], False
+        await self._context.wait_for_budget(state.counters.turn + 1)
+        state.counters.turn += 1
+        if state.relocation.agent_must_be_told:
+            state.conversation.prompts, state.relocation.agent_must_be_told = (
+                [*state.conversation.prompts, MOVED],
+                False,
+            )
         call = RunTurn(
-            key=state.next_key(),
-            transcript=state.transcript,
-            fork=state.forking,
-            prompts=state.prompts,
+            key=state.counters.next_key(),
+            transcript=state.conversation.transcript,
+            fork=state.conversation.forking,
+            prompts=state.conversation.prompts,
             steers=state.inbox.pending,
             allowance=state.ledger.left(),
         )
-        told = call.steers[-1].number if call.steers else -1
+        last_steer = call.steers[-1].number if call.steers else -1
         if self._plan.probes and call.transcript and not call.fork:
             await self._context.on_host(ProbeUsage(turn=call, when="before"), "Read the usage so far")
-        state.running = Running(call=call, told=told, allowance=call.allowance)
-        return state.running
+        state.turn.cli = RunningTurn(call=call, last_steer_sent=last_steer, allowance=call.allowance)
+        return state.turn.cli
 
     async def _prepare_to_go_on(self, ended: TurnEnded) -> None:
         """The turn stopped short of an answer, for a reason that has passed or can."""
         state = self._state
-        state.losses = state.losses + 1 if ended.interrupted == "lost" else 0
-        if state.losses > _MAX_LOSSES:
+        state.counters.lost_processes = (
+            state.counters.lost_processes + 1 if ended.interrupted == "lost" else 0
+        )
+        if state.counters.lost_processes > _MAX_LOSSES:
             raise OutpostError(
-                "process", f"The agent's process was lost {state.losses} times in a row. Check its host."
+                "process",
+                f"The agent's process was lost {state.counters.lost_processes} times in a row. Check its host.",
             )
-        if not (self._plan.resumable and (state.transcript or state.prompts)):
+        if not (self._plan.resumable and (state.conversation.transcript or state.conversation.prompts)):
             if ended.interrupted == "budget":
                 raise OutpostError("budget", "The budget is spent, and this agent cannot resume. Allow more.")
             if ended.failure:
@@ -79,36 +87,38 @@ class Cli:
             raise OutpostError(
                 "process", "The agent's process was lost, and it cannot resume. Start again on its branch."
             )
-        if not state.prompts and ended.interrupted != "steer":
-            state.prompts = [GO_ON]
+        if not state.conversation.prompts and ended.interrupted != "steer":
+            state.conversation.prompts = [GO_ON]
 
 
-async def follow(context: Context, running: Running, title: str) -> TurnEnded:
+async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnded:
     """A new run of the workflow attaches to the same process, so this may continue as new at any time."""
     state, ledger = context.state, context.state.ledger
     turn = asyncio.create_task(context.on_host(running.call, title))
 
-    def untold() -> list[Steer]:
+    def unsent_steers() -> list[Steer]:
         return [
-            steer for steer in state.inbox.pending if steer.number > running.told and not running.call.tool
+            steer
+            for steer in state.inbox.pending
+            if steer.number > running.last_steer_sent and not running.call.tool
         ]
 
-    def unshared() -> bool:
+    def pool_is_behind() -> bool:
         return ledger.budget.pool is not None and ledger.usage.total != ledger.shared.total
 
-    def news() -> bool:
-        return bool(untold()) or ledger.left() != running.allowance
+    def has_update() -> bool:
+        return bool(unsent_steers()) or ledger.left() != running.allowance
 
     try:
         while not turn.done():
             context.boundary()
-            if news():
-                await _tell(context, running, untold())
-            elif unshared():
+            if has_update():
+                await _send_update(context, running, unsent_steers())
+            elif pool_is_behind():
                 await context.share_spend()
             else:
                 await workflow.wait_condition(
-                    lambda: turn.done() or news() or unshared() or context.history_is_long
+                    lambda: turn.done() or has_update() or pool_is_behind() or context.history_is_long
                 )
     except (asyncio.CancelledError, OutpostError):
         turn.cancel()
@@ -116,13 +126,16 @@ async def follow(context: Context, running: Running, title: str) -> TurnEnded:
     return turn.result()
 
 
-async def _tell(context: Context, running: Running, steers: list[Steer]) -> None:
-    letter = Tell(
-        key=running.call.key, number=running.letters, steers=steers, allowance=context.state.ledger.left()
+async def _send_update(context: Context, running: RunningTurn, steers: list[Steer]) -> None:
+    message = Tell(
+        key=running.call.key,
+        number=running.messages_sent,
+        steers=steers,
+        allowance=context.state.ledger.left(),
     )
-    await context.on_host(letter, "Pass on a steer" if steers else "Pass on the budget")
-    running.letters, running.allowance = running.letters + 1, letter.allowance
-    running.told = steers[-1].number if steers else running.told
+    await context.on_host(message, "Pass on a steer" if steers else "Pass on the budget")
+    running.messages_sent, running.allowance = running.messages_sent + 1, message.allowance
+    running.last_steer_sent = steers[-1].number if steers else running.last_steer_sent
 
 
 async def with_probed_usage(context: Context, call: RunTurn, ended: TurnEnded) -> TurnEnded:

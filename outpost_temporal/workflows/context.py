@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from pydantic import BaseModel
 from temporalio import workflow
 
-from outpost_temporal import wire
 from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Spent
 from outpost_temporal.domain.errors import OutpostError
@@ -18,14 +16,9 @@ from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.result import Phase
 from outpost_temporal.domain.state import State
 from outpost_temporal.workflows.calling import execute
+from outpost_temporal.workflows.carrying import continue_as_new
 from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
-
-
-class Carried(BaseModel):
-    """The input of every run of a dispatch but the first."""
-
-    carried: State
 
 
 class Context:
@@ -63,7 +56,7 @@ class Context:
         """A point from which `state` alone says how to go on, so a new run may take over."""
         self.check_cancelled()
         if self.history_is_long:
-            workflow.continue_as_new(wire.whole(Carried(carried=self.state)))
+            continue_as_new(self.state)
 
     async def wait(self, phase: Phase, ready: Callable[[], bool], timeout_s: float | None = None) -> None:
         """Wait for a signal to make `ready` true, or for the timeout. This is a boundary."""
@@ -97,7 +90,7 @@ class Context:
     async def coordinate(self, kind: Kind, name: str, claim: Claim, summary: str) -> Verdict:
         """Whatever is claimed is noted first, so that it is released however the dispatch ends."""
         call = Coordinate(kind=kind, name=name, claim=claim)
-        self.state.note_claim(call)
+        self.state.gates.add_claim(call)
         return await self.on_any_worker(call, summary)
 
     async def share_spend(self) -> None:
@@ -111,14 +104,14 @@ class Context:
             self._last_shared = (workflow.time(), pool.name, claim)
             ledger.shared, ledger.others, ledger.pool_cap = claim.usage, verdict.others, verdict.cap
 
-    async def steered_on(self, turn: int) -> bool:
+    async def should_go_on_for_steer(self, turn: int) -> bool:
         """Whether an instruction sends the agent back to work. It never costs an answer that was paid for."""
         if not self.state.inbox.pending:
             return False
         await self.share_spend()
         return not self.state.ledger.refusal(turn) or self.state.ledger.budget.on_exhausted == "pause"
 
-    async def may_spend(self, turn: int) -> None:
+    async def wait_for_budget(self, turn: int) -> None:
         """Return once the budget allows a request in this turn. This is a boundary."""
         ledger = self.state.ledger
         while True:
@@ -154,29 +147,29 @@ class Context:
             "decision": decision,
             "by": by or policy,
         }
-        self.state.add_audit(Audit.model_validate({**entry, "reason": reason}))
+        self.state.audit.add(Audit.model_validate({**entry, "reason": reason}))
 
     async def record_audit(self, *, last: bool = False) -> None:
         """Put new decisions in the journal. With `last`, end it too, for a dispatch that has no workspace."""
         state = self.state
-        if fresh := state.unrecorded_audit:
-            first = state.audited - len(fresh)
+        if fresh := state.audit.not_journaled:
+            first = state.audit.total - len(fresh)
             await self.on_host(
                 Note(dispatch_id=workflow.info().workflow_id, audit=fresh, first=first, last=last),
                 "Record decisions",
             )
-            state.audit_recorded = first + len(fresh)
+            state.audit.journaled = first + len(fresh)
 
-    async def overcome(self, spent: Spent) -> None:
+    async def wait_out_quota_or_raise(self, spent: Spent) -> None:
         """Sit out an exhausted quota, where that is possible. Raise any other failure."""
         state, failure, wait_s = self.state, spent.failure, spent.reset_in_s
         if failure is None:
-            state.quota_waited_s = 0
+            state.counters.quota_waited_s = 0
             return
         if failure.code != "quota" or wait_s is None or state.options.on_quota == "fail":
             raise failure.error()
-        state.quota_waited_s += wait_s
-        if state.quota_waited_s > state.options.max_quota_wait_s:
+        state.counters.quota_waited_s += wait_s
+        if state.counters.quota_waited_s > state.options.max_quota_wait_s:
             raise OutpostError("quota", f"{failure.message} Waiting would take more than max_quota_wait_s.")
         self.check_cancelled()
         with self.during("awaiting_quota"):
@@ -191,5 +184,5 @@ class Context:
             yield
         finally:
             self.state.phase = (
-                "closing" if self.state.stopping else "running" if self.state.opened else "starting"
+                "closing" if self.state.stopping else "running" if self.state.work.opened else "starting"
             )

@@ -8,7 +8,7 @@ from temporalio.common import RawValue
 from outpost_temporal import wire
 from outpost_temporal.domain.calls import Address, FindEnded
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.leases import Claim, Opening
+from outpost_temporal.domain.leases import Claim, CoordinatorInput
 from outpost_temporal.workflows.calling import execute, sweep
 
 _NOWHERE = Address(name="coordinator")
@@ -20,7 +20,7 @@ _QUIET_CHECK_S = 3600
 class OutpostCoordinator:
     @workflow.init
     def __init__(self, opening: RawValue) -> None:
-        opened = wire.decode(Opening, opening)
+        opened = wire.decode(CoordinatorInput, opening)
         self._book, self._check_s = opened.book, opened.check_s
         self._checked_at = workflow.time()
         self._changed = False
@@ -40,7 +40,7 @@ class OutpostCoordinator:
                 if expires_at is not None and workflow.time() >= expires_at:
                     return
                 if workflow.info().is_continue_as_new_suggested():
-                    workflow.continue_as_new(wire.whole(Opening(book=book, check_s=self._check_s)))
+                    workflow.continue_as_new(wire.whole(CoordinatorInput(book=book, check_s=self._check_s)))
             opens_at = book.opens_at(workflow.time()) if book.waiting else None
             next_at = min(at for at in (expires_at or check_at, opens_at) if at is not None)
             with suppress(TimeoutError):

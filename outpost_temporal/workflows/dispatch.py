@@ -18,6 +18,7 @@ from outpost_temporal.domain.calls import (
     Stop,
 )
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
@@ -25,8 +26,9 @@ from outpost_temporal.domain.state import State
 from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute, sweep
-from outpost_temporal.workflows.context import Carried, Context
-from outpost_temporal.workflows.passes import converse
+from outpost_temporal.workflows.carrying import carried_state
+from outpost_temporal.workflows.context import Context
+from outpost_temporal.workflows.passes import run_passes
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.signals import Signals
 
@@ -45,13 +47,8 @@ class OutpostDispatch(Signals):
         """The result of the first dispatch with the same idempotency key."""
         with self._failing():
             data = argument(arguments, "request")
-            if (
-                info.continued_run_id
-                and not info.cron_schedule
-                and isinstance(data, dict)
-                and "carried" in data
-            ):
-                self._state = parse(Carried, data, "state").carried
+            if carried := carried_state(data):
+                self._state = carried
             else:
                 request = parse(Request, data, "request")
                 self._state.options, self._state.brief = request.options, request.brief
@@ -92,16 +89,16 @@ class OutpostDispatch(Signals):
         state, context = self._state, self._context
         if state.plan is None:
             await self._plan()
-        if state.opened is None:
+        if state.work.opened is None:
             self._earlier = await admit_dispatch(context)
             if self._earlier:
                 return
             await context.record_audit()
             await self._open()
-        await converse(context)
+        await run_passes(context)
         await self._save()
         if context.plan.checks and not self._failure:
-            state.check = await context.on_host(RunCheck(), "Run the check")
+            state.work.check = await context.on_host(RunCheck(), "Run the check")
 
     async def _plan(self) -> None:
         state = self._state
@@ -116,28 +113,31 @@ class OutpostDispatch(Signals):
             host = located.host
         with self._context.during("awaiting_host" if host else "starting"):
             state.plan = await execute(call, state.address, "Plan", queue=host)
+        require_guards(state.plan.guards)
+        if state.plan.guards:
+            state.address = state.address.model_copy(update={"guards": state.plan.guards})
         state.ledger.budget = state.plan.budget
         if state.plan.previous:
-            state.take_over(state.plan.previous)
+            state.conversation.continue_from(state.plan.previous, fork=state.options.forks)
         if state.early_budget:
-            with self._warning():
+            with self._refusing("set_budget"):
                 self._replace_budget(state.early_budget)
 
     async def _open(self) -> None:
         state = self._state
         self._context.check_cancelled()
-        state.opened = await self._context.placement.open()
+        state.work.opened = await self._context.placement.open()
         state.brief, state.phase = "", "running"
-        state.prompts.append(state.opened.brief)
-        state.warn(*state.opened.warnings)
+        state.conversation.prompts.append(state.work.opened.brief)
+        state.warn(*state.work.opened.warnings)
 
     async def _save(self) -> None:
         state = self._state
         state.phase = "closing"
-        state.saved = await self._context.on_host(Save(), "Save the work")
-        state.warn(*state.saved.warnings)
-        if state.saved.failure:
-            self._fail(state.saved.failure)
+        state.work.saved = await self._context.on_host(Save(), "Save the work")
+        state.warn(*state.work.saved.warnings)
+        if state.work.saved.failure:
+            self._fail(state.work.saved.failure)
 
     async def _close(self, *, cancelled: bool) -> None:
         """However the work ended: stop what runs, keep what was done, and leave nothing behind."""
@@ -156,10 +156,10 @@ class OutpostDispatch(Signals):
 
     async def _close_workspace(self) -> None:
         state, on_host = self._state, self._context.on_host
-        if state.saved is None:
+        if state.work.saved is None:
             with self._warning():
-                stopped = await on_host(Stop(key=state.key), "Stop the agent")
-                if state.key > state.ledger.settled_key:
+                stopped = await on_host(Stop(key=state.counters.key), "Stop the agent")
+                if state.counters.key > state.ledger.settled_key:
                     state.record_turn(stopped)
             with self._failing():
                 await self._save()
@@ -184,3 +184,11 @@ class OutpostDispatch(Signals):
             yield
         except OutpostError as error:
             self._fail(Failure.of(error))
+
+    @contextmanager
+    def _warning(self) -> Iterator[None]:
+        """For a step of closing whose error must not keep the others from running."""
+        try:
+            yield
+        except OutpostError as error:
+            self._state.warn(error.message)

@@ -10,7 +10,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.result import Failure
-from outpost_temporal.workflows.cli_call import run_errand
+from outpost_temporal.workflows.cli_call import run_cli_call
 from outpost_temporal.workflows.context import Context
 
 _SUBAGENTS_OWN = ("limit", "response")
@@ -26,48 +26,56 @@ class Loop:
     async def answer(self) -> None:
         """Run a turn, or the rest of the one that the state says is in progress."""
         state = self._state
-        if not state.frames:
-            await self._context.may_spend(state.turn + 1)
-            state.turn, state.active_s = state.turn + 1, 0
-            state.frames = [Frame(plan=self._plan, transcript=state.transcript, prompts=state.prompts)]
-        while state.frames:
+        if not state.turn.frames:
+            await self._context.wait_for_budget(state.counters.turn + 1)
+            state.counters.turn, state.counters.active_s = state.counters.turn + 1, 0
+            state.turn.frames = [
+                Frame(
+                    plan=self._plan,
+                    transcript=state.conversation.transcript,
+                    prompts=state.conversation.prompts,
+                )
+            ]
+        while state.turn.frames:
             self._context.boundary()
-            frame = state.frames[-1]
+            frame = state.turn.frames[-1]
             try:
                 await (self._run_tools(frame) if frame.batch() else self._step(frame))
             except OutpostError as error:
-                if len(state.frames) == 1 or error.code not in _SUBAGENTS_OWN:
+                if len(state.turn.frames) == 1 or error.code not in _SUBAGENTS_OWN:
                     raise
                 self._leave(Returned(failure=Failure.of(error)))
 
     async def _step(self, frame: Frame) -> None:
         state = self._state
         frame.check_steps()
-        await self._context.may_spend(state.turn)
+        await self._context.wait_for_budget(state.counters.turn)
         reply = await (self._compact(frame) if frame.crowded else self._ask_model(frame))
         state.record(reply)
-        for each in state.frames:
+        for each in state.turn.frames:
             each.usage += reply.usage
-        await self._context.overcome(reply)
-        for depth, each in enumerate(state.frames, 1):
+        await self._context.wait_out_quota_or_raise(reply)
+        for depth, each in enumerate(state.turn.frames, 1):
             if error := each.limit_passed():
-                del state.frames[depth:]
+                del state.turn.frames[depth:]
                 raise error
         if frame.answered and not (
-            frame is state.frames[0] and frame.has_steps_left and await self._context.steered_on(state.turn)
+            frame is state.turn.frames[0]
+            and frame.has_steps_left
+            and await self._context.should_go_on_for_steer(state.counters.turn)
         ):
             self._leave(Returned(answer=frame.transcript))
 
     async def _ask_model(self, frame: Frame) -> Replied:
-        state, key = self._state, self._state.next_key()
+        state, key = self._state, self._state.counters.next_key()
         frame.session = frame.session or key
         call = AskModel(
             key=key,
             agent=frame.agent,
             session=frame.session,
-            step=state.step + 1,
+            step=state.counters.step + 1,
             after=frame.transcript,
-            prompts=[*frame.prompts, MOVED] if state.moved else frame.prompts,
+            prompts=[*frame.prompts, MOVED] if state.relocation.agent_must_be_told else frame.prompts,
             steers=[] if frame.agent else state.inbox.pending,
             allowance=state.ledger.left(),
             time_left_s=state.time_left_s,
@@ -75,16 +83,19 @@ class Loop:
         reply = await self._context.on_host(call, frame.titled(f"Step {call.step}: ask the model"))
         frame.take(reply)
         if reply.transcript:
-            state.step, state.moved = call.step, state.moved and MOVED not in call.prompts
+            state.counters.step, state.relocation.agent_must_be_told = (
+                call.step,
+                state.relocation.agent_must_be_told and MOVED not in call.prompts,
+            )
             if not frame.agent:
-                state.move_on(reply.transcript)
-                state.text = state.text if reply.calls else reply.text
+                state.conversation.advance(reply.transcript)
+                state.answer.text = state.answer.text if reply.calls else reply.text
         return reply
 
     async def _compact(self, frame: Frame) -> Replied:
         state = self._state
         call = Compact(
-            key=state.next_key(),
+            key=state.counters.next_key(),
             agent=frame.agent,
             after=frame.transcript,
             refused=frame.crowded == "refused",
@@ -106,9 +117,9 @@ class Loop:
                 context.audit("permission", call.summary, verdict, call.decision.by, call.decision.reason)
                 state.approvals.forget(call.approval)
                 call.approval = None
-            if call.errand:
-                call.returned = await run_errand(context, call.errand, frame.titled(call.summary))
-                call.errand = None
+            if call.cli_call:
+                call.returned = await run_cli_call(context, call.cli_call, frame.titled(call.summary))
+                call.cli_call = None
         await context.record_audit()
         requests = [
             RunTool(
@@ -124,21 +135,21 @@ class Loop:
         ]
         titles = [frame.titled(call.summary) for call in batch]
         results = await asyncio.gather(*map(context.on_host, requests, titles))
-        state.active_s += max(ran.elapsed_s for ran in results)
+        state.counters.active_s += max(ran.elapsed_s for ran in results)
         for call, ran in zip(batch, results, strict=True):
             if ran.asks:
                 call.approval = state.approvals.ask(ran.asks)
-            elif ran.errand:
-                call.errand = ran.errand
+            elif ran.cli_call:
+                call.cli_call = ran.cli_call
             elif ran.delegates:
-                state.frames.append(frame.child(ran.delegates))
+                state.turn.frames.append(frame.child(ran.delegates))
             else:
                 frame.calls.remove(call)
             if ran.failure:
                 raise ran.failure.error()
 
     def _leave(self, returned: Returned) -> None:
-        frames = self._state.frames
+        frames = self._state.turn.frames
         for call in frames.pop().calls:
             if call.approval:
                 self._state.approvals.forget(call.approval)

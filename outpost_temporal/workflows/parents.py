@@ -22,7 +22,7 @@ PLUGINS_QUEUE: str = _Unchosen(DEFAULT_TASK_QUEUE)
 """Stands for the plugin's task queue. On a worker without the plugin, it is the default one."""
 
 
-async def wind_down(children: Sequence[Child]) -> None:
+async def cancel_and_wait(children: Sequence[Child]) -> None:
     """Cancel these dispatches, and wait until their work is saved."""
     for child in children:
         child.cancel()
@@ -53,7 +53,7 @@ class _Parent(worker.WorkflowInboundInterceptor):
             raise wire.to_failure(error) from None
         finally:
             if self._starts.running and workflow.cancellation_reason() is not None:
-                await wind_down(list(self._starts.running))
+                await cancel_and_wait(list(self._starts.running))
 
 
 class _Starts(worker.WorkflowOutboundInterceptor):

@@ -1,27 +1,41 @@
-"""From the brief to an answer that will do: repairs of a typed one, and passes until a marker."""
+"""Running an agent until its answer will do.
 
-from outpost_temporal.domain.calls import Assess
+A typed answer that does not fit is sent back for repair. With `until`, the brief is run again until a marker appears.
+"""
+
+from outpost_temporal.domain.calls import Assess, Assessed
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import LoopPlan
-from outpost_temporal.workflows.cli_agent import Cli
+from outpost_temporal.domain.request import Response
+from outpost_temporal.workflows.cli_agent import CliAgent
 from outpost_temporal.workflows.context import Context
 from outpost_temporal.workflows.loop import Loop
 
 
-async def converse(context: Context) -> None:
+async def run_passes(context: Context) -> None:
     state, engine, options = context.state, context.plan.engine, context.state.options
-    agent = Loop(context, engine) if isinstance(engine, LoopPlan) else Cli(context, engine)
+    agent = Loop(context, engine) if isinstance(engine, LoopPlan) else CliAgent(context, engine)
     while True:
         await agent.answer()
         if options.response or options.until:
-            verdict = await context.on_host(Assess(key=state.key, text=state.text), "Assess the answer")
-            if options.response and verdict.repair:
-                if state.repairs >= options.response.repairs or not (engine.resumable and state.transcript):
-                    cause = f"The answer does not fit the schema after {state.repairs} repairs: {verdict.problem}."
-                    raise OutpostError("response", f"{cause} Allow more repairs, or simplify the schema.")
-                state.repairs, state.prompts = state.repairs + 1, [verdict.repair]
+            call = Assess(key=state.counters.key, text=state.answer.text)
+            assessed = await context.on_host(call, "Assess the answer")
+            if options.response and assessed.repair:
+                _ask_for_repair(context, options.response, assessed)
                 continue
-            state.value, state.marker = verdict.value, verdict.marker
-        if state.marker or state.passes >= options.passes:
+            state.answer.value, state.answer.marker = assessed.value, assessed.marker
+        if state.answer.marker or state.counters.passes >= options.passes:
             return
         state.begin_pass()
+
+
+def _ask_for_repair(context: Context, response: Response, assessed: Assessed) -> None:
+    """Make the problem the agent's next prompt, or fail if it has had all its tries."""
+    counters, conversation = context.state.counters, context.state.conversation
+    assert assessed.repair is not None
+    can_resume = context.plan.engine.resumable and conversation.transcript
+    if counters.repairs >= response.repairs or not can_resume:
+        cause = f"The answer does not fit the schema after {counters.repairs} repairs: {assessed.problem}."
+        raise OutpostError("response", f"{cause} Allow more repairs, or simplify the schema.")
+    counters.repairs += 1
+    conversation.prompts = [assessed.repair]

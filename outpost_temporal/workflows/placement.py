@@ -10,7 +10,7 @@ from outpost_temporal import wire
 from outpost_temporal.domain.calls import Call, Open, Opened, Output, Ping, Place
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.state import State
-from outpost_temporal.workflows.calling import HostSilent, execute
+from outpost_temporal.workflows.calling import HostNotPolling, execute
 
 
 class Placement:
@@ -24,7 +24,7 @@ class Placement:
         self._awaiting_host = awaiting_host
         self._check_cancelled = check_cancelled
         self._moving = asyncio.Lock()
-        self.used = state.opened is not None
+        self.used = state.work.opened is not None
         """Whether a host may hold anything of this dispatch."""
 
     @property
@@ -39,10 +39,10 @@ class Placement:
     async def run(self, call: Call[Output], summary: str) -> Output:
         while True:
             async with self._moving:
-                if self._state.unsettled:
+                if self._state.relocation.needs_host:
                     await self._settle()
             epoch = self._state.address.epoch
-            with suppress(HostSilent):
+            with suppress(HostNotPolling):
                 return await self._on_host(call, summary)
             # Of several calls in flight, only the first to give up moves the dispatch.
             if (
@@ -56,7 +56,7 @@ class Placement:
         """Open the workspace on the planned host or, if that is full or lost, on the next that has room."""
         state, info = self._state, workflow.info()
         while True:
-            if state.unsettled:
+            if state.relocation.needs_host:
                 await self._find_host()
             self.used = True
             call = Open(
@@ -66,32 +66,32 @@ class Placement:
                 options=state.options,
                 brief=state.brief or None,
                 setup=not state.stopping,
-                position=state.standing if state.opened else None,
+                position=state.conversation.position if state.work.opened else None,
             )
             try:
                 opened = await self._on_host(call, f"Open a workspace on {self._plan.repository}")
-            except HostSilent:
+            except HostNotPolling:
                 if not await self._host_returns():
                     state.leave_host()
                 continue
-            state.unsettled = opened.full
-            if not state.unsettled:
+            state.relocation.needs_host = opened.full
+            if not state.relocation.needs_host:
                 workflow.upsert_memo({wire.HOST_MEMO: self._plan.host})
                 return opened
 
     async def _settle(self) -> None:
-        if self._state.opened:
+        if self._state.work.opened:
             self._state.warn(*(await self.open()).warnings)
         else:
             await self._find_host(reserve=False)
-            self._state.unsettled = False
+            self._state.relocation.needs_host = False
 
     async def _find_host(self, *, reserve: bool = True) -> None:
         state, plan = self._state, self._plan
         # Without a shared store, only one host has the conversation to go on with.
         queue = plan.host if plan.previous and plan.host_timeout_s is None else None
         with self._awaiting_host():
-            call = Place(agent=plan.entries.agent, reserve=reserve)
+            call = Place(agent=plan.entries.agent, repository=plan.entries.repository, reserve=reserve)
             placed = await execute(call, state.address, "Find a host with room", queue=queue)
         state.plan = plan.model_copy(update={"host": placed.host})
 
@@ -99,9 +99,9 @@ class Placement:
         plan, beat_s = self._plan, self._plan.heartbeat_timeout_s
         # A deadline over all attempts: a host that is frozen still has polls open, which swallow some.
         left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s)
-        if left_s is None and self._state.opened is None and plan.previous is None:
+        if left_s is None and self._state.work.opened is None and plan.previous is None:
             left_s = beat_s  # It holds no work yet, so any other will do.
-        with self._awaiting_host(), suppress(HostSilent):
+        with self._awaiting_host(), suppress(HostNotPolling):
             await execute(
                 Ping(),
                 self._state.address,
@@ -117,5 +117,5 @@ class Placement:
         self._check_cancelled()
         queue, beat_s = self._plan.host, self._plan.heartbeat_timeout_s
         return await execute(
-            call, self._state.address, summary, queue=queue, heartbeat_s=beat_s, patience_s=1.5 * beat_s
+            call, self._state.address, summary, queue=queue, heartbeat_s=beat_s, pickup_timeout_s=1.5 * beat_s
         )

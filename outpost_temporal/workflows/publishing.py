@@ -9,8 +9,8 @@ from outpost_temporal.domain.state import State
 
 def publish(state: State, outcome: str | None = None) -> None:
     workflow.set_current_details(details(state))
-    if (plan := state.plan) and state.phase != state.published_phase:
-        state.published_phase = state.phase
+    if (plan := state.plan) and state.phase != state.published.phase:
+        state.published.phase = state.phase
         values = {"agent": plan.agent, "repository": plan.repository, "phase": state.phase}
         if plan.searchable:
             workflow.upsert_search_attributes(
@@ -21,7 +21,7 @@ def publish(state: State, outcome: str | None = None) -> None:
             )
         else:
             workflow.upsert_memo({"outpost": values})
-    if outcome or state.ledger.settled is not state.metered:
+    if outcome or state.ledger.settled is not state.published.usage:
         _count(state, outcome)
 
 
@@ -29,8 +29,8 @@ def _count(state: State, outcome: str | None) -> None:
     meter = workflow.metric_meter().with_additional_attributes(
         {"agent": state.plan.agent if state.plan else ""}
     )
-    before, now = state.metered, state.ledger.settled
-    state.metered = now
+    before, now = state.published.usage, state.ledger.settled
+    state.published.usage = now
     tokens = meter.create_counter("outpost_tokens", "Tokens spent. Input includes the cache's.")
     for kind in ("input", "cached", "cache_created", "output"):
         tokens.add(getattr(now, kind) - getattr(before, kind), {"kind": kind})

@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from outpost_temporal import wire
-from outpost_temporal.domain.approvals import DecisionSignal
+from outpost_temporal.domain.approvals import START, DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.details import details
@@ -21,49 +21,54 @@ from outpost_temporal.workflows.context import Context
 
 
 class Signals:
+    """The signal handlers of `OutpostDispatch`. They only change state; the main coroutine acts on it."""
+
     _state: State
     _context: Context
 
     @workflow.signal
     @undecoded
     def steer(self, *arguments: RawValue) -> None:
-        with self._warning():
+        with self._refusing("steer"):
             data = argument(arguments, "steer signal")
             signal = parse(SteerSignal, {"text": data} if isinstance(data, str) else data, "steer signal")
-            self._state.warn(self._state.inbox.receive(signal))
+            self._state.refuse("steer", signal.id, self._state.inbox.receive(signal))
 
     @workflow.signal
     @undecoded
     def approve(self, *arguments: RawValue) -> None:
-        self._decide(arguments, "approve signal", approved=True)
+        self._decide(arguments, "approve")
 
     @workflow.signal
     @undecoded
     def deny(self, *arguments: RawValue) -> None:
-        self._decide(arguments, "deny signal", approved=False)
+        self._decide(arguments, "deny")
 
     @workflow.signal
     @undecoded
     def set_budget(self, *arguments: RawValue) -> None:
-        with self._warning():
+        with self._refusing("set_budget"):
             self._replace_budget(parse(Budget, argument(arguments, "set_budget signal"), "set_budget signal"))
 
     @workflow.signal(name=wire.PROGRESS_SIGNAL)
     @undecoded
     def progress(self, *arguments: RawValue) -> None:
-        with self._warning():
-            self._state.note(parse(Progress, argument(arguments, "progress signal"), "progress signal"))
+        with self._refusing(wire.PROGRESS_SIGNAL):
+            self._state.record_progress(
+                parse(Progress, argument(arguments, "progress signal"), "progress signal")
+            )
 
     @workflow.signal(name=wire.WAKE_SIGNAL)
     @undecoded
     def wake(self, *arguments: RawValue) -> None:
-        self._state.woken = True
+        self._state.gates.woken = True
 
-    def _decide(self, arguments: tuple[RawValue, ...], what: str, *, approved: bool) -> None:
-        with self._warning():
-            data = argument(arguments, what)
-            signal = parse(DecisionSignal, {} if data is None else data, what)
-            self._state.warn(self._state.approvals.decide(signal, approved=approved))
+    def _decide(self, arguments: tuple[RawValue, ...], name: str) -> None:
+        with self._refusing(name):
+            data = argument(arguments, f"{name} signal")
+            signal = parse(DecisionSignal, {} if data is None else data, f"{name} signal")
+            problem = self._state.approvals.decide(signal, approved=name == "approve")
+            self._state.refuse(name, signal.id or START, problem)
 
     def _replace_budget(self, budget: Budget) -> None:
         state = self._state
@@ -82,9 +87,10 @@ class Signals:
             )
 
     @contextmanager
-    def _warning(self) -> Iterator[None]:
+    def _refusing(self, signal: str) -> Iterator[None]:
+        """Record an error as the signal's refusal. To raise it would fail the dispatch."""
         try:
             yield
         except OutpostError as error:
-            self._state.warn(error.message)
+            self._state.refuse(signal, None, error.message)
         workflow.set_current_details(details(self._state))

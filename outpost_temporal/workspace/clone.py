@@ -43,7 +43,7 @@ class Workspace:
             self._source.missing_content(self._base.commit),
             self._stage_git_files(),
         )
-        await asyncio.to_thread(_open_up, self._site.control)
+        await asyncio.to_thread(_make_readable, self._site.control)
         identity = (name or "Outpost", email or "outpost@localhost")
         cloned = await self._run("clone", self._base.commit, self._base.branch, *identity)
         if cloned.exit_code == 127:
@@ -152,7 +152,7 @@ class Workspace:
         return warnings
 
 
-def _open_up(folder: Path) -> None:
+def _make_readable(folder: Path) -> None:
     """Let the sandbox's user read what was staged, whatever the umask."""
     for path in folder.rglob("*"):
         if not path.is_symlink():

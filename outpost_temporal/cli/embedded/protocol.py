@@ -8,8 +8,9 @@ import asyncio
 from pydantic import Field
 
 from outpost_temporal.cli.embedded.registration import Registration
+from outpost_temporal.domain.recorded import Model
 from outpost_temporal.domain.result import Failure
-from outpost_temporal.domain.values import Model, Value
+from outpost_temporal.domain.values import Value
 
 MAX_LINE_BYTES = 2**24
 

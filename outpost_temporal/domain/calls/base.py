@@ -4,6 +4,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field
 
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import digest, slug
 from outpost_temporal.domain.usage import Usage
@@ -21,13 +22,16 @@ GO_ON = "outpost/go-on"
 
 
 MOVED = "outpost/moved"
-"""Likewise, that its host was lost."""
+"""In place of a stored prompt: tell the agent that its host was lost."""
 
 
 class Call(Value, Generic[Output]):
+    """The input of an activity. A subclass names its output type, and its own name gives the activity's."""
+
     @classmethod
-    def activity(cls) -> str:
-        return f"Outpost{cls.__name__}"
+    def activity(cls, *, guarded: bool = False) -> str:
+        """A dispatch with guards uses names that 0.1.0 does not serve, so Temporal retries on another worker."""
+        return f"Outpost{cls.__name__}{'Guarded' if guarded else ''}"
 
     @classmethod
     def returns(cls) -> type[Output]:
@@ -41,6 +45,8 @@ class Address(Value):
 
     name: str = Field(pattern=r"^[a-z0-9-]+$")
     epoch: int = Field(default=0, ge=0)
+    guards: tuple[str, ...] = added(())
+    """The plan's, so that a worker can refuse an activity before it looks at anything else."""
 
     @property
     def site(self) -> str:

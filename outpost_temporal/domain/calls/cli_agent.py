@@ -18,7 +18,7 @@ class AsTool(Value):
     cwd: str
 
 
-class Errand(Value):
+class CliCall(Value):
     """A call of an agent CLI that is a tool."""
 
     tool: AsTool

@@ -7,6 +7,7 @@ from outpost_temporal.domain.calls.cli_agent import (
     TurnEnded,
 )
 from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Check, Commit, Failure
 from outpost_temporal.domain.values import Value
@@ -33,6 +34,7 @@ class Place(Call[Placed]):
     """Completes on a worker whose host has room. The others have Temporal try it again."""
 
     agent: str
+    repository: str | None = added(None)
     reserve: bool
 
 
@@ -48,7 +50,7 @@ class Opened(Value):
     warnings: list[str] = Field(default_factory=list)
 
 
-class Standing(Value):
+class ConversationPosition(Value):
     """Where a conversation stands."""
 
     conversation: str | None = None
@@ -66,7 +68,7 @@ class Open(Call[Opened]):
     brief: str | None
     """None when a new host takes over, and restores the last checkpoint."""
     setup: bool
-    position: Standing | None = None
+    position: ConversationPosition | None = None
 
 
 class Assessed(Value):

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.calls.base import Call, Ref, Spent
 from outpost_temporal.domain.calls.cli_agent import (
-    Errand,
+    CliCall,
 )
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.result import Failure
@@ -66,7 +66,7 @@ class Delegation(Value):
 
 
 class Returned(Value):
-    """How a subagent or an errand ended: at the segment that has its answer, with a text, or in a failure."""
+    """How a subagent or a CLI call ended: at the segment that has its answer, with a text, or in a failure."""
 
     answer: Ref | None = None
     text: str = ""
@@ -74,7 +74,12 @@ class Returned(Value):
 
 
 class Ran(Value):
-    """With `asks`, `delegates` or `errand` the call has no result yet. The first three are for the UI."""
+    """The result of a tool call, or what the workflow must do before there can be one.
+
+    With `asks`, `delegates` or `cli_call` set, the workflow sees to that and then runs the call again.
+    """
+
+    model_config = ConfigDict(validate_by_name=True)
 
     preview: str = ""
     stored: Ref | None = None
@@ -83,7 +88,7 @@ class Ran(Value):
     failure: Failure | None = None
     asks: Approval | None = None
     delegates: Delegation | None = None
-    errand: Errand | None = None
+    cli_call: CliCall | None = Field(default=None, alias="errand")
 
 
 class RunTool(Call[Ran]):

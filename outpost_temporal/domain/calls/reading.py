@@ -1,15 +1,25 @@
 """Activities that read a dispatch from outside."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, field_validator
 
 from outpost_temporal.domain.calls.base import Call
-from outpost_temporal.domain.events import Event
+from outpost_temporal.domain.events import KINDS, Event
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Value
 
 
 class Page(Value):
+    """Some events of a journal, and the cursor from which to read on."""
+
     events: list[Event]
     cursor: int
+
+    @field_validator("events", mode="before")
+    @classmethod
+    def _pass_over_unknown_kinds(cls, events: list[Any]) -> list[Any]:
+        return [event for event in events if not isinstance(event, dict) or event["kind"] in KINDS]
 
 
 class ReadJournal(Call[Page]):
@@ -17,3 +27,5 @@ class ReadJournal(Call[Page]):
 
     after: int = Field(ge=0)
     wait_s: float = Field(ge=0, le=30)
+    any_kind: bool = added(False)
+    """Whether the reader can pass over kinds of event that it does not know."""

@@ -3,26 +3,26 @@
 from outpost_temporal.domain.calls import TurnEnded
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.usage import Usage
-from outpost_temporal.engines.cli_agent.turn import begun_elsewhere, spent_on_turn
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.engines.cli_agent.turn import spent_on_turn, turn_from_lost_host
+from outpost_temporal.host.dispatch import LocalDispatch
 
 
 class CliEngine:
-    async def interrupt(self, dispatch: Hosted) -> None:
+    async def interrupt(self, dispatch: LocalDispatch) -> None:
         """The CLI goes first. If its tools did, it would see them fail and pay for another request."""
-        if turn := dispatch.position.turn:
+        if turn := dispatch.position.read().turn:
             process = dispatch.processes[f"turn-{turn.key}"]
             if process.started and not process.exit:
                 await process.stop()
 
-    async def spent(self, dispatch: Hosted, key: int | None) -> TurnEnded:
+    async def spent(self, dispatch: LocalDispatch, key: int | None) -> TurnEnded:
         return await self.turn_spent(dispatch, key) or TurnEnded()
 
-    async def turn_spent(self, dispatch: Hosted, key: int | None) -> TurnEnded | None:
+    async def turn_spent(self, dispatch: LocalDispatch, key: int | None) -> TurnEnded | None:
         """Like `spent`, but None if `key` is not a CLI's turn."""
-        if key and (begun := await begun_elsewhere(dispatch, key)):
+        if key and (begun := await turn_from_lost_host(dispatch, key)):
             return begun
-        turn = dispatch.position.turn
+        turn = dispatch.position.read().turn
         if turn is None or key not in (turn.key, None):
             return None
         try:

@@ -10,7 +10,7 @@ from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.engines.cli_agent.runner import Runner
-from outpost_temporal.host.narration import Retelling
+from outpost_temporal.host.narration import CliRecorder
 from outpost_temporal.lines import Lines
 from outpost_temporal.sandbox.process import Process
 
@@ -38,8 +38,8 @@ class Follower:
         self._adapter = adapter
         self._session = session
         self._allowance = call.allowance
-        self._safe: list[int] = []
-        self._letters = 0
+        self._checkpointed: list[int] = []
+        self._messages = 0
         self._steers: list[Steer] = []
         self._written = 0
         self._written_at = [
@@ -47,7 +47,7 @@ class Follower:
         ]
         """For each steer that an earlier follower wrote, how many lines it had read."""
         self._lines, self._line_count, self._offset = Lines(), 0, 0
-        self._retelling = Retelling(dispatch, str(call.key), runner.subagent)
+        self._recorder = CliRecorder(dispatch.records, str(call.key), runner.subagent)
         self._raw_left = _MAX_RAW_LINES
         self._closed = "end" in self.process.sent()
         self._stalled_at: float | None = None
@@ -57,15 +57,15 @@ class Follower:
     def injected(self) -> list[int]:
         return [steer.number for steer in self._steers[: max(0, self.confirmed - 1)]]
 
-    def note_safe(self, injected: list[int]) -> None:
+    def mark_checkpointed(self, injected: list[int]) -> None:
         """Where a host can be lost, a steer counts as delivered once a checkpoint has it."""
-        self._safe = injected
-        if (progress := self._dispatch.progress) and progress.key == self._call.key:
-            self._dispatch.progress = progress.model_copy(update={"injected": injected})
+        self._checkpointed = injected
+        if (progress := self._dispatch.mailbox.progress) and progress.key == self._call.key:
+            self._dispatch.mailbox.progress = progress.model_copy(update={"injected": injected})
 
     async def run(self) -> None:
         """Return when the process has exited and all that it printed has been read."""
-        async for _ in self.process.follow(self._dispatch.mailbox.news):
+        async for _ in self.process.follow(self._dispatch.mailbox.arrived):
             await self._catch_up()
             if reason := self._reason_to_stop():
                 await self.process.stop(reason)
@@ -74,25 +74,25 @@ class Follower:
         await self._catch_up(final=True)
 
     async def _catch_up(self, *, final: bool = False) -> None:
-        while letter := self._dispatch.mailbox.letter(self._call.key, self._letters):
-            self._letters += 1
-            self._steers += letter.steers
-            self._allowance = letter.allowance
+        while message := self._dispatch.mailbox.message(self._call.key, self._messages):
+            self._messages += 1
+            self._steers += message.steers
+            self._allowance = message.allowance
         size, read = self.process.size("out"), False
         while not self.fault and (self._offset < size or final):
             data = await asyncio.to_thread(self._read_chunk, size, final)
-            await self._retelling.flush()
+            await self._recorder.flush()
             self.process.keep_watched()
             read = True
             if not data:
                 break
         if read:
             action, mask = self.tally.action, self._dispatch.mask
-            self._dispatch.progress = Progress(
+            self._dispatch.mailbox.progress = Progress(
                 dispatch=self._dispatch.name,
                 key=self._call.key,
                 usage=self.tally.usage,
-                injected=self._safe if self._dispatch.store.shared else self.injected,
+                injected=self._checkpointed if self._dispatch.records.store.shared else self.injected,
                 action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
             )
 
@@ -123,14 +123,14 @@ class Follower:
                 self._confirm()
         if self._dispatch.settings.verbose or (self._raw_left and line[:1] not in ("{", "")):
             self._raw_left = max(0, self._raw_left - 1)
-            self._retelling.add(events.Raw(line=line))
+            self._recorder.add(events.Raw(line=line))
         for event in self._adapter.events(line):
             if seen := self.tally.take(event):
-                self._retelling.add(seen)
+                self._recorder.add(seen)
 
     def _confirm(self) -> None:
         if 0 < self.confirmed <= len(self._steers):
-            self._retelling.add(events.Steered(text=self._steers[self.confirmed - 1].text))
+            self._recorder.add(events.Steered(text=self._steers[self.confirmed - 1].text))
         self.confirmed += 1
         self.tally.finished = False
 
@@ -170,7 +170,7 @@ class Follower:
         return time.monotonic() - self._stalled_at > for_s
 
     def _reason_to_stop(self) -> str | None:
-        tally, progress = self.tally, self._dispatch.progress
+        tally, progress = self.tally, self._dispatch.mailbox.progress
         if self.fault or (tally.failure and self._closed and self._stalled(2)):
             return "failed"
         if progress and progress.key == self._call.key and self._allowance.reached(progress.usage):

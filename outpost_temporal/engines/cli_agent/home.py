@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut, digest
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.sandbox.output import complete
 from outpost_temporal.sandbox.process import Launch, Process
 from outpost_temporal.store.store import lost
@@ -22,7 +22,7 @@ MAX_TRANSCRIPT_BYTES = 256 * 2**20
 class Home:
     """Commands in the sandbox do the work, so files get the right owner and no link leads the worker astray."""
 
-    def __init__(self, dispatch: Hosted) -> None:
+    def __init__(self, dispatch: LocalDispatch) -> None:
         self._dispatch = dispatch
         self.path = dispatch.processes.root / "home"
 
@@ -53,7 +53,7 @@ class Home:
             return masked, _pack(masked)
 
         files, archive = await asyncio.to_thread(repack)
-        await self._dispatch.store.write(name, archive)
+        await self._dispatch.records.store.write(name, archive)
         await self._mark(name)
         return files
 
@@ -61,7 +61,7 @@ class Home:
         """Bring back what `capture` stored, unless it came from this home."""
         if (self._dispatch.site.root / f"holds-{digest(name)}").exists():
             return
-        if (archive := await self._dispatch.store.read(name)) is None:
+        if (archive := await self._dispatch.records.store.read(name)) is None:
             raise lost(name)
         await self._run("tar -xmf -", stdin=await asyncio.to_thread(gzip.decompress, archive))
         await self._mark(name)

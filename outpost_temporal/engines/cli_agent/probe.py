@@ -4,8 +4,8 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import ProbeUsage, Spent
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.engines.cli_agent.runner import Runner
-from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.narration import shown
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.narration import text_for_event
 from outpost_temporal.sandbox.output import complete
 from outpost_temporal.sandbox.process import Launch
 from outpost_temporal.store.turns import Probed
@@ -13,20 +13,20 @@ from outpost_temporal.store.turns import Probed
 _DEADLINE_S = 5
 
 
-async def probe_usage(dispatch: Hosted, call: ProbeUsage) -> Spent:
+async def probe_usage(dispatch: LocalDispatch, call: ProbeUsage) -> Spent:
     """Before a turn, store a baseline. After it, return what the totals have gained."""
 
     async def work() -> Spent:
-        runner, name = Runner(dispatch, call.turn), dispatch.ref(f"{call.key}.{call.when}")
-        if (probed := await dispatch.store.get(Probed, name)) is None:
-            await dispatch.store.put(name, probed := Probed(totals=await _totals(runner, call)))
+        runner, name = Runner(dispatch, call.turn), dispatch.records.ref(f"{call.key}.{call.when}")
+        if (probed := await dispatch.records.store.get(Probed, name)) is None:
+            await dispatch.records.store.put(name, probed := Probed(totals=await _totals(runner, call)))
         if call.when == "before":
             return Spent()
         before = await runner.baseline(None)
         if before is None or probed.totals is None:
             return Spent(usage=Usage(complete=False))
         usage = runner.agent.usage(None, probed.totals.since(before))
-        await dispatch.journal.append(f"{call.key}.probe", events.spends(usage))
+        await dispatch.records.journal.append(f"{call.key}.probe", events.spends(usage))
         return Spent(usage=usage)
 
     return await dispatch.effects.once(f"{call.key}-{call.when}", work)
@@ -38,7 +38,7 @@ async def _totals(runner: Runner, call: ProbeUsage) -> Tokens | None:
     if earlier is None or earlier.ended.conversation is None:
         return None
     turn, command = await runner.turn(earlier), runner.adapter.usage_command(earlier.ended.conversation)
-    await runner.furnish(turn, earlier)
+    await runner.prepare_home(turn, earlier)
     process = dispatch.processes[f"probe-{call.key}-{call.when}"]
     launch = Launch(
         runner.script(command, turn),
@@ -50,6 +50,8 @@ async def _totals(runner: Runner, call: ProbeUsage) -> Tokens | None:
     try:
         return None if done.exit_code else runner.adapter.usage_result(done.stdout)
     except Exception as error:
-        notice = events.Notice(message=shown(f"The usage probe's output could not be read: {error!r}"))
-        await dispatch.journal.append(process.key, [notice])
+        notice = events.Notice(
+            message=text_for_event(f"The usage probe's output could not be read: {error!r}")
+        )
+        await dispatch.records.journal.append(process.key, [notice])
         return None

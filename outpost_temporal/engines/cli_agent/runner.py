@@ -11,17 +11,17 @@ from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.engines.cli_agent.home import Home
 from outpost_temporal.engines.loop.scope import Scope
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.store.store import lost
 from outpost_temporal.store.turns import Probed, TurnRecord
 
 
 class Runner:
-    def __init__(self, dispatch: Hosted, call: RunTurn) -> None:
+    def __init__(self, dispatch: LocalDispatch, call: RunTurn) -> None:
         self.dispatch = dispatch
         self.call = call
-        self.name = dispatch.ref(call.key)
-        self.agent, self.options = dispatch.agent, dispatch.manifest.options
+        self.name = dispatch.records.ref(call.key)
+        self.agent, self.options = dispatch.config.agent, dispatch.manifest.options
         self.subagent = "/".join([*call.tool.agent, call.tool.name]) if call.tool else None
         if call.tool:
             tool = Scope(dispatch, call.tool.agent).harness.tools.get(call.tool.name)
@@ -32,13 +32,13 @@ class Runner:
             deadline_s = max(1.0, min(tool.options.timeout_s, call.time_left_s or 0))
             self.agent, self.options = tool.agent, self.options.model_copy(update={"deadline_s": deadline_s})
         if not isinstance(self.agent.harness, Adapter):
-            raise dispatch.changed_kind()
+            raise dispatch.config.changed_kind()
         self.adapter = self.agent.harness
         self.credentials = credentials(self.adapter, isolated=dispatch.processes.sandbox.isolated)
         self.home = Home(dispatch)
 
     async def record(self, name: str | None) -> TurnRecord | None:
-        if name and (record := await self.dispatch.store.get(TurnRecord, name)):
+        if name and (record := await self.dispatch.records.store.get(TurnRecord, name)):
             return record
         if name:
             raise lost(name)
@@ -49,7 +49,7 @@ class Runner:
         if self.call.transcript is None:
             return Tokens()
         known = (
-            await self.dispatch.store.get(Probed, f"{self.name}.before")
+            await self.dispatch.records.store.get(Probed, f"{self.name}.before")
             if self.adapter.has("usage_command")
             else earlier
         )
@@ -59,7 +59,7 @@ class Runner:
         dispatch, call, sandbox = self.dispatch, self.call, self.dispatch.processes.sandbox
         variable = self.credentials.variable
         return Turn(
-            text="\n\n".join(await dispatch.texts(call.prompts, call.steers)),
+            text="\n\n".join(await dispatch.records.prompt_texts(call.prompts, call.steers)),
             id=str(uuid.uuid5(uuid.NAMESPACE_URL, self.name)),
             workspace=str(dispatch.processes.root / "workspace" / (call.tool.cwd if call.tool else "")),
             resume=earlier.ended.conversation if earlier else None,
@@ -67,11 +67,11 @@ class Runner:
             live=sandbox.live_input and self.adapter.has("live_input"),
             isolated=sandbox.isolated,
             auth=self.credentials.auth,
-            key=dispatch.variable(variable).strip() if variable else None,
+            key=dispatch.config.variable(variable).strip() if variable else None,
             usd_left=call.allowance.bounds.get("usd") if self.agent.price is None else None,
         )
 
-    async def furnish(self, turn: Turn, earlier: TurnRecord | None) -> None:
+    async def prepare_home(self, turn: Turn, earlier: TurnRecord | None) -> None:
         if self.credentials.private_home:
             await self.home.install(self.adapter.home_files(turn))
             if earlier and earlier.files:
@@ -82,8 +82,8 @@ class Runner:
         return f"cd {shlex.quote(turn.workspace)} && exec {shlex.join(words)}"
 
     def environment(self, command: Command, turn: Turn) -> dict[str, str]:
-        environment = self.dispatch.environment | {
-            name: self.dispatch.variable(name) for name in self.agent.env
+        environment = self.dispatch.config.environment | {
+            name: self.dispatch.config.variable(name) for name in self.agent.env
         }
         if self.credentials.private_home:
             environment[self.adapter.home_variable] = str(self.home.path)

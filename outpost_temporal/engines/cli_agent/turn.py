@@ -17,9 +17,9 @@ from outpost_temporal.engines.cli_agent.runner import Runner
 from outpost_temporal.engines.cli_agent.verdict import judge
 from outpost_temporal.host.answers import keep_answer
 from outpost_temporal.host.checkpoints import checkpoint
-from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.narration import tell_of_steers
-from outpost_temporal.host.streams import Relay
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.narration import journal_steers
+from outpost_temporal.host.streams import OutputRecorder
 from outpost_temporal.sandbox.output import tail
 from outpost_temporal.sandbox.process import Exit, Launch, Process
 from outpost_temporal.store.turns import TurnRecord, TurnSoFar
@@ -28,11 +28,11 @@ _MAX_OUTPUT_BYTES = 4 * 2**30
 _LOST = Exit(137, "lost")
 
 
-async def run_turn(dispatch: Hosted, call: RunTurn) -> TurnEnded:
+async def run_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
     return await dispatch.effects.once(str(call.key), lambda: _run(Runner(dispatch, call)))
 
 
-async def spent_on_turn(dispatch: Hosted, call: RunTurn) -> TurnEnded:
+async def spent_on_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
     """What a turn did, now that the dispatch has been stopped."""
 
     async def work() -> TurnEnded:
@@ -45,30 +45,30 @@ async def spent_on_turn(dispatch: Hosted, call: RunTurn) -> TurnEnded:
     return await dispatch.effects.once(f"{call.key}-stopped", work, after_stop=True)
 
 
-async def begun_elsewhere(dispatch: Hosted, key: int) -> TurnEnded | None:
+async def turn_from_lost_host(dispatch: LocalDispatch, key: int) -> TurnEnded | None:
     """How turn `key` ended, if a host that was since lost had begun it."""
-    name = dispatch.ref(key)
-    so_far = await dispatch.store.get(TurnSoFar, f"{name}.so-far") if dispatch.epoch else None
+    name = dispatch.records.ref(key)
+    so_far = await dispatch.records.store.get(TurnSoFar, f"{name}.so-far") if dispatch.epoch else None
     if so_far is None or so_far.epoch == dispatch.epoch:
         return None
-    if (record := await dispatch.store.get(TurnRecord, name)) is None:
-        await dispatch.store.put(name, record := so_far.record)
-    return _noted(dispatch, record.ended)
+    if (record := await dispatch.records.store.get(TurnRecord, name)) is None:
+        await dispatch.records.store.put(name, record := so_far.record)
+    return _with_position_saved(dispatch, record.ended)
 
 
-def _noted(dispatch: Hosted, ended: TurnEnded) -> TurnEnded:
+def _with_position_saved(dispatch: LocalDispatch, ended: TurnEnded) -> TurnEnded:
     if ended.transcript:
-        dispatch.note(conversation=ended.conversation, transcript=ended.transcript, prompts=[])
+        dispatch.position.update(conversation=ended.conversation, transcript=ended.transcript, prompts=[])
     return ended
 
 
 async def _run(runner: Runner) -> TurnEnded:
     dispatch, call, adapter = runner.dispatch, runner.call, runner.adapter
-    if record := await dispatch.store.get(TurnRecord, runner.name):
-        return _noted(dispatch, record.ended)
-    if ended := await begun_elsewhere(dispatch, call.key):
+    if record := await dispatch.records.store.get(TurnRecord, runner.name):
+        return _with_position_saved(dispatch, record.ended)
+    if ended := await turn_from_lost_host(dispatch, call.key):
         return ended
-    dispatch.note(turn=call)
+    dispatch.position.update(turn=call)
     earlier = await runner.record(call.transcript)
     turn = await runner.turn(earlier)
     tally = Tally(runner.agent.usage, await runner.baseline(earlier), fork=call.fork)
@@ -78,27 +78,27 @@ async def _run(runner: Runner) -> TurnEnded:
         await _store_so_far(runner, follower, turn)
         await _start(runner, process, turn, earlier)
 
-    stderr = Relay(
-        dispatch,
+    stderr = OutputRecorder(
+        dispatch.records,
         lambda _, text: events.Stderr(text=text, subagent=runner.subagent),
         adapter.options.max_output_bytes,
     )
     checkpointing = asyncio.create_task(_keep_checkpoints(runner, follower, turn))
     try:
-        async with stderr.of(lambda: [(process, "err")], if_brief=True):
+        async with stderr.of(lambda: [(process, "err")], even_if_short=True):
             await follower.run()
     finally:
         checkpointing.cancel()
     await process.stop()  # What it left running might go on spending.
     record = await _conclude(runner, follower, turn, process.exit or _LOST)
     await checkpoint(dispatch)
-    await dispatch.store.put(runner.name, record)
+    await dispatch.records.store.put(runner.name, record)
     process.discard()
-    return _noted(dispatch, record.ended)
+    return _with_position_saved(dispatch, record.ended)
 
 
 async def _keep_checkpoints(runner: Runner, follower: Follower, turn: Turn) -> None:
-    while runner.dispatch.store.shared:
+    while runner.dispatch.records.store.shared:
         await asyncio.sleep(runner.dispatch.settings.checkpoint_s)
         with suppress(Retry, OSError, OutpostError):  # The last one stands.
             await _store_so_far(runner, follower, turn)
@@ -107,23 +107,23 @@ async def _keep_checkpoints(runner: Runner, follower: Follower, turn: Turn) -> N
 async def _store_so_far(runner: Runner, follower: Follower, turn: Turn) -> None:
     """The conversation is taken before the files, so that they hold all that it tells of."""
     dispatch = runner.dispatch
-    if dispatch.store.shared:
+    if dispatch.records.store.shared:
         name = f"{runner.name}.so-far"
         record, before = (
             await _conclude(runner, follower, turn, _LOST),
-            await dispatch.store.get(TurnSoFar, name),
+            await dispatch.records.store.get(TurnSoFar, name),
         )
         await checkpoint(dispatch)
-        await dispatch.store.put(name, TurnSoFar(epoch=dispatch.epoch, record=record))
-        follower.note_safe(record.ended.injected)
+        await dispatch.records.store.put(name, TurnSoFar(epoch=dispatch.epoch, record=record))
+        follower.mark_checkpointed(record.ended.injected)
         if before and before.record.files:
-            await dispatch.store.delete([before.record.files])
+            await dispatch.records.store.delete([before.record.files])
 
 
 async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnRecord | None) -> None:
     command = runner.adapter.request(turn)
-    await runner.furnish(turn, earlier)
-    await tell_of_steers(runner.dispatch, runner.call.steers)
+    await runner.prepare_home(turn, earlier)
+    await journal_steers(runner.dispatch.records, runner.call.steers)
     if turn.live and command.stdin:
         process.send("prompt", command.stdin.encode())
     launch = Launch(
@@ -145,7 +145,9 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     stderr = await asyncio.to_thread(tail, process, "err", keep, dispatch.mask)
     verdict = judge(runner.adapter, runner.options, tally, exit, stderr, follower.fault)
     if failure := verdict.failure:
-        message = await dispatch.store.excerpt(f"{runner.name}.error", dispatch.mask(failure.message), 4000)
+        message = await dispatch.records.store.excerpt(
+            f"{runner.name}.error", dispatch.mask(failure.message), 4000
+        )
         failure = failure.model_copy(update={"message": message})
 
     heard = _heard(follower, turn, exit)
@@ -169,7 +171,7 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         conversation=conversation,
         transcript=runner.name if conversation and not call.tool else None,
         text=await keep_answer(
-            dispatch, call.key, keep_tail(text, keep) if call.tool and tally.text else text
+            dispatch.records, call.key, keep_tail(text, keep) if call.tool and tally.text else text
         ),
         elapsed_s=process.age_s,
         failure=failure,

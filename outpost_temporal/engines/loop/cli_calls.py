@@ -9,7 +9,7 @@ from outpost_temporal.agents.evaluation import evaluate
 from outpost_temporal.domain import events
 from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval
-from outpost_temporal.domain.calls import AsTool, Errand
+from outpost_temporal.domain.calls import AsTool, CliCall
 from outpost_temporal.domain.errors import OutpostError, ToolError
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
@@ -18,14 +18,14 @@ from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.sandbox.access import SandboxAccess
 
 
-async def errand_for(
+async def prepare_cli_call(
     scope: Scope,
     tool: CliTool,
     inputs: Mapping[str, Any],
     key: str,
     approval: Approval,
     sandbox: SandboxAccess,
-) -> Errand:
+) -> CliCall:
     """Raises `ToolError` for a call that is refused outright."""
     dispatch, agent, plan = scope.dispatch, tool.agent, scope.dispatch.manifest.plan
     cwd, name = sandbox.relative(inputs["cwd"]), "/".join([plan.agent, *scope.path, tool.name])
@@ -50,16 +50,18 @@ async def errand_for(
             by=opinion.by,
             reason=opinion.refusal,
         )
-        await scope.tell(f"{key}-evaluated", [decided], first=number)
+        await scope.journal(f"{key}-evaluated", [decided], first=number)
         if opinion.refusal:
             raise ToolError(f"Denied by {opinion.by}: {opinion.refusal}")
-    await dispatch.store.write(prompt := dispatch.ref(f"{key}.prompt"), inputs["prompt"].encode())
+    await dispatch.records.store.write(
+        prompt := dispatch.records.ref(f"{key}.prompt"), inputs["prompt"].encode()
+    )
     asks = agent.policy.requires_approval
     asks = not dispatch.processes.sandbox.isolated if asks is None else asks
     start = approval.model_copy(
         update={"id": f"{approval.id}-start", "expires_in_s": agent.policy.approval_expires_s}
     )
-    return Errand(
+    return CliCall(
         tool=AsTool(agent=list(scope.path), name=tool.name, cwd=cwd),
         prompt=prompt,
         probes=isinstance(agent.harness, Adapter) and agent.harness.has("usage_command"),

@@ -8,12 +8,12 @@ from outpost_temporal.domain.calls import Compact, Replied
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.messages import Message
 from outpost_temporal.domain.text import cut, digest
-from outpost_temporal.engines.loop.requests import Requests, TooLong, Unanswered
+from outpost_temporal.engines.loop.requests import NoReply, Requests, TooLong
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.callbacks import name_of
 from outpost_temporal.harness.context import Crowded, as_text, fault_in
 from outpost_temporal.harness.model import ModelRequest
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.store.attempts import Attempts
 from outpost_temporal.store.transcript import Segment
 
@@ -40,35 +40,37 @@ def _usual_trigger(scope: Scope) -> int:
     return min(int(0.7 * window) if window else 100_000 for window in windows)
 
 
-async def compact(dispatch: Hosted, call: Compact) -> Replied:
+async def compact(dispatch: LocalDispatch, call: Compact) -> Replied:
     async def work() -> Replied:
-        scope, name = Scope(dispatch, call.agent), dispatch.ref(call.key)
-        if (segment := await dispatch.store.get(Segment, name)) is None:
+        scope, name = Scope(dispatch, call.agent), dispatch.records.ref(call.key)
+        if (segment := await dispatch.records.store.get(Segment, name)) is None:
             requests = await Requests.under(scope, call)
             try:
                 history = await _compacted(scope, call, requests)
-            except Unanswered as error:
-                return await requests.unanswered(error)
+            except NoReply as error:
+                return await requests.no_reply(error)
             usage, elapsed_s = requests.attempts.usage, requests.attempts.elapsed_s
+            parent = await dispatch.records.transcripts.segment(call.after) if call.after else None
             segment = Segment(
                 parent=call.after,
                 history=history,
                 after_refusal=call.refused,
                 usage=usage,
                 elapsed_s=elapsed_s,
+                builtins=parent and parent.builtins,
             )
-            await dispatch.store.put(name, segment)
-        await scope.tell(
+            await dispatch.records.store.put(name, segment)
+        await scope.journal(
             str(call.key),
             [events.Compaction(messages=len(segment.history or ())), *events.spends(segment.usage)],
         )
         return Replied(usage=segment.usage, elapsed_s=segment.elapsed_s, transcript=name)
 
-    return await dispatch.effects.once(str(call.key), work, precious=True)
+    return await dispatch.effects.once(str(call.key), work, must_finish=True)
 
 
 async def _compacted(scope: Scope, call: Compact, requests: Requests) -> tuple[Message, ...]:
-    messages, strategy = await scope.dispatch.transcripts.messages(call.after), scope.harness.context
+    messages, strategy = await scope.dispatch.records.transcripts.messages(call.after), scope.harness.context
     if strategy is None:
         return messages
     try:
@@ -77,7 +79,7 @@ async def _compacted(scope: Scope, call: Compact, requests: Requests) -> tuple[M
                 Crowded(messages, call.refused, lambda part: _summary(scope, requests, part))
             )
         )
-    except (Unanswered, Retry, OSError):
+    except (NoReply, Retry, OSError):
         raise
     except Exception as error:
         problem = cut(scope.dispatch.mask(f"{type(error).__name__}: {error}"), 2000)
@@ -108,5 +110,5 @@ async def _summary(scope: Scope, requests: Requests, messages: Sequence[Message]
         Attempts(attempts=earlier.attempts, summaries={**earlier.summaries, subject: summary})
     )
     if not summary or reply.stop == "refusal":
-        raise Unanswered("response", 'The model gave no summary. Try a context of kind "shorten".')
+        raise NoReply("response", 'The model gave no summary. Try a context of kind "shorten".')
     return summary

@@ -127,15 +127,15 @@ async def _connect(scope: Scope, name: str) -> "mcp.Client":
     dispatch, server, key = scope.dispatch, scope.harness.mcp_servers[name], _key(scope, name)
 
     async def connect() -> "mcp.Client":
-        if (connection := dispatch.connections.get(key)) and connection.alive:
+        if (connection := dispatch.mcp_connections.get(key)) and connection.alive:
             return await connection.client()
         await _disconnect(scope, name)
         process = dispatch.processes[f"{key}-{uuid.uuid4().hex[:8]}"]
         if server.command:
             (dispatch.site.root / key).write_text(process.key)
-        secrets = {variable: dispatch.variable(variable) for variable in server.variables}
-        connection = dispatch.connections[key] = Connection(
-            server.transport(process, dispatch.environment, secrets), process
+        secrets = {variable: dispatch.config.variable(variable) for variable in server.variables}
+        connection = dispatch.mcp_connections[key] = Connection(
+            server.transport(process, dispatch.config.environment, secrets), process
         )
         try:
             return await asyncio.wait_for(connection.client(), server.startup_s)
@@ -156,7 +156,7 @@ async def _connect(scope: Scope, name: str) -> "mcp.Client":
 async def _disconnect(scope: Scope, name: str) -> None:
     """Also stops the server of an earlier worker, whose session nobody can take over."""
     dispatch, key = scope.dispatch, _key(scope, name)
-    if connection := dispatch.connections.pop(key, None):
+    if connection := dispatch.mcp_connections.pop(key, None):
         await connection.close()
     if (note := dispatch.site.root / key).exists() and (process := note.read_text()):
         await dispatch.processes[process].stop()

@@ -8,7 +8,7 @@ from outpost_temporal.domain.text import cut, line
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session
 from outpost_temporal.host.answers import keep_answer
-from outpost_temporal.host.narration import shown
+from outpost_temporal.host.narration import text_for_event
 from outpost_temporal.store.transcript import Segment
 
 MAX_CALLS = 200
@@ -17,12 +17,14 @@ MAX_CALLS = 200
 
 async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
     scope, dispatch, reply = session.scope, session.scope.dispatch, segment.reply
-    name = dispatch.ref(call.key)
+    name = dispatch.records.ref(call.key)
     if not scope.path:
-        dispatch.note(
-            conversation=(call.after and dispatch.position.conversation) or name, transcript=name, prompts=[]
+        dispatch.position.update(
+            conversation=(call.after and dispatch.position.read().conversation) or name,
+            transcript=name,
+            prompts=[],
         )
-    await scope.tell(str(call.key), _events(name, segment))
+    await scope.journal(str(call.key), _events(name, segment))
     failure = _failure(scope, segment)
     calls = [] if failure else [_requested(session, tool_call) for tool_call in reply.calls[:MAX_CALLS]]
     return Replied(
@@ -34,7 +36,7 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
         model=segment.model,
         text=line(reply.text, 200)
         if calls or scope.path
-        else await keep_answer(dispatch, call.key, reply.text),
+        else await keep_answer(dispatch.records, call.key, reply.text),
         calls=calls,
         prompts=await _review(scope, call.key, segment, is_answer=not (calls or failure)),
     )
@@ -42,7 +44,11 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
 
 async def _review(scope: Scope, key: int, segment: Segment, *, is_answer: bool) -> list[str]:
     """Run the hooks on the reply, once. Returns the name of any words that send the model back to work."""
-    hooks, store, name = scope.harness.hooks, scope.dispatch.store, scope.dispatch.ref(f"{key}.review")
+    hooks, store, name = (
+        scope.harness.hooks,
+        scope.dispatch.records.store,
+        scope.dispatch.records.ref(f"{key}.review"),
+    )
     if not (hooks.after_model or (is_answer and hooks.stop)):
         return []
     if (words := await store.read(name)) is None:
@@ -59,9 +65,9 @@ async def _review(scope: Scope, key: int, segment: Segment, *, is_answer: bool) 
 
 def _events(name: str, segment: Segment) -> list[events.Event]:
     thoughts = [block.text for block in segment.reply.blocks if isinstance(block, Reasoning) and block.text]
-    told: list[events.Event] = [events.Reasoning(text=shown(thought, name)) for thought in thoughts]
+    told: list[events.Event] = [events.Reasoning(text=text_for_event(thought, name)) for thought in thoughts]
     if segment.reply.text:
-        told.append(events.Text(text=shown(segment.reply.text, name)))
+        told.append(events.Text(text=text_for_event(segment.reply.text, name)))
     return [*told, *events.spends(segment.usage)]
 
 

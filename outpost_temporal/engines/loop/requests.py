@@ -12,7 +12,7 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
-from outpost_temporal.host.narration import Narrator
+from outpost_temporal.host.narration import ReplyRecorder
 from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
 
 _MAX_FAULTS = 20
@@ -22,7 +22,7 @@ _LONGEST_RETRY_AFTER_S = 120
 """A longer wait is a quota, which shows in `status` and obeys `on_quota`."""
 
 
-class Unanswered(Exception):
+class NoReply(Exception):
     """There will be no reply under this key. With no code, the reason is the budget."""
 
     def __init__(self, code: Code | None = None, message: str = "", reset_in_s: float | None = None) -> None:
@@ -31,7 +31,7 @@ class Unanswered(Exception):
         self.reset_in_s = reset_in_s
 
 
-class TooLong(Unanswered):
+class TooLong(NoReply):
     pass
 
 
@@ -41,19 +41,21 @@ class Requests:
         self._scope = scope
         self._dispatch = scope.dispatch
         self._call = call
-        self._name = scope.dispatch.ref(call.key)
+        self._name = scope.dispatch.records.ref(call.key)
 
     @classmethod
     async def under(cls, scope: Scope, call: AskModel | Compact) -> "Requests":
-        return cls(scope, call, await attempts_at(scope.dispatch.store, scope.dispatch.ref(call.key)))
+        return cls(
+            scope, call, await attempts_at(scope.dispatch.records.store, scope.dispatch.records.ref(call.key))
+        )
 
     async def send(self, request: ModelRequest, *, narrated: bool) -> Reply:
         """Its attempt is added to `attempts`, for the caller to store together with what it keeps of the reply."""
         options, earlier = self._dispatch.manifest.options, self.attempts
         if self._call.allowance.reached(earlier.usage):
-            raise Unanswered
+            raise NoReply
         if (time_left_s := self._call.time_left_s - earlier.elapsed_s) <= 0:
-            raise Unanswered("timeout", options.overdue("deadline"))
+            raise NoReply("timeout", options.overdue("deadline"))
         meter = _Meter(self._scope, request.model.name)
         try:
             async with asyncio.timeout(time_left_s) as deadline:
@@ -64,19 +66,17 @@ class Requests:
             raise await self._after(error, problem) from None
         except TimeoutError:
             await self.note(earlier.then(meter.attempt(complete=False)))
-            raise Unanswered(
-                "timeout", options.overdue("deadline" if deadline.expired() else "idle")
-            ) from None
+            raise NoReply("timeout", options.overdue("deadline" if deadline.expired() else "idle")) from None
         meter.tokens = reply.tokens or meter.tokens
         self.attempts = earlier.then(meter.attempt(complete=reply.tokens is not None))
         return reply
 
     async def note(self, attempts: Attempts) -> None:
         self.attempts = attempts
-        await note_attempts(self._dispatch.store, self._name, attempts)
+        await note_attempts(self._dispatch.records.store, self._name, attempts)
 
-    async def unanswered(self, error: Unanswered) -> Replied:
-        message = await self._dispatch.store.excerpt(f"{self._name}.error", error.message, 4000)
+    async def no_reply(self, error: NoReply) -> Replied:
+        message = await self._dispatch.records.store.excerpt(f"{self._name}.error", error.message, 4000)
         return Replied(
             usage=self.attempts.usage,
             elapsed_s=self.attempts.elapsed_s,
@@ -88,12 +88,14 @@ class Requests:
         self, request: ModelRequest, meter: "_Meter", deadline: asyncio.Timeout, narrated: bool
     ) -> Reply:
         dispatch, provider, earlier = self._dispatch, self._scope.harness.provider, self.attempts
-        narrator = Narrator(dispatch, f"{self._call.key}#{len(earlier.attempts)}", self._scope.name)
+        narrator = ReplyRecorder(
+            dispatch.records, f"{self._call.key}#{len(earlier.attempts)}", self._scope.name
+        )
         if narrated and earlier.attempts and earlier.attempts[-1].fault is None:
             narrator.tell(events.Discarded(reason="The worker stopped during the request."))
         await self._note_so_far(meter, deadline)
         stream = provider.stream(
-            request, dispatch.variable(provider.api_key_env) if provider.api_key_env else None
+            request, dispatch.config.variable(provider.api_key_env) if provider.api_key_env else None
         )
         loop, idle_s = asyncio.get_running_loop(), dispatch.manifest.options.idle_s
         async with narrator, aclosing(stream), asyncio.timeout(idle_s) as idle:
@@ -116,7 +118,7 @@ class Requests:
         for timer in timers:
             timer.reschedule(None)
         await note_attempts(
-            self._dispatch.store, self._name, self.attempts.then(meter.attempt(complete=False))
+            self._dispatch.records.store, self._name, self.attempts.then(meter.attempt(complete=False))
         )
         waited_s = loop.time() - began
         meter.began += waited_s
@@ -126,21 +128,21 @@ class Requests:
     async def _after(self, error: ProviderError, problem: str) -> Exception:
         """What has Temporal try again, or says why not."""
         source = f"{self._call.key}#{len(self.attempts.attempts)}!"
-        await self._scope.tell(source, [events.Discarded(reason=line(problem, 500))])
+        await self._scope.journal(source, [events.Discarded(reason=line(problem, 500))])
         wait_s = error.retry_after_s
         if error.kind == "quota" or (wait_s or 0) > _LONGEST_RETRY_AFTER_S:
-            return Unanswered("quota", problem, wait_s and max(1, wait_s))
+            return NoReply("quota", problem, wait_s and max(1, wait_s))
         if error.kind == "too_long":
             return TooLong(
                 "limit", f"{problem} Set a context strategy, narrow the brief, or use a larger model."
             )
         if error.kind == "fatal":
-            return Unanswered("provider", problem)
+            return NoReply("provider", problem)
         faults = sum(attempt.fault is not None for attempt in self.attempts.attempts)
         if faults >= (
             _MAX_FAULTS_AT_FIRST if error.kind == "unreachable" and self._call.key == 1 else _MAX_FAULTS
         ):
-            return Unanswered("provider", f"{problem} It was tried {faults} times.")
+            return NoReply("provider", f"{problem} It was tried {faults} times.")
         return Retry(line(problem, 500), wait_s or min(60, 2 ** (faults - 2)))
 
 
@@ -156,7 +158,7 @@ class _Meter:
 
     def attempt(self, *, complete: bool, fault: str | None = None) -> Attempt:
         if self.tokens != self._priced[0]:
-            agent, vendor = self._scope.dispatch.agent, self._scope.harness.provider.vendor
+            agent, vendor = self._scope.dispatch.config.agent, self._scope.harness.provider.vendor
             self._priced = (self.tokens, agent.usage(self._model, self.tokens, vendor))
         usage = self._priced[1].model_copy(update={"complete": complete})
         return Attempt(model=self._model, usage=usage, elapsed_s=time.monotonic() - self.began, fault=fault)

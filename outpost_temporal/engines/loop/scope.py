@@ -13,18 +13,18 @@ from outpost_temporal.harness.callbacks import invoke, name_of
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.permissions import Ruling, strictest
 from outpost_temporal.harness.tool import ToolContext
-from outpost_temporal.host.hosted import Hosted
+from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.sandbox.access import SandboxAccess
 
 
 class Scope:
-    def __init__(self, dispatch: Hosted, path: Sequence[str]) -> None:
+    def __init__(self, dispatch: LocalDispatch, path: Sequence[str]) -> None:
         """`path` names the subagents from the dispatch's own agent down."""
         self.dispatch = dispatch
         self.path = tuple(path)
         self.name = "/".join(path) or None
-        self.model: Model = dispatch.agent.model
-        self._line = [dispatch.harness]
+        self.model: Model = dispatch.config.agent.model
+        self._line = [dispatch.config.harness]
         for name in path:
             subagent = self._line[-1].tools.get(name)
             if not isinstance(subagent, Subagent):
@@ -64,12 +64,12 @@ class Scope:
         dispatch, manifest = self.dispatch, self.dispatch.manifest
         timeout_s = timeout_s or self.harness.tool_execution.timeout_s
         sandbox = SandboxAccess(
-            dispatch.processes, key, lambda: dispatch.environment, dispatch.mask, timeout_s
+            dispatch.processes, key, lambda: dispatch.config.environment, dispatch.mask, timeout_s
         )
         return ToolContext(
             sandbox,
             manifest.dispatch_id,
-            dispatch.ref(key),
+            dispatch.records.ref(key),
             manifest.options.metadata,
             model or self.model.name,
             lambda path: self.judge(tool, [path], None, sandbox).effect != "deny",
@@ -101,8 +101,8 @@ class Scope:
             )
         return output
 
-    async def tell(self, source: str, events: Sequence[Event], first: int = 0) -> None:
+    async def journal(self, source: str, events: Sequence[Event], first: int = 0) -> None:
         named = (
             [event.model_copy(update={"subagent": self.name}) for event in events] if self.name else events
         )
-        await self.dispatch.journal.append(source, named, first)
+        await self.dispatch.records.journal.append(source, named, first)

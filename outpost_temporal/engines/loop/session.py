@@ -17,7 +17,7 @@ from outpost_temporal.harness.tool import Tool, ToolContext, tool
 from outpost_temporal.store.store import Record
 
 
-class Settled(Record):
+class StoredSession(Record):
     system: str
     skills: list[tuple[str, str, str]]
     """The name, description and instructions of those found in the repository."""
@@ -36,20 +36,26 @@ class Session:
         """The name of a skill that must be loaded before `tool` works."""
         owners = [skill.name for skill in self.skills if tool in skill.tools]
         for name in owners:
-            if await self.scope.dispatch.store.read(_loaded(self.scope, self.key, name)) is not None:
+            if await self.scope.dispatch.records.store.read(_loaded(self.scope, self.key, name)) is not None:
                 return None
         return owners[0] if owners else None
 
 
-async def session_of(scope: Scope, key: int, prompt: str = "") -> Session:
-    """`key` is that of the loop's first request, which also gives the `prompt`."""
+async def session_of(scope: Scope, key: int, prompt: str = "", default_prompt: str = "") -> Session:
+    """The session of the turn whose first request has `key`.
+
+    Only that first request settles it, and so has to give the user's `prompt` and the conversation's `default_prompt`.
+    """
     harness, dispatch = scope.harness, scope.dispatch
     if _is_fixed(harness):
-        settled = await _settle(scope, key, prompt)
-    elif stored := await dispatch.store.get(Settled, dispatch.ref(f"{key}.session")):
+        settled = await _settle(scope, key, prompt, default_prompt)
+    elif stored := await dispatch.records.store.get(StoredSession, dispatch.records.ref(f"{key}.session")):
         settled = stored
     else:
-        await dispatch.store.put(dispatch.ref(f"{key}.session"), settled := await _settle(scope, key, prompt))
+        await dispatch.records.store.put(
+            dispatch.records.ref(f"{key}.session"),
+            settled := await _settle(scope, key, prompt, default_prompt),
+        )
     skills = [skill for skill in harness.skills if isinstance(skill, Skill)] + [
         Skill(*found) for found in settled.skills
     ]
@@ -70,25 +76,23 @@ def _is_fixed(harness: Harness) -> bool:
     )
 
 
-async def _settle(scope: Scope, key: int, prompt: str) -> Settled:
+async def _settle(scope: Scope, key: int, prompt: str, default_prompt: str) -> StoredSession:
     harness, context = scope.harness, scope.context(f"{key}-session")
     parts: list[str | None] = []
-    for part in harness.instructions:
+    for part in [default_prompt] if harness.has_default_prompt else harness.instructions:
         if isinstance(part, FromRepository):
             parts.append(await _read(context, part.path))
+        elif isinstance(part, str):
+            parts.append(part)
         else:
-            parts.append(
-                part
-                if isinstance(part, str)
-                else await scope.call("instructions", part, context, returns=(str,))
-            )
+            parts.append(await scope.call("instructions", part, context, returns=(str,)))
     for hook in harness.hooks.session_start:
         parts.append(await scope.call("session_start", hook, context, prompt, returns=(str,)))
     mask, found = scope.dispatch.mask, []
     for folder in harness.skills:
         if isinstance(folder, FromRepository):
             found += await _repository_skills(scope, context, folder.path)
-    return Settled(
+    return StoredSession(
         system=mask("\n\n".join(part.strip() for part in parts if part and part.strip())),
         skills=[(mask(skill.name), mask(skill.description), mask(skill.instructions)) for skill in found],
         mcp_tools=[listed for name in harness.mcp_servers for listed in await list_tools(scope, name)],
@@ -114,14 +118,14 @@ async def _repository_skills(scope: Scope, context: ToolContext, folder: str) ->
                 replace(skill, instructions=f"{skill.instructions}\n\nIts files are in {Path(path).parent}/.")
             )
         except (OutpostError, ToolError) as error:  # The repository is not the operator's to mend.
-            await scope.tell(
+            await scope.journal(
                 f"skill-{digest(path)}", [events.Notice(message=scope.dispatch.mask(str(error))[:1000])]
             )
     return skills
 
 
 def _loaded(scope: Scope, key: int, skill: str) -> str:
-    return scope.dispatch.ref(f"{key}.skill-{digest(skill)}")
+    return scope.dispatch.records.ref(f"{key}.skill-{digest(skill)}")
 
 
 def _skill_loader(scope: Scope, key: int, skills: Sequence[Skill]) -> Tool:
@@ -133,7 +137,7 @@ def _skill_loader(scope: Scope, key: int, skills: Sequence[Skill]) -> Tool:
         if (skill := by_name.get(name)) is None:
             raise ToolError(f"There is an {unknown('skill', name, by_name)}")
         if file is None:
-            await scope.dispatch.store.write(_loaded(scope, key, name), b"")
+            await scope.dispatch.records.store.write(_loaded(scope, key, name), b"")
             return skill.instructions
         path = (skill.folder / file).resolve() if skill.folder else None
         if not (skill.folder and path and path.is_relative_to(skill.folder) and path.is_file()):

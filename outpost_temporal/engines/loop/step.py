@@ -1,4 +1,7 @@
-"""One step's model request: paid for once if it ends."""
+"""Sending one model request.
+
+The reply is stored before the activity returns, so a retry reads it and does not pay again.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,46 +14,63 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.engines.loop.builtins import builtins_for
 from outpost_temporal.engines.loop.compaction import is_crowded
 from outpost_temporal.engines.loop.reply import report
-from outpost_temporal.engines.loop.requests import Requests, TooLong, Unanswered
+from outpost_temporal.engines.loop.requests import NoReply, Requests, TooLong
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session, session_of
-from outpost_temporal.harness.model import ModelRequest
-from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.narration import tell_of_steers
+from outpost_temporal.harness.model import ModelRequest, ToolSpec
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.narration import journal_steers
 from outpost_temporal.store.attempts import attempts_at
 from outpost_temporal.store.transcript import Segment
 
 
-async def ask_model(dispatch: Hosted, call: AskModel) -> Replied:
+async def ask_model(dispatch: LocalDispatch, call: AskModel) -> Replied:
+    records = dispatch.records
+
     async def work() -> Replied:
-        scope = Scope(dispatch, call.agent)
-        said = Message.user(*await dispatch.texts(call.prompts, call.steers))
-        session = await session_of(scope, call.session, said.text)
-        outcome = await dispatch.store.get(Segment, dispatch.ref(call.key)) or await _ask(session, call, said)
-        return await report(session, call, outcome) if isinstance(outcome, Segment) else outcome
+        said = Message.user(*await records.prompt_texts(call.prompts, call.steers))
+        parent = await records.transcripts.segment(call.after) if call.after else None
+        builtins_name, builtins = await builtins_for(records, call.key, parent)
+        session = await session_of(Scope(dispatch, call.agent), call.session, said.text, builtins.prompt)
+        outcome: Segment | Replied | None = await records.store.get(Segment, records.ref(call.key))
+        if outcome is None:
+            specs = [builtins.spec_of(tool) for tool in session.tools.values()]
+            outcome = await _ask(session, call, parent, said, specs, builtins_name)
+        if isinstance(outcome, Segment):
+            return await report(session, call, outcome)
+        return outcome
 
-    return await dispatch.effects.once(str(call.key), work, precious=True)
+    return await dispatch.effects.once(str(call.key), work, must_finish=True)
 
 
-async def spent_on_step(dispatch: Hosted, key: int) -> TurnEnded:
+async def spent_on_step(dispatch: LocalDispatch, key: int) -> TurnEnded:
     """What a request or a compaction that was stopped has cost."""
-    if segment := await dispatch.store.get(Segment, dispatch.ref(key)):
+    if segment := await dispatch.records.store.get(Segment, dispatch.records.ref(key)):
         own = not segment.subagent and segment.history is None
         return TurnEnded(
-            usage=segment.usage, delivered=segment.steers, transcript=dispatch.ref(key) if own else None
+            usage=segment.usage,
+            delivered=segment.steers,
+            transcript=dispatch.records.ref(key) if own else None,
         )
-    return TurnEnded(usage=(await attempts_at(dispatch.store, dispatch.ref(key))).usage)
+    return TurnEnded(usage=(await attempts_at(dispatch.records.store, dispatch.records.ref(key))).usage)
 
 
-async def _ask(session: Session, call: AskModel, said: Message) -> Segment | Replied:
-    """The step's stored segment, or what to tell the workflow when there is none."""
+async def _ask(
+    session: Session,
+    call: AskModel,
+    parent: Segment | None,
+    said: Message,
+    tools: Sequence[ToolSpec],
+    builtins: str | None,
+) -> Segment | Replied:
+    """Send the request and store the reply as a segment. With no reply, return what to tell the workflow."""
     scope, dispatch = session.scope, session.scope.dispatch
-    parent = await dispatch.transcripts.segment(call.after) if call.after else None
     if parent and is_crowded(scope, parent):
         return Replied(crowded="reported")
-    history = await dispatch.transcripts.messages(call.after)
+    history = await dispatch.records.transcripts.messages(call.after)
     messages = (*history, said) if said.blocks else history
     requests = await Requests.under(scope, call)
     model = await _route(scope, call, messages)
@@ -59,18 +79,18 @@ async def _ask(session: Session, call: AskModel, said: Message) -> Segment | Rep
             "before_model", hook, scope.context(f"{call.key}-before", model=model.name), messages
         )
 
-    await tell_of_steers(dispatch, call.steers)
-    await scope.tell(f"{call.key}-step", [events.Step(index=call.step, model=model.name)])
-    request = ModelRequest(model, session.system, messages, [tool.spec for tool in session.tools.values()])
-    await _disclose(scope, call.key, "model-request", request)
+    await journal_steers(dispatch.records, call.steers)
+    await scope.journal(f"{call.key}-step", [events.Step(index=call.step, model=model.name)])
+    request = ModelRequest(model, session.system, messages, tools)
+    await _journal_exchange(scope, call.key, "model-request", request)
     try:
         reply = await requests.send(request, narrated=True)
-    except Unanswered as error:
+    except NoReply as error:
         if isinstance(error, TooLong) and scope.harness.context and parent and not parent.after_refusal:
             return Replied(
                 usage=requests.attempts.usage, elapsed_s=requests.attempts.elapsed_s, crowded="refused"
             )
-        return await requests.unanswered(error)
+        return await requests.no_reply(error)
 
     size = reply.tokens.total if reply.tokens else 0
     segment = Segment(
@@ -78,35 +98,46 @@ async def _ask(session: Session, call: AskModel, said: Message) -> Segment | Rep
         subagent=scope.name,
         model=model.name,
         said=said,
-        reply=_tidy(reply.message, history, dispatch.mask),
+        reply=_normalized(reply.message, history, dispatch.mask),
         stop=reply.stop,
         usage=requests.attempts.usage,
         size=size,
-        least_size=0 if parent is None else parent.least_size if parent.history is None else size,
+        least_size=_size_after_compaction(parent, size),
         elapsed_s=requests.attempts.elapsed_s,
         steers=[steer.number for steer in call.steers],
+        builtins=builtins,
     )
-    await dispatch.transcripts.add(dispatch.ref(call.key), segment)
-    await _disclose(scope, call.key, "model-response", segment.reply)
+    await dispatch.records.transcripts.add(dispatch.records.ref(call.key), segment)
+    await _journal_exchange(scope, call.key, "model-response", segment.reply)
     return segment
 
 
-async def _disclose(
+def _size_after_compaction(parent: Segment | None, size: int) -> int:
+    if parent is None:
+        return 0
+    return parent.least_size if parent.history is None else size
+
+
+async def _journal_exchange(
     scope: Scope, key: int, kind: Literal["model-request", "model-response"], body: object
 ) -> None:
     if scope.dispatch.settings.verbose:
-        name, text = scope.dispatch.ref(f"{key}.{kind}"), scope.dispatch.mask(to_json(body).decode()).encode()
-        await scope.dispatch.store.write(name, text)
-        await scope.tell(
+        name, text = (
+            scope.dispatch.records.ref(f"{key}.{kind}"),
+            scope.dispatch.mask(to_json(body).decode()).encode(),
+        )
+        await scope.dispatch.records.store.write(name, text)
+        await scope.journal(
             name,
             [events.Exchange(kind=kind, body=from_json(text) if len(text) <= 256_000 else None, stored=name)],
         )
 
 
 async def _route(scope: Scope, call: AskModel, messages: Sequence[Message]) -> Model:
+    """Choose the step's model. The choice is stored, so that a retry makes the same one."""
     if (routing := scope.harness.routing) is None:
         return scope.model
-    store, name = scope.dispatch.store, scope.dispatch.ref(f"{call.key}.route")
+    store, name = scope.dispatch.records.store, scope.dispatch.records.ref(f"{call.key}.route")
     if (recorded := await store.read(name)) is not None:
         choice = recorded.decode()
     else:
@@ -114,15 +145,13 @@ async def _route(scope: Scope, call: AskModel, messages: Sequence[Message]) -> M
             choice = await scope.call(
                 "routing", routing.choose, scope.context(f"{call.key}-route"), messages, returns=(str,)
             )
-            problem = (
-                None
-                if choice is None or choice in routing.models
-                else f"Routing chose {choice[:100]!r}, no candidate."
-            )
+            problem = None
+            if choice is not None and choice not in routing.models:
+                problem = f"Routing chose {choice[:100]!r}, no candidate."
         except OutpostError as error:
             choice, problem = None, error.message
         if problem:
-            await scope.tell(
+            await scope.journal(
                 f"{call.key}-route", [events.Notice(message=f"{problem} The fallback was used.")]
             )
         choice = choice if choice in routing.models else routing.fallback or ""
@@ -130,7 +159,7 @@ async def _route(scope: Scope, call: AskModel, messages: Sequence[Message]) -> M
     return routing.models.get(choice or "", scope.model)
 
 
-def _tidy(reply: Message, history: Sequence[Message], mask: Masker) -> Message:
+def _normalized(reply: Message, history: Sequence[Message], mask: Masker) -> Message:
     """Mask the reply, and give each call an id of its own: some servers repeat them, or send none."""
     used = {"", *(block.id for message in history for block in message.blocks if block.type == "tool_call")}
     blocks: list[Block] = []

@@ -17,7 +17,7 @@ from outpost_temporal.domain.errors import Code, OutpostError, Retry, ToolError
 from outpost_temporal.domain.messages import ToolCall, ToolResult
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, digest, line
-from outpost_temporal.engines.loop.cli_calls import errand_for
+from outpost_temporal.engines.loop.cli_calls import prepare_cli_call
 from outpost_temporal.engines.loop.mcp_tools import McpDown
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session, session_of
@@ -25,9 +25,9 @@ from outpost_temporal.engines.loop.vetting import Vetted, vet
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.tool import Tool
 from outpost_temporal.host.checkpoints import checkpoint
-from outpost_temporal.host.hosted import Hosted
-from outpost_temporal.host.narration import shown_input
-from outpost_temporal.host.streams import Relay
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.narration import input_for_event
+from outpost_temporal.host.streams import OutputRecorder
 from outpost_temporal.store.store import Record
 from outpost_temporal.store.transcript import Segment, ToolOutcome, outcome_name
 
@@ -52,11 +52,11 @@ class Started(Record):
     boot: str
 
 
-async def run_tool(dispatch: Hosted, request: RunTool) -> Ran:
+async def run_tool(dispatch: LocalDispatch, request: RunTool) -> Ran:
     session = await session_of(Scope(dispatch, request.agent), request.session)
-    execution = _Execution(session, request, await dispatch.transcripts.segment(request.reply))
-    precious = execution.tool is not None and not execution.tool.traits.attaches
-    return await dispatch.effects.once(execution.key, execution.run, precious=precious)
+    execution = _Execution(session, request, await dispatch.records.transcripts.segment(request.reply))
+    must_finish = execution.tool is not None and not execution.tool.traits.attaches
+    return await dispatch.effects.once(execution.key, execution.run, must_finish=must_finish)
 
 
 class _Execution:
@@ -77,11 +77,12 @@ class _Execution:
         self._hook_context = scope.context(f"{self.key}-hook", model=segment.model)
 
     async def run(self) -> Ran:
-        store, call = self._dispatch.store, self._call
+        store, call = self._dispatch.records.store, self._call
         if (outcome := await store.get(ToolOutcome, self._name)) is None:
             began = time.monotonic()
-            await self._scope.tell(
-                self.key, [events.Tool(name=line(call.name), input=shown_input(call.input), call_id=call.id)]
+            await self._scope.journal(
+                self.key,
+                [events.Tool(name=line(call.name), input=input_for_event(call.input), call_id=call.id)],
             )
             vetted = await vet(self._session, call, self._name, self._hook_context)
             ending = await self._ending(vetted)
@@ -96,7 +97,7 @@ class _Execution:
             )
             if self.tool and not self.tool.traits.read_only:
                 await checkpoint(self._dispatch)
-            await self._dispatch.transcripts.add(self._name, outcome)
+            await self._dispatch.records.transcripts.add(self._name, outcome)
             self._context.sandbox.discard()
         result = events.ToolResult(
             call_id=call.id,
@@ -105,7 +106,7 @@ class _Execution:
             is_error=outcome.is_error,
             stored=self._name,
         )
-        await self._scope.tell(self.key, [result], first=1)
+        await self._scope.journal(self.key, [result], first=1)
         return Ran(
             preview=line(outcome.content, 200),
             stored=self._name,
@@ -127,25 +128,29 @@ class _Execution:
             return await self._returned(self._request.returned)
         inputs = self.tool.bind(vetted.call.arguments)
         if isinstance(self.tool, Subagent):
-            await self._dispatch.store.write(prompt := f"{self._name}.prompt", inputs["prompt"].encode())
+            await self._dispatch.records.store.write(
+                prompt := f"{self._name}.prompt", inputs["prompt"].encode()
+            )
             return Ran(delegates=Delegation(name=self.tool.name, prompt=prompt, plan=self.tool.harness.plan))
         if isinstance(self.tool, CliTool):
             try:
                 approval, sandbox = self._approval(vetted), self._context.sandbox
                 return Ran(
-                    errand=await errand_for(self._scope, self.tool, inputs, self.key, approval, sandbox)
+                    cli_call=await prepare_cli_call(
+                        self._scope, self.tool, inputs, self.key, approval, sandbox
+                    )
                 )
             except ToolError as error:
                 return _error(str(error))
         if not self._scope.harness.hooks.after_tool:
             return await self._execute(self.tool, inputs)
         # A crash in a hook must not cost the tool's result.
-        if (outcome := await self._dispatch.store.get(ToolOutcome, f"{self._name}.raw")) is None:
+        if (outcome := await self._dispatch.records.store.get(ToolOutcome, f"{self._name}.raw")) is None:
             outcome = await self._execute(self.tool, inputs)
             if not self.tool.traits.read_only:
                 await checkpoint(self._dispatch)
             outcome = outcome.model_copy(update={"content": self._dispatch.mask(outcome.content)})
-            await self._dispatch.store.put(f"{self._name}.raw", outcome)
+            await self._dispatch.records.store.put(f"{self._name}.raw", outcome)
         return outcome
 
     def _approval(self, vetted: Vetted) -> Approval:
@@ -165,7 +170,9 @@ class _Execution:
             return self._faulted(returned.failure.code, f"The agent failed: {returned.failure.message}")
         if returned.answer is None:
             return ToolOutcome(content=returned.text)
-        return ToolOutcome(content=(await self._dispatch.transcripts.segment(returned.answer)).reply.text)
+        return ToolOutcome(
+            content=(await self._dispatch.records.transcripts.segment(returned.answer)).reply.text
+        )
 
     async def _execute(self, tool: Tool, inputs: dict[str, object]) -> ToolOutcome:
         if self._request.time_left_s <= 0:
@@ -173,8 +180,8 @@ class _Execution:
         if not await self._may_start(tool):
             return _error(_UNKNOWN)
         sandbox, call_id, subagent = self._context.sandbox, self._call.id, self._scope.name
-        relay = Relay(
-            self._dispatch,
+        relay = OutputRecorder(
+            self._dispatch.records,
             lambda stream, text: events.ToolOutput(
                 call_id=call_id, stream=stream, text=text, subagent=subagent
             ),
@@ -182,12 +189,12 @@ class _Execution:
         )
         try:
             async with (
-                relay.of(sandbox.streams, if_brief=False),
+                relay.of(sandbox.streams, even_if_short=False),
                 asyncio.timeout(min(self._timeout_s, self._request.time_left_s)),
             ):
                 content = await tool.run(inputs, self._context)
             if not tool.traits.read_only and (paths := tool.paths(inputs)):
-                await self._scope.tell(
+                await self._scope.journal(
                     f"{self.key}-changed",
                     [events.FileChange(paths=[line(path, 500) for path in paths[:100]], call_id=call_id)],
                 )
@@ -206,7 +213,7 @@ class _Execution:
             return self._faulted("process", problem)
 
     async def _may_start(self, tool: Tool) -> bool:
-        store, name, traits = self._dispatch.store, f"{self._name}.started", tool.traits
+        store, name, traits = self._dispatch.records.store, f"{self._name}.started", tool.traits
         if traits.read_only or traits.idempotent:
             return True
         here = Started(epoch=self._dispatch.epoch, boot=_boot())

@@ -1,10 +1,14 @@
-"""Whether a tool call may run, and with what input: the schema, the permissions, the hooks, and again."""
+"""Deciding whether a tool call may run, and with what input.
+
+The schema and the permissions are checked first, then the hooks run. Input that a hook rewrites is checked again.
+"""
 
 from pydantic_core import to_json
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import ToolError
 from outpost_temporal.domain.messages import ToolCall
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import unknown
 from outpost_temporal.engines.loop.session import Session
@@ -15,16 +19,18 @@ from outpost_temporal.store.store import Record
 
 
 class Vetted(Record):
-    """`reason` is what the model reads of a denial, or a person of a question."""
+    """A call and the decision on it. `reason` goes to the model with a denial, and to the person with a question."""
 
     call: ToolCall
     effect: Effect
     reason: str | None = None
+    invalid: bool = added(False)
+    """Whether it is denied for being malformed, and not by a rule or a hook. Only the latter is a decision."""
 
 
 async def vet(session: Session, call: ToolCall, name: str, context: ToolContext) -> Vetted:
-    """Where hooks or a person have a say it is stored, so that a retry runs the very call that they saw."""
-    scope, store = session.scope, session.scope.dispatch.store
+    """Decide on a call. Where rules or hooks apply the decision is stored, so a retry runs the call they allowed."""
+    scope, store = session.scope, session.scope.dispatch.records.store
     hooks = scope.harness.hooks.before_tool
     if scope.is_guarded and (stored := await store.get(Vetted, f"{name}.vetted")):
         return stored
@@ -41,9 +47,9 @@ async def vet(session: Session, call: ToolCall, name: str, context: ToolContext)
                 arguments = scope.dispatch.mask(to_json(input, fallback=str).decode())
                 vetted = await _check(session, call.model_copy(update={"arguments": arguments}), context)
     if scope.is_guarded:
-        if vetted.effect == "deny" and (vetted.reason or "").startswith("Denied"):
+        if vetted.effect == "deny" and not vetted.invalid:
             subject, reason = events.summary(call.name, call.input), line(vetted.reason or "", 1000)
-            await scope.tell(
+            await scope.journal(
                 f"{name}-denied",
                 [
                     events.Decided(
@@ -67,11 +73,9 @@ async def _check(session: Session, call: ToolCall, context: ToolContext) -> Vett
         if skill := await session.locked(tool):
             raise ToolError(f"{tool.name} belongs to the skill {skill}. Call load_skill first.")
     except ToolError as error:
-        return Vetted(call=call, effect="deny", reason=str(error))
+        return Vetted(call=call, effect="deny", reason=str(error), invalid=True)
     ruling = session.scope.judge(tool.name, tool.paths(inputs), tool.command(inputs), context.sandbox)
-    reason = (
-        f"Denied: {ruling.reason or 'the permissions do not allow this call.'}"
-        if ruling.effect == "deny"
-        else ruling.reason
-    )
+    reason = ruling.reason
+    if ruling.effect == "deny":
+        reason = f"Denied: {reason or 'the permissions do not allow this call.'}"
     return Vetted(call=call, effect=ruling.effect, reason=reason)

@@ -1,0 +1,158 @@
+"""The parts of a dispatch's workflow state. Each keeps one concern, with the rules that change it."""
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from outpost_temporal.domain.admission import Admission
+from outpost_temporal.domain.budget import Allowance
+from outpost_temporal.domain.calls import ConversationPosition, Coordinate, Opened, RunTurn, Saved
+from outpost_temporal.domain.frames import Frame
+from outpost_temporal.domain.plan import Previous
+from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.result import Check, Phase
+from outpost_temporal.domain.text import cut
+from outpost_temporal.domain.usage import Usage
+
+MAX_AUDIT = 100
+"""How many decisions the state keeps. The journal has them all."""
+
+
+class Part(BaseModel):
+    """A group of fields of the state. In history the groups are merged into one flat object.
+
+    An alias is the key under which a field is recorded there, so it must never change.
+    """
+
+    model_config = ConfigDict(validate_by_name=True)
+
+
+class Work(Part):
+    """What has become of the workspace. Each field is set once that stage is done."""
+
+    opened: Opened | None = None
+    saved: Saved | None = None
+    check: Check | None = None
+
+
+class Relocation(Part):
+    """Progress in moving to another host."""
+
+    needs_host: bool = Field(default=False, alias="unsettled")
+    agent_must_be_told: bool = Field(default=False, alias="moved")
+
+
+class Gates(Part):
+    """Progress through the policies that may hold a dispatch back, and what coordinators hold for it."""
+
+    admission: Admission | None = None
+    claims: list[Coordinate] = Field(default_factory=list)
+    woken: bool = False
+    """Whether a coordinator has signalled that it is worth asking again."""
+
+    def add_claim(self, call: Coordinate) -> None:
+        known = [(each.kind, each.name, each.claim.holder) for each in self.claims]
+        if (call.kind, call.name, call.claim.holder) not in known:
+            self.claims.append(call)
+
+
+class AuditLog(Part):
+    """The latest decisions of policies and people, and how many of them are in the journal."""
+
+    entries: list[Audit] = Field(default_factory=list, alias="audit")
+    total: int = Field(default=0, alias="audited")
+    journaled: int = Field(default=0, alias="audit_recorded")
+
+    @property
+    def not_journaled(self) -> list[Audit]:
+        missing = self.total - self.journaled
+        return self.entries[max(0, len(self.entries) - missing) :]
+
+    def add(self, entry: Audit) -> None:
+        entry = entry.model_copy(update={"reason": entry.reason and cut(entry.reason, 500)})
+        self.entries = [*self.entries[1 - MAX_AUDIT :], entry]
+        self.total += 1
+
+
+class Published(Part):
+    """What was last reported to Temporal's visibility and metrics, so that only changes are."""
+
+    phase: Phase | None = Field(default=None, alias="published_phase")
+    usage: Usage = Field(default=Usage(), alias="metered")
+
+
+class Counters(Part):
+    key: int = 0
+    """The key of the latest effect that costs money."""
+    passes: int = 1
+    repairs: int = 0
+    turn: int = 0
+    step: int = 0
+    active_s: float = 0
+    """How long the turn has worked, which leaves out its waits."""
+    quota_waited_s: float = 0
+    lost_processes: int = Field(default=0, alias="losses")
+    """How many turns in a row have lost their process."""
+
+    def next_key(self) -> int:
+        self.key += 1
+        return self.key
+
+
+class RunningTurn(BaseModel):
+    """A CLI's turn in progress, and what has been sent to it."""
+
+    model_config = ConfigDict(validate_by_name=True)
+
+    call: RunTurn
+    messages_sent: int = Field(default=0, alias="letters")
+    last_steer_sent: int = Field(default=-1, alias="told")
+    allowance: Allowance
+    action: str = ""
+
+
+class Turn(Part):
+    """The turn in progress: the built-in loop's stack, and a CLI's process. The loop may have both."""
+
+    frames: list[Frame] = Field(default_factory=list)
+    cli: RunningTurn | None = Field(default=None, alias="running")
+
+
+class Conversation(Part):
+    """Where the agent's conversation stands. Its content is in the store, and these are names there."""
+
+    id: str | None = Field(default=None, alias="conversation")
+    transcript: str | None = None
+    """The conversation's last segment."""
+    forking: bool = False
+    """Whether the next prompt starts a new conversation from `transcript`."""
+    prompts: list[str] = Field(default_factory=list)
+    """What the agent has yet to be told."""
+
+    @property
+    def position(self) -> ConversationPosition:
+        return ConversationPosition(conversation=self.id, transcript=self.transcript, prompts=self.prompts)
+
+    def advance(self, transcript: str, id: str | None = None) -> None:
+        """Note that the agent has read its prompts.
+
+        A CLI gives its own `id`. The built-in loop's conversation is named after its first segment.
+        """
+        kept = None if self.forking else self.id
+        self.id, self.transcript = id or kept or transcript, transcript
+        self.forking, self.prompts = False, []
+
+    def continue_from(self, previous: Previous, *, fork: bool) -> None:
+        self.transcript, self.prompts = previous.transcript, list(previous.prompts)
+        # A fork that failed before its first reply has its parent's transcript, and no conversation yet.
+        self.forking = previous.transcript is not None and (fork or not previous.conversation)
+        self.id = None if self.forking else previous.conversation
+
+    def restart(self, brief: str) -> None:
+        self.id, self.transcript, self.prompts = None, None, [brief]
+
+
+class Answer(Part):
+    """The agent's latest answer, and the typed value and the marker that were found in it."""
+
+    text: str = ""
+    value: JsonValue = None
+    marker: str | None = None

@@ -1,0 +1,54 @@
+"""A running dispatch's agent, as this worker's config has it now."""
+
+from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.catalog import Catalog
+from outpost_temporal.domain.errors import Retry
+from outpost_temporal.domain.plan import Plan
+from outpost_temporal.harness.harness import Harness
+from outpost_temporal.sandbox.host import basics
+
+
+class AgentConfig:
+    """Looks the agent and its secrets up on each use, since a worker's config can change under a dispatch.
+
+    Planning found the agent complete. So if this worker lacks part of it, that is a mistake of deployment,
+    and the activity is retried until a worker has it again.
+    """
+
+    def __init__(self, catalog: Catalog, plan: Plan, *, isolated: bool) -> None:
+        self._catalog = catalog
+        self._entry = plan.entries.agent
+        self._name = plan.agent
+        self._isolated = isolated
+
+    @property
+    def agent(self) -> Agent:
+        if self._entry not in self._catalog.agents:
+            raise Retry(
+                f"Agent {self._entry} is gone from the worker's config. Put it back, or cancel the dispatch."
+            )
+        if problem := self._catalog.missing_variable(self._entry):
+            raise Retry(problem)
+        return self._catalog.agents[self._entry]
+
+    @property
+    def harness(self) -> Harness:
+        if not isinstance(harness := self.agent.harness, Harness):
+            raise self.changed_kind()
+        return harness
+
+    def changed_kind(self) -> Retry:
+        """The error for an agent that was the built-in loop and is now a CLI, or the other way round."""
+        return Retry(f"Agent {self._name} has changed its kind. Change it back, or cancel the dispatch.")
+
+    def variable(self, name: str) -> str:
+        """The value of one of the worker's variables that the agent names."""
+        return self._catalog.environ(self._entry)[name]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What commands get: the variables that the agent names and, on the host, basics such as PATH."""
+        named = {name: self.variable(name) for name in self.agent.env}
+        if self._isolated:
+            return named
+        return basics(self._catalog.environ(self._entry)) | named

@@ -1,0 +1,60 @@
+"""One dispatch on this host."""
+
+import asyncio
+from pathlib import Path
+
+from outpost_temporal.agents.catalog import Catalog
+from outpost_temporal.domain.guards import require_guards
+from outpost_temporal.domain.recorded import read_recorded
+from outpost_temporal.harness.mcp import Connection
+from outpost_temporal.host.agent_config import AgentConfig
+from outpost_temporal.host.effects import Effects
+from outpost_temporal.host.mailbox import Mailbox
+from outpost_temporal.host.manifest import MANIFEST, Manifest
+from outpost_temporal.host.position import PositionFile
+from outpost_temporal.host.records import Records
+from outpost_temporal.host.settings import Settings
+from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.store.store import Store
+from outpost_temporal.workspace.clone import Workspace
+from outpost_temporal.workspace.source import Source
+
+
+class LocalDispatch:
+    """The parts of a dispatch that live on its host, put together from its folder.
+
+    Nothing here is only in memory, apart from open connections. So any worker process can take the dispatch up.
+    """
+
+    def __init__(self, root: Path, catalog: Catalog, settings: Settings, store: Store) -> None:
+        self.manifest = manifest = read_recorded(Manifest, (root / MANIFEST).read_bytes())
+        require_guards(manifest.plan.guards)
+        sandbox = manifest.sandbox or catalog.sandbox(manifest.plan.entries.agent)
+        self.name, self.epoch = manifest.address.name, manifest.address.epoch
+        self.settings = settings
+        self.mask = catalog.masker()
+        self.site = Site(root.name, root, manifest.borrowed)
+        self.records = Records(store, manifest.address, self.mask)
+        self.config = AgentConfig(catalog, manifest.plan, isolated=sandbox.isolated)
+        self.position = PositionFile(root)
+        self.processes = Processes(sandbox, self.site, settings.orphan_s)
+        self.effects = Effects(root / "effects")
+        self.mailbox = Mailbox(root / "effects")
+        self.mcp_connections: dict[str, Connection] = {}
+        self.sweeping = asyncio.Lock()
+        self._catalog = catalog
+
+    @property
+    def source(self) -> Source:
+        return self._catalog.source(self.manifest.repository, self.settings.mirrors)
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(
+            self.processes, self.source, self.manifest.base, self.manifest.repository.copies, self.mask
+        )
+
+    async def disconnect(self) -> None:
+        while self.mcp_connections:
+            await self.mcp_connections.popitem()[1].close()
