@@ -48,6 +48,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.public_api
 
 SEED ?= 1
 DISPATCHES ?= 200

@@ -1,7 +1,8 @@
 """Run coding agents durably on Temporal."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from outpost_temporal.lazy import import_on_use
 
 if TYPE_CHECKING:
     from outpost_temporal import events, messages, tools
@@ -84,42 +85,5 @@ __all__ = [
     "tools",
 ]
 
-# Names load on first use, so that `--help` and a client never import what only a worker needs.
-_HOMES = {
-    "adapters": ("ClaudeCode", "Codex"),
-    "client": ("Outpost", "Run"),
-    "domain.budget": ("Budget", "Cap", "Pool"),
-    "domain.errors": ("OutpostError", "ToolError"),
-    "domain.model": ("Model",),
-    "domain.plan": ("Limits", "ToolExecution"),
-    "domain.request": ("Branch", "Request", "Continuation"),
-    "domain.result": ("Result", "Status"),
-    "domain.usage": ("Tokens", "Usage"),
-    "harness.context": ("Crowded", "ShortenResults", "Summarize"),
-    "harness.harness": ("Harness", "Subagent"),
-    "harness.hooks": ("Deny", "Hooks", "Rewrite"),
-    "harness.mcp": ("McpServer",),
-    "harness.permissions": ("Permissions", "Rule"),
-    "harness.providers": ("Anthropic", "OpenAI", "OpenAIResponses"),
-    "harness.routing": ("Routing",),
-    "harness.skills": ("FromRepository", "Skill"),
-    "harness.tool": ("ToolContext", "tool"),
-    "agents.agent": ("Agent",),
-    "agents.cli_tool": ("CliTool",),
-    "agents.pricing": ("Price",),
-    "plugin": ("OutpostPlugin",),
-    "sandbox.docker": ("DockerSandbox",),
-    "sandbox.host": ("HostSandbox",),
-    "workspace.repository": ("Repository",),
-    "serve": ("run_worker",),
-}
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in ("events", "messages", "tools"):
-            return import_module(f"{__name__}.{name}")
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"{__name__}.{home}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = import_on_use(__name__)

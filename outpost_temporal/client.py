@@ -22,6 +22,8 @@ from outpost_temporal.domain.text import code_span, line, slug
 from outpost_temporal.wire.arguments import RequestOptions, make_request
 from outpost_temporal.wire.controls import Controls, already_running
 
+__all__ = ["Outpost", "Run"]
+
 Answer = TypeVar("Answer")
 
 _POLL_S = 5

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Self, TypedDict, Unpack
 
 import structlog
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -33,15 +33,31 @@ from outpost_temporal.workflows.dispatch import OutpostDispatch
 from outpost_temporal.workflows.parents import Parents
 from outpost_temporal.workspace.repository import Repository
 
+__all__ = ["OutpostPlugin", "PluginSettings"]
+
 _SDK_STICKY_TIMEOUT = timedelta(seconds=10)
 _log = structlog.get_logger()
 
 
-class OutpostPlugin(SimplePlugin):
-    """Add it to a client, a worker or a replayer. A worker on its `task_queue` then runs dispatches.
+class PluginSettings(TypedDict, total=False):
+    """The worker's settings as keyword arguments. Each means what the same key of `outpost.toml` does."""
 
-    `settings` are the top-level keys of `outpost.toml`, such as `task_queue` and `state_dir`.
-    """
+    task_queue: str
+    state_dir: Path | str
+    store: str | None
+    host_timeout_s: float
+    checkpoint_s: float
+    capacity: int | None
+    orphan_s: float
+    heartbeat_timeout_s: float
+    drain_s: float
+    sweep_s: float
+    verbose: bool
+    max_history_events: int | None
+
+
+class OutpostPlugin(SimplePlugin):
+    """Add it to a client, a worker or a replayer. A worker on its `task_queue` then runs dispatches."""
 
     def __init__(
         self,
@@ -51,7 +67,7 @@ class OutpostPlugin(SimplePlugin):
         sandbox: Sandbox | None = None,
         observe: Observer | Sequence[Observer] = (),
         data_converter: DataConverter | None = None,
-        **settings: object,
+        **settings: Unpack[PluginSettings],
     ) -> None:
         super().__init__(
             "outpost-temporal",

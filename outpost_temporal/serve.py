@@ -21,6 +21,8 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
 from outpost_temporal.plugin import OutpostPlugin
 
+__all__ = ["run_worker"]
+
 _CONNECT_TIMEOUT_S = 10
 _log = structlog.get_logger()
 

@@ -2,6 +2,28 @@
 
 from outpost_temporal.adapters.claude import ClaudeCode
 from outpost_temporal.adapters.codex import Codex
-from outpost_temporal.adapters.contract import Adapter, Command, Heard, LiveInput, Turn, decode
+from outpost_temporal.adapters.contract import (
+    Adapter,
+    AdapterOptions,
+    Auth,
+    Command,
+    Heard,
+    LiveInput,
+    Options,
+    Turn,
+    decode,
+)
 
-__all__ = ["Adapter", "ClaudeCode", "Codex", "Command", "Heard", "LiveInput", "Turn", "decode"]
+__all__ = [
+    "Adapter",
+    "AdapterOptions",
+    "Auth",
+    "ClaudeCode",
+    "Codex",
+    "Command",
+    "Heard",
+    "LiveInput",
+    "Options",
+    "Turn",
+    "decode",
+]

@@ -5,7 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypedDict, Unpack
 
 from pydantic_core import from_json
 
@@ -71,7 +71,20 @@ class LiveInput(Protocol):
         """Look at each line of stdout. The prompt is the first message to confirm."""
 
 
+class AdapterOptions(TypedDict, total=False):
+    """An adapter's keyword arguments. Each means what the same key of an agent in `outpost.toml` does."""
+
+    binary: str | None
+    args: Sequence[str]
+    base_url: str | None
+    api_key_env: str | Literal[False] | None
+    auth: Auth | None
+    max_output_bytes: int
+
+
 class Options(Input):
+    """`AdapterOptions`, checked and with their defaults. An adapter reads them as `self.options`."""
+
     binary: str | None = None
     args: tuple[str, ...] = ()
     base_url: Url | None = None
@@ -99,8 +112,7 @@ class Adapter(ABC):
     options = Options()
     model: Model | None = None
 
-    def __init__(self, **options: object) -> None:
-        """The options are `binary`, `args`, `base_url`, `api_key_env`, `auth` and `max_output_bytes`."""
+    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
         self.options = parse(Options, options, f"{self.name} options")
 
     @abstractmethod

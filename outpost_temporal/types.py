@@ -1,0 +1,44 @@
+"""The types that results, statuses and arguments are made of, for your own annotations."""
+
+from typing import TYPE_CHECKING
+
+from outpost_temporal.lazy import import_on_use
+
+if TYPE_CHECKING:
+    from outpost_temporal.agents.agent import Evaluator, PolicyOptions
+    from outpost_temporal.agents.cli_tool import CliToolOptions
+    from outpost_temporal.domain.approvals import Approval
+    from outpost_temporal.domain.model import Effort
+    from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
+    from outpost_temporal.domain.policy import Audit, Policy
+    from outpost_temporal.domain.request import Options, Response
+    from outpost_temporal.domain.result import Phase
+    from outpost_temporal.domain.steering import Delivery, Steering
+    from outpost_temporal.host.observers import Observer
+    from outpost_temporal.wire.arguments import RequestOptions
+    from outpost_temporal.workflow import _Options as DispatchOptions
+
+__all__ = [
+    "Approval",
+    "Audit",
+    "Check",
+    "CliToolOptions",
+    "Code",
+    "Commit",
+    "Delivery",
+    "DispatchOptions",
+    "Effort",
+    "Evaluator",
+    "Failure",
+    "Observer",
+    "Options",
+    "Phase",
+    "Policy",
+    "PolicyOptions",
+    "RequestOptions",
+    "Response",
+    "Steering",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = import_on_use(__name__)
