@@ -14,6 +14,7 @@ import pytest
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import WorkflowExecutionStatus
 
 from outpost_temporal import Budget, Pool
 from outpost_temporal.testing import Reply
@@ -23,6 +24,8 @@ from tests.rig.rig import DONE, Rig, shell
 from tests.rig.waiting import status_when, until
 
 pytestmark = pytest.mark.needs("release")
+
+GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 with_claude = pytest.mark.needs("agents")
 each_engine = pytest.mark.parametrize("agent", ["loop", pytest.param("claude", marks=with_claude)])
@@ -100,11 +103,16 @@ class Jobs:
     def __init__(self, rig):
         self._rig, self._scripts, self._log = rig, {}, rig.folder / "commands"
         self._commands = []
-        rig.model.script = lambda seen: self._scripts[self._name(seen)][seen.step]
+        rig.model.script = lambda seen: self._scripts[self._name(seen)][self._step(seen)]
 
     @staticmethod
     def _name(seen):
         return re.search(r"Do the job <(.+?)>", " ".join(seen.prompts))[1]
+
+    @staticmethod
+    def _step(seen):
+        """Claude Code makes up one reply of its own when it resumes a turn that was cut short."""
+        return seen.step - seen.timeline.count(("assistant", "No response requested."))
 
     def add(self, name, agent, *steps):
         """Add steps to a conversation. A step is a reply, or a command, which also leaves a file behind."""
@@ -139,9 +147,19 @@ class Jobs:
     def assert_each_ran_once(self):
         """Every scripted command ran once, and every scripted reply was asked for once."""
         assert Counter(self._log.read_text().split()) == Counter(self._commands)
-        asked = Counter((self._name(seen), seen.step) for seen in self._rig.model.requests)
+        asked = Counter((self._name(seen), self._step(seen)) for seen in self._rig.model.requests)
         steps = [(name, step) for name, script in self._scripts.items() for step in range(len(script))]
         assert (asked, self._rig.model.refused) == (Counter(steps), [])
+
+
+async def reaches(run, latch):
+    """Wait for the dispatch to start the latch's command. If it ends first, fail at once with its reason."""
+
+    async def started_or_ended():
+        return latch.starts or (await run.handle.describe()).status not in GOING_ON
+
+    await until(started_or_ended)
+    assert latch.starts, await run.result()
 
 
 async def approve_touch(run):
@@ -168,7 +186,7 @@ async def test_a_dispatch_begun_on_the_old_worker_ends_and_is_continued_on_the_n
     fleet, jobs, first, second = Fleet(rig, agent), Jobs(rig), rig.latch(), rig.latch()
     old = fleet.start("old")
     run = await jobs.start("job", agent, "true", first.command, second.command, DONE)
-    await first.reached()
+    await reaches(run, first)
     await run.steer("Sent to the old.")
     await status_when(run, phase="running")
 
@@ -176,7 +194,7 @@ async def test_a_dispatch_begun_on_the_old_worker_ends_and_is_continued_on_the_n
     await run.steer("Sent to nobody.")
     fleet.start("new")
     first.open()
-    await second.reached()
+    await reaches(run, second)
     if agent == "claude":
         await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-1*")))
     second.open()
@@ -208,14 +226,14 @@ async def test_a_dispatch_goes_back_to_the_old_worker_after_the_new_one_continue
     budget = Budget(input=5000, pool=Pool(name="team", input=9000))
     options = {"budget": budget, "idempotency_key": "once", "response": {"type": "object"}}
     run = await jobs.start("job", agent, *steps, **options)
-    await first.reached()
+    await reaches(run, first)
     await run.steer("Sent to the old.", id="first")
     await status_when(run, phase="running")
 
     await worker.stop(how)
     worker = fleet.start("new")
     first.open()
-    await second.reached()
+    await reaches(run, second)
     await run.steer("Sent to the new.")
     await run.set_budget(budget.model_copy(update={"input": 4000}))
 
@@ -230,7 +248,7 @@ async def test_a_dispatch_goes_back_to_the_old_worker_after_the_new_one_continue
     await worker.stop(how)
     fleet.start("old")
     second.open()
-    await third.reached()
+    await reaches(run, third)
     if agent == "claude":
         await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-1*")))
     third.open()
