@@ -1,4 +1,4 @@
-"""Reaching a coordinator, and telling one who has ended."""
+"""Sending claims to coordinator workflows, and finding out for them which dispatches have ended."""
 
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowUpdateFailedError
 from temporalio.common import RawValue, WorkflowIDConflictPolicy

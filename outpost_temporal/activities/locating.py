@@ -15,7 +15,7 @@ class LastSeen(NamedTuple):
 
 
 async def last_seen(client: Client, dispatch_id: str) -> LastSeen | None:
-    """Of the latest ended dispatch of that id that had a workspace."""
+    """Where the latest ended dispatch with this id had its workspace, if it had one."""
     try:
         latest = await client.get_workflow_handle(dispatch_id).describe()
     except RPCError as error:

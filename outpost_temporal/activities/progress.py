@@ -1,4 +1,4 @@
-"""Telling a workflow how its CLI's turn is going. Heartbeat details would never reach it."""
+"""Signalling a CLI turn's progress to its workflow, which cannot see an activity's heartbeat details."""
 
 import asyncio
 

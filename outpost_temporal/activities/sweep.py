@@ -1,4 +1,4 @@
-"""Cleaning up after workflows that could not: a terminated one runs no code."""
+"""Saving and cleaning up the dispatches of terminated workflows, which run no closing code of their own."""
 
 import asyncio
 

@@ -10,7 +10,7 @@ class ToolError(Exception):
 
 
 class Retry(Exception):
-    """A fault that time can mend, so the activity is tried again."""
+    """A temporary fault, so the activity is tried again. A `routine` one is not logged."""
 
     def __init__(self, message: str, after_s: float | None = None, *, routine: bool = False) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Where a run of the built-in loop stands."""
+"""The stack of the built-in loop: one frame for the agent, and one for each subagent that is running."""
 
 from itertools import takewhile
 

@@ -1,4 +1,4 @@
-"""Limits that span dispatches. Each is one `Leases`, kept by one coordinator workflow."""
+"""The rules of limits that span dispatches. One coordinator workflow keeps the `Leases` of each."""
 
 from typing import Literal
 
@@ -25,7 +25,7 @@ class Holder(Value):
 
 
 class Claim(Value):
-    """What a holder tells a coordinator. To repeat one changes nothing."""
+    """A holder's request to a coordinator. Sending the same one twice changes nothing."""
 
     holder: Holder
     release: bool = False
@@ -49,7 +49,11 @@ class Verdict(Value):
 
 
 class Leases(BaseModel):
-    """Places are given in the order in which they were asked for. A key is a gate with one place, and a memory."""
+    """Who holds and who waits for one limit.
+
+    A gate gives out places in the order in which they were asked for. An idempotency key is a gate with one
+    place, which also remembers a result. A pool adds up spend.
+    """
 
     version: Literal[1] = 1
     kind: Kind
@@ -97,7 +101,7 @@ class Leases(BaseModel):
             self.fingerprint = None
 
     def due(self, now: float) -> list[Holder]:
-        """Those who wait, and would not if they asked again."""
+        """The waiting holders that would be granted a place if they asked now."""
         waiting = list(self.waiting.values())
         return waiting if self.result is not None else waiting[: self._room(now)]
 

@@ -1,1 +1,3 @@
-"""What a worker does for the dispatches on its machine. Nothing here knows Temporal."""
+"""A host is a state folder and the workers that share it. This package keeps its dispatches, and knows no
+Temporal.
+"""

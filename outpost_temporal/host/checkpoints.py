@@ -15,13 +15,13 @@ _log = structlog.get_logger()
 
 
 class Checkpoints(Record):
-    """The commits of a chain. Each has a bundle of what is new since the one before."""
+    """The checkpoint commits so far, oldest first. Each has a bundle of what is new since the one before."""
 
     commits: list[str]
 
 
 async def checkpoint(dispatch: LocalDispatch) -> None:
-    """Does nothing without a shared store, or if nothing has changed."""
+    """Store the workspace as it is now. Does nothing without a shared store, or if nothing has changed."""
     if dispatch.records.store.shared:
         await retry_until_stored(lambda: _checkpoint(dispatch))
 
@@ -31,7 +31,9 @@ async def _checkpoint(dispatch: LocalDispatch) -> None:
         chain, file = await _chain(dispatch), dispatch.site.root / "checkpoint.bundle"
         try:
             commit = await dispatch.workspace.checkpoint(file, chain[-1] if chain else None)
-        except OutpostError as error:  # The agent may yet mend its clone, and the last checkpoint stands.
+        except (
+            OutpostError
+        ) as error:  # The agent may still repair its clone, and the last checkpoint remains.
             if error.code != "workspace":
                 raise Retry(error.message) from None
             message = (

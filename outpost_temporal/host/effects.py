@@ -1,4 +1,4 @@
-"""Running keyed work one attempt at a time."""
+"""Running each keyed piece of work at most once at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,9 +14,9 @@ T = TypeVar("T")
 class Effects:
     """The work in progress of one dispatch.
 
-    Work belongs to the worker and not to the activity that asked for it. So an attempt that Temporal
-    gives up on wastes nothing: the next one joins it, or, in another process, waits for its lock and
-    finds its outcome in the store.
+    Each piece runs as a task of the worker, not of the activity that asked for it. So nothing is wasted when
+    Temporal gives up on an attempt. The next attempt joins the task or, in another process, waits for its lock
+    and then finds its outcome in the store.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -33,9 +33,13 @@ class Effects:
         must_finish: bool = False,
         after_stop: bool = False,
     ) -> T:
-        """Run `work`, or join it. `must_finish` work cannot be picked up again, so a shutdown waits for it."""
+        """Run `work` under `key`, or join the run in progress.
+
+        A worker's shutdown waits for work that `must_finish`, such as a model request, which no other worker
+        could pick up. Only work marked `after_stop` runs once the dispatch has been stopped.
+        """
         if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(self._fenced(key, work, after_stop))
+            self._tasks[key] = asyncio.create_task(self._under_lock(key, work, after_stop))
             self._tasks[key].add_done_callback(lambda task: self._forget(key, task))
             if must_finish:
                 self._must_finish.add(key)
@@ -51,6 +55,7 @@ class Effects:
         await self._cancel(list(self._tasks))
 
     async def drain(self, timeout_s: float) -> None:
+        """For a worker's shutdown: cancel what another worker can pick up, and give the rest time to finish."""
         await self._cancel([key for key in self._tasks if key not in self._must_finish])
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=timeout_s)
@@ -66,9 +71,9 @@ class Effects:
         del self._tasks[key]
         self._must_finish.discard(key)
         if not task.cancelled():
-            task.exception()  # With no attempt waiting, the next one will meet the fault itself.
+            task.exception()  # Keeps asyncio from logging it. The next attempt will meet the same error.
 
-    async def _fenced(self, key: str, work: Callable[[], Awaitable[T]], after_stop: bool) -> T:
+    async def _under_lock(self, key: str, work: Callable[[], Awaitable[T]], after_stop: bool) -> T:
         async with locked(self._folder / f"{key}.lock"):
             return await (work() if after_stop else self._until_stopped(work))
 

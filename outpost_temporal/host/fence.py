@@ -11,11 +11,17 @@ _LEASE_S = 1
 
 
 class Owner(Record):
+    """The epoch of the host that holds the dispatch. It grows with each move."""
+
     epoch: int
 
 
 class Fence:
-    """A host may write for a second after it last saw its own epoch, and the next waits longer than that."""
+    """A lease on a dispatch's part of a shared store.
+
+    A host may write for one second after it last saw its own epoch there. A new host waits longer than that
+    before it starts, so the two never write at once.
+    """
 
     def __init__(self, store: Store, address: Address) -> None:
         self._store = store
@@ -24,11 +30,12 @@ class Fence:
         self._seen_at = 0.0
 
     async def passed(self) -> bool:
-        """Whether the dispatch has moved on."""
+        """Whether another host has taken the dispatch over."""
         tenure = await self._store.get(Owner, self._name) if self._store.shared else None
         return tenure is not None and tenure.epoch > self._epoch
 
     async def check(self) -> None:
+        """Raise unless this host may still write."""
         # Not the monotonic clock, which stands still while a machine sleeps.
         if not 0 <= (now := time.time()) - self._seen_at < _LEASE_S:
             if await self.passed():
@@ -36,6 +43,7 @@ class Fence:
             self._seen_at = now
 
     async def take(self) -> None:
+        """Make this host the owner, and wait until the previous one's lease has run out."""
         if self._store.shared:
             await self.check()
             await self._store.put(self._name, Owner(epoch=self._epoch))

@@ -28,10 +28,14 @@ _RESERVED_S = 60
 
 
 class Start(Record):
+    """The commit that a dispatch started from."""
+
     base: Base
 
 
 class Host:
+    """The dispatches in one state folder, for one namespace and task queue. Each has a folder under `work/`."""
+
     def __init__(
         self, catalog: Catalog, settings: Settings, namespace_id: str, observers: Sequence[Observer] = ()
     ) -> None:
@@ -55,11 +59,11 @@ class Host:
             ) from None
 
     def ending(self, dispatch_id: str) -> str:
-        """The name in the store of what the latest ended dispatch of this id has left."""
+        """The name in the store of the `Ending` of the latest dispatch with this id."""
         return f"ended/{digest(self._namespace_id, dispatch_id)}"
 
     async def reserve(self, address: Address) -> bool:
-        """Whether there is room for one more sandbox. The place is then held until its workspace is opened."""
+        """Hold a place for a dispatch until it opens its workspace. False if the host is at its capacity."""
         if self.settings.capacity is None:
             return True
         async with locked(self._work / ".capacity"):
@@ -70,14 +74,14 @@ class Host:
                         taken.add(mark.name.removeprefix(".reserved-"))
                     else:
                         mark.unlink()
-            # What a dispatch left here when the host fell silent goes only once it has a place again.
+            # A dispatch that comes back must not be kept out by its own old folder, which is removed later.
             own = any(site.startswith(address.name) for site in taken)
             if has_room := own or len(taken) < self.settings.capacity:
                 (self._work / f".reserved-{address.site}").touch()
             return has_room
 
     async def admit(self, address: Address, call: Open) -> LocalDispatch | None:
-        """Give a dispatch its folder, unless it has one. None if the host is full."""
+        """Create a dispatch's folder, or find it. None if the host is full."""
         if dispatch := self.find(address.site):
             return dispatch
         if not await self.reserve(address):
@@ -123,6 +127,7 @@ class Host:
         )
 
     def find(self, name: str) -> LocalDispatch | None:
+        """The dispatch whose folder has this name, if it is still here."""
         if not (self._work / name / MANIFEST).exists():
             self._dispatches.pop(name, None)
         elif name not in self._dispatches:
@@ -141,14 +146,14 @@ class Host:
         )
 
     async def evict(self, dispatch: LocalDispatch) -> None:
-        """Remove a dispatch's folder. It is moved first, so that a crash leaves no half of one."""
+        """Delete a dispatch's folder. It is renamed first, so that a crash cannot leave half a dispatch."""
         trash = self._work / f".trash-{dispatch.site.name}"
         dispatch.site.root.rename(trash)
         self._dispatches.pop(dispatch.site.name, None)
         await remove_tree(trash)
 
     async def empty_trash(self) -> None:
-        """Remove what an eviction left, and containers whose dispatch has no folder any more."""
+        """Delete half-deleted folders, and the containers of dispatches that no longer have a folder."""
         by_kind = {type(sandbox): sandbox for sandbox in map(self.catalog.sandbox, self.catalog.agents)}
         for sandbox in by_kind.values():
             if isinstance(sandbox, SweepsLeftovers):
@@ -158,6 +163,7 @@ class Host:
             await remove_tree(trash)
 
     async def drain(self) -> None:
+        """For a worker's shutdown: let paid work finish, and flush journals and observers."""
         dispatches = list(self._dispatches.values())
         await asyncio.gather(*(dispatch.effects.drain(self.settings.drain_s) for dispatch in dispatches))
         await asyncio.gather(*(dispatch.disconnect() for dispatch in dispatches))
@@ -170,7 +176,7 @@ class Host:
 
 
 def _host_id(state: Path) -> str:
-    """A name that lasts as long as the state folder."""
+    """The host's name in its task queue. It is kept in the state folder, so a restarted worker has the same."""
     path = state / "host-id"
     name = f"{os.uname().nodename.partition('.')[0][:24]}-{uuid.uuid4().hex[:8]}"
     write_atomically(path, name.encode(), durable=True, replace=False)

@@ -1,4 +1,4 @@
-"""The beginning and the end of a dispatch on its host. Each step may be repeated after a crash."""
+"""Opening, stopping, saving and closing a dispatch on its host. Each step is safe to repeat after a crash."""
 
 import asyncio
 import itertools
@@ -32,16 +32,23 @@ _log = structlog.get_logger()
 
 
 class Cloned(Record):
+    """A mark that the clone is complete, with the warnings from making it."""
+
     warnings: list[str]
 
 
 class Landing(Record):
+    """A record that the work is saved, so that a retry does not save it again."""
+
     saved: Saved
 
 
 @contextmanager
 def retry_during_takeover(call: Open) -> Iterator[None]:
-    """In a takeover the only copy of the work is in the store, so what keeps it there is waited out."""
+    """When a new host takes a dispatch over, retry errors that would otherwise fail it.
+
+    The only copy of the work is then in the store, and a failure would leave it there.
+    """
     try:
         yield
     except OutpostError as error:
@@ -51,6 +58,8 @@ def retry_during_takeover(call: Open) -> Iterator[None]:
 
 
 async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
+    """Store the brief, make the clone and run `setup`."""
+
     async def work() -> Opened:
         if call.brief is not None:
             brief = dispatch.mask(with_format(call.brief, dispatch.manifest.options.response))
@@ -70,7 +79,8 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
                     dispatch.records.ref("setup"), done.output, 2000
                 )
                 raise OutpostError(
-                    "workspace", f"Mend the setup command `{line(command)}`. It {ending}: {output}"
+                    "workspace",
+                    f"The setup command `{line(command)}` {ending}: {output}\nCorrect it in the repository's `setup`.",
                 )
         _ready(dispatch).touch()
         return Opened(
@@ -93,7 +103,7 @@ async def run_check(dispatch: LocalDispatch) -> Check:
 
 
 async def stop(dispatch: LocalDispatch, engine: Engine, key: int | None = None) -> TurnEnded:
-    """End all that runs, and report on the effect `key`, or on a CLI's latest turn."""
+    """Stop everything that the dispatch runs, and report what the effect `key` had spent."""
     await dispatch.effects.stop()
     if dispatch.processes.installed:
         await engine.interrupt(dispatch)
@@ -102,6 +112,8 @@ async def stop(dispatch: LocalDispatch, engine: Engine, key: int | None = None) 
 
 
 async def save(dispatch: LocalDispatch) -> Saved:
+    """Put the work on its branch. If that fails, the result says why and the clone is kept."""
+
     async def work() -> Saved:
         if landing := await dispatch.records.store.get(Landing, dispatch.records.ref("landing")):
             return landing.saved
@@ -124,7 +136,10 @@ async def save(dispatch: LocalDispatch) -> Saved:
 
 
 async def _bundle(dispatch: LocalDispatch, file: Path) -> bool:
-    """Whether there is any work. A host that takes over lands the same commits, which may be there already."""
+    """Write the work to `file` as a git bundle. False if there is none.
+
+    A host that takes over uses the lost host's bundle, since those commits may already be on the branch.
+    """
     store, name = dispatch.records.store, dispatch.records.ref("work")
     if not file.exists():
         if dispatch.epoch and (earlier := await store.read(name)):
@@ -137,7 +152,7 @@ async def _bundle(dispatch: LocalDispatch, file: Path) -> bool:
 
 
 async def close(host: Host, dispatch: LocalDispatch) -> None:
-    """Leave nothing behind, except work that could not be saved."""
+    """Remove the sandbox and the dispatch's folder. If the work could not be saved, the folder stays."""
     await _stop_everything(dispatch)
     landing = await dispatch.records.store.get(Landing, dispatch.records.ref("landing"))
     sandbox = dispatch.processes.sandbox
@@ -158,7 +173,7 @@ async def close(host: Host, dispatch: LocalDispatch) -> None:
 
 
 async def abandon(host: Host, dispatch: LocalDispatch) -> None:
-    """Remove what is left here of a dispatch that has moved on. Nothing of it is saved."""
+    """Remove the local copy of a dispatch that another host has taken over, without saving it."""
     await _stop_everything(dispatch)
     await dispatch.processes.uninstall()
     host.observers.forget(dispatch.name)
@@ -202,7 +217,7 @@ def _ending(dispatch: LocalDispatch, saved: Saved) -> Ending:
 
 
 def _ready(dispatch: LocalDispatch) -> Path:
-    """A mark that the agent may have worked. Before it, the clone holds nothing to save."""
+    """The file whose presence means that the agent may have worked. Until then there is nothing to save."""
     return dispatch.site.root / "ready"
 
 

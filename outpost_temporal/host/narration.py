@@ -1,4 +1,4 @@
-"""Getting events into the journal while they happen."""
+"""Writing an agent's events to the journal as they happen, masked and cut to size."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ _BATCH_S = 0.05
 
 
 def text_for_event(text: str, whole: str | None = None) -> str:
-    """Text at the size of an event."""
+    """Cut a text to the size that an event may have. `whole` names the full text in the store."""
     return cut(text, _MAX_TEXT, whole)
 
 
 def input_for_event(value: JsonValue) -> JsonValue:
-    """A tool's input at the size of an event."""
+    """Cut a tool's input to the size that an event may have."""
     if len(to_json(value)) <= 2000:
         return value
     if isinstance(value, dict) and len(value) <= 10:
@@ -39,29 +39,29 @@ async def journal_steers(records: Records, steers: Sequence[Steer]) -> None:
 
 
 class _Batches:
-    """The events of one source, numbered in the order in which they are added."""
+    """Collects the events of one source. They are numbered, so that the journal can drop a retry's repeats."""
 
     def __init__(self, records: Records, source: str, subagent: str | None) -> None:
         self._records = records
         self._source = source
         self._subagent = subagent
-        self._told = 0
+        self._count = 0
         self._events: list[events.Event] = []
         self._held = ""
         """The end of the streamed text, which may begin a secret."""
 
     async def flush(self) -> None:
         batch, self._events = self._events, []
-        first, self._told = self._told, self._told + len(batch)
+        first, self._count = self._count, self._count + len(batch)
         await self._records.journal.append(self._source, batch, first)
 
 
 class ReplyRecorder(_Batches):
-    """Journals one attempt at a model request, behind its back."""
+    """Journals the streamed reply of one model request, from a background task so that it never slows the stream."""
 
     def __init__(self, records: Records, source: str, subagent: str | None) -> None:
         super().__init__(records, source, subagent)
-        self._news = asyncio.Event()
+        self._has_more = asyncio.Event()
 
     async def __aenter__(self) -> None:
         self._pump = asyncio.create_task(self._run())
@@ -70,23 +70,23 @@ class ReplyRecorder(_Batches):
         self._pump.cancel()
         await self.flush()
 
-    def tell(self, event: events.Event) -> None:
+    def add(self, event: events.Event) -> None:
         self._events.append(event.model_copy(update={"subagent": self._subagent}))
-        self._news.set()
+        self._has_more.set()
 
     def stream(self, text: str) -> None:
         if text:
             self._held += text
-            self._news.set()
+            self._has_more.set()
 
     async def _run(self) -> None:
         while True:
-            await self._news.wait()
+            await self._has_more.wait()
             await asyncio.sleep(_BATCH_S)
             await asyncio.shield(self.flush())
 
     async def flush(self) -> None:
-        self._news.clear()
+        self._has_more.clear()
         safe, self._held = self._records.mask.split(self._held)
         pieces = (safe[at : at + _MAX_TEXT] for at in range(0, len(safe), _MAX_TEXT))
         self._events += [events.TextDelta(text=piece, subagent=self._subagent) for piece in pieces]
@@ -94,7 +94,7 @@ class ReplyRecorder(_Batches):
 
 
 class CliRecorder(_Batches):
-    """Journals a CLI's events, masked and at their size. The same events always get the same numbers."""
+    """Journals a CLI's events. The same output always gives the same numbers, so reading it again adds nothing."""
 
     def add(self, event: events.Event) -> None:
         mask = self._records.mask

@@ -1,4 +1,4 @@
-"""The user's `observe` callbacks. They read the journal behind the dispatch's back, so they cannot hold it up."""
+"""Calling the user's `observe` functions. They read the journal in the background, so they cannot slow a dispatch."""
 
 import asyncio
 import os
@@ -21,7 +21,10 @@ _log = structlog.get_logger()
 
 
 class Observers:
-    """Each observer's place in each journal is a file: a cursor of fixed width, then the dispatch's id."""
+    """Feeds each journal to each observer, once and in order, across restarts of the worker.
+
+    An observer's place in a journal is kept in a file: a cursor of fixed width, then the dispatch's id.
+    """
 
     def __init__(self, folder: Path, store: Store, observers: Sequence[Observer], mask: Masker) -> None:
         self._folder = folder
@@ -33,6 +36,7 @@ class Observers:
         self._draining = False
 
     def follow(self, name: str, dispatch_id: str, cursor: int = 0) -> None:
+        """Start to feed the journal of the dispatch `name`, from `cursor`."""
         for number in range(len(self._observers)):
             self._folder.mkdir(exist_ok=True)
             write_atomically(
@@ -47,6 +51,7 @@ class Observers:
             place.unlink(missing_ok=True)
 
     def resume(self) -> None:
+        """Pick up the journals that an earlier worker was feeding."""
         for place in self._folder.glob("[!.]*"):
             self._start(place)
 

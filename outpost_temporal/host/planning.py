@@ -17,6 +17,7 @@ from outpost_temporal.store.turns import Ending
 
 
 async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) -> Plan:
+    """Check a request against this worker's config, and decide all that the workflow needs to know."""
     catalog, options = host.catalog, call.options
     previous = await _previous(host, options)
     implied = previous.entries if previous else options
@@ -38,9 +39,9 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     source = catalog.source(repository, host.settings.mirrors)
     await source.verify()
     branch = _branch(call, previous, name)
-    if options.idempotency_key is None:  # A repeat finds the first one's branch there, and needs none.
+    if options.idempotency_key is None:  # A repeat would trip over the first one's branch, and needs none.
         await source.base(branch)
-    await note_lineage(host.store, name, previous)  # It may wait for days before it has a workspace.
+    await note_lineage(host.store, name, previous)  # Now, so that `prune` spares it while this waits.
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),
@@ -63,6 +64,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
 
 
 async def _previous(host: Host, options: Options) -> Previous | None:
+    """What the dispatch that this one continues has left, if it is a continuation."""
     if (wanted := options.continuation) is None:
         return None
     ending = await host.store.get(Ending, host.ending(wanted.dispatch))
@@ -95,6 +97,7 @@ def _engine(agent: Agent, sandbox: Sandbox) -> LoopPlan | CliPlan:
 def _check_abilities(
     agent: str, engine: LoopPlan | CliPlan, options: Options, previous: Previous | None
 ) -> None:
+    """Refuse a request that needs something which its agent cannot do."""
     if previous and previous.engine != engine.kind:
         raise _refusal(f"Agent {agent} is now of another kind. Start a new dispatch.", "conversation")
     if isinstance(engine, LoopPlan):
@@ -103,12 +106,9 @@ def _check_abilities(
         raise _refusal(
             f"Agent {agent} can neither take live input nor resume, so it cannot be steered. Use another."
         )
-    if (
-        options.response
-        and options.response.repairs
-        and not engine.resumable
-        and "repairs" in options.response.model_fields_set
-    ):
+    response = options.response
+    wants_repairs = response and response.repairs and "repairs" in response.model_fields_set
+    if wants_repairs and not engine.resumable:
         raise _refusal(
             f"Agent {agent} cannot resume, so it cannot repair an answer. Leave response.repairs out."
         )
@@ -126,15 +126,19 @@ def _check_binary(adapter: Adapter, path: str | None) -> None:
 
 
 def _branch(call: MakePlan, previous: Previous | None, name: str) -> Branch:
+    """The branch to work on, and where it starts if it does not exist."""
     asked, own = call.options.branch, default_branch(call.dispatch_id)
     if previous is None:
         return asked.model_copy(update={"name": asked.name or own})
-    if not call.options.forks:
-        chosen = asked.name or previous.branch
+    if asked.name:
+        chosen = asked.name
+    elif not call.options.forks:
+        chosen = previous.branch
     else:
-        chosen = asked.name or (own if own != previous.branch else f"{own}-{name[-6:]}")
-    # A branch that is gone was merged or given up, and starts again from HEAD.
-    base = asked.base or (previous.head if chosen != previous.branch or not previous.landed else None)
+        chosen = own if own != previous.branch else f"{own}-{name[-6:]}"
+    # If the earlier branch was made and is now gone, it was merged or given up. It then starts again from HEAD.
+    same_branch = chosen == previous.branch and previous.landed
+    base = asked.base or (None if same_branch else previous.head)
     return asked.model_copy(update={"name": chosen, "base": base})
 
 

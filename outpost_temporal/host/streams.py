@@ -13,7 +13,10 @@ _CHUNK = 16_000
 
 
 class OutputRecorder:
-    """An event's number is the offset at which it ends, so a new worker goes on from the journal's last."""
+    """Journals a process's raw output, up to a limit.
+
+    Each event's number is the offset at which it ends, so a new worker can go on from the journal's last.
+    """
 
     def __init__(self, records: Records, event: Callable[[Stream, str], Event], limit: int) -> None:
         self._records = records
@@ -22,16 +25,19 @@ class OutputRecorder:
         self._offsets: dict[str, int] = {}
 
     @asynccontextmanager
-    async def of(
+    async def following(
         self, streams: Callable[[], Iterable[tuple[Process, Stream]]], *, even_if_short: bool
     ) -> AsyncIterator[None]:
-        """OutputRecorder whole lines while the body runs. What ends at once is relayed only `even_if_short`."""
+        """Journal whole lines while the block runs.
+
+        The output of a process that ends before the first poll is journaled only with `even_if_short`.
+        """
 
         async def pump() -> None:
             while True:
                 await asyncio.sleep(_PAUSE_S)
                 for process, stream in streams():
-                    await self._relay(process, stream, final=False)
+                    await self._record(process, stream, final=False)
 
         pumping = asyncio.create_task(pump())
         try:
@@ -40,9 +46,9 @@ class OutputRecorder:
             pumping.cancel()
             wanted = even_if_short or self._offsets or any(process.attached for process, _ in streams())
             for process, stream in streams() if wanted else ():
-                await self._relay(process, stream, final=process.exit is not None)
+                await self._record(process, stream, final=process.exit is not None)
 
-    async def _relay(self, process: Process, stream: Stream, *, final: bool) -> None:
+    async def _record(self, process: Process, stream: Stream, *, final: bool) -> None:
         source, journal, mask = f"{process.key}.{stream}", self._records.journal, self._records.mask
         if source not in self._offsets and process.size(stream):
             self._offsets[source] = await journal.last(source)

@@ -1,4 +1,4 @@
-"""A tool call's way into the sandbox."""
+"""How tools and hooks run commands and reach files in the sandbox."""
 
 import asyncio
 import os
@@ -94,7 +94,7 @@ class SandboxAccess:
             raise ToolError(f"{path}: {error.strerror}.") from None
 
     def relative(self, path: str) -> str:
-        """`path` from the workspace's top, its links followed. Raises `ToolError` unless it stays inside."""
+        """`path` relative to the workspace, with symlinks resolved. Raises `ToolError` if it leads outside."""
         inside, top = PurePosixPath(path), self._processes.root / "workspace"
         if inside.is_relative_to(top):
             inside = inside.relative_to(top)
@@ -116,7 +116,7 @@ class SandboxAccess:
         return "".join(tail(process, stream, 20_000, self._mask) for process in running for stream in STREAMS)
 
     def discard(self) -> None:
-        """Remove their raw output."""
+        """Delete the raw output of this call's commands, which may hold secrets."""
         for process in self._started:
             process.discard()
 
@@ -125,7 +125,10 @@ class SandboxAccess:
         return self._started[-1]
 
     async def _on_file(self, path: str, script: str, stdin: bytes | None = None) -> Process:
-        """Work on a file from inside the sandbox. Out here, a link swapped in late would lead to the host's files."""
+        """Run a script on a file, inside the sandbox.
+
+        If the worker opened the file itself, the agent could swap in a symlink to one of the host's files.
+        """
         script = (
             f'fail() {{ echo "$*" >&2; exit 1; }}; set -- {shlex.quote(f"./{self.relative(path)}")}; {script}'
         )

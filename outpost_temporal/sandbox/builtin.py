@@ -1,4 +1,4 @@
-"""The sandboxes that are data, and so can stand in a config file or a manifest."""
+"""The built-in sandboxes. They are plain data, so they can be written in a config file or a manifest."""
 
 from typing import Annotated
 

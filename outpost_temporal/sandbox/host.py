@@ -1,4 +1,4 @@
-"""The sandbox that is none: commands run on the worker's machine, as the worker's user."""
+"""No sandbox at all: commands run on the worker's machine, as the worker's user."""
 
 import asyncio
 import os

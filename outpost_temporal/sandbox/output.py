@@ -37,7 +37,7 @@ async def complete(process: Process, launch: Launch, mask: Masker, keep_bytes: i
 
 
 def tail(process: Process, stream: Stream, limit: int, mask: Masker) -> str:
-    """The last `limit` bytes of a stream: masked, from a character boundary, and marked when cut."""
+    """The last `limit` bytes of a stream, as masked text. If there was more, the text starts with a note of that."""
     # Reading further back shows a character or a secret that straddles the cut.
     reach = limit + mask.longest_bytes + 4
     text = process.read(stream, -reach, reach).decode(errors="replace")

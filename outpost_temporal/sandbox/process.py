@@ -1,4 +1,8 @@
-"""The one way a command runs: once under its key, detached, through files. See `process.sh`."""
+"""Running commands so that they outlive the worker.
+
+Each process has a key, under which it starts at most once. Its input, output and exit status are files, so any
+worker on the host can follow it. `process.sh` is the half that runs in the sandbox.
+"""
 
 import asyncio
 import math
@@ -27,7 +31,7 @@ _STOP_TIMEOUT_S = 60
 
 @dataclass(frozen=True)
 class Launch:
-    """A shell script to run in the workspace, and the limits that the sandbox side holds it to."""
+    """A shell script to run in the workspace, and the limits that `process.sh` enforces on it."""
 
     script: str
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -60,6 +64,7 @@ class Processes:
 
     @property
     def installed(self) -> bool:
+        """Whether the sandbox has been opened and not yet closed."""
         return (self.site.root / "installed").exists()
 
     async def install(self) -> None:
@@ -81,7 +86,7 @@ class Processes:
         try:
             await self.sandbox.close(self.site)
         except Retry:
-            if self.installed:  # Otherwise its engine never answered, and holds nothing.
+            if self.installed:  # If it was never opened, there is nothing to close.
                 raise
         (self.site.root / "installed").unlink(missing_ok=True)
 
@@ -99,6 +104,7 @@ class Processes:
     async def control(
         self, action: str, key: str, *details: str, environment: Mapping[str, str] = {}
     ) -> None:
+        """Run one action of `process.sh`. If the sandbox has died, it is opened again first."""
         script = str(self.root / "control/process.sh")
         arguments = ["sh", script, action, str(self.root), self.site.name, key, *details]
         for attempt in range(3):
@@ -133,7 +139,7 @@ class Processes:
 
 
 class Process:
-    """A handle, which any worker on the host can make from the key at any time."""
+    """A handle on one process. It holds no state, so any worker on the host can make one from the key."""
 
     def __init__(self, processes: Processes, key: str) -> None:
         self._processes = processes
@@ -162,7 +168,7 @@ class Process:
         return Exit(int(code), self._note("reason") or None) if code.isdecimal() else Exit(137, "lost")
 
     async def start(self, launch: Launch) -> None:
-        """Start it, unless that has happened. The script and input first given for a key are the ones that run."""
+        """Start the process, unless its key has been used. The first script given for a key is the one that runs."""
         if self.started:
             self.attached = True
             return
@@ -176,7 +182,7 @@ class Process:
             workspace = shlex.quote(str(processes.root / "workspace"))
             processes.publish(f"{self.key}.sh", f"cd {workspace} || exit 126; {launch.script}\n".encode())
 
-        if not (self._control / f"{self.key}.sh").exists():  # Else an earlier start may be about to read it.
+        if not (self._control / f"{self.key}.sh").exists():  # An earlier start may be about to read it.
             await asyncio.to_thread(lay_out)
         limits = (launch.deadline_s or 0, launch.idle_s or 0, processes.orphan_s + 1, launch.max_output_bytes)
         mark = {"OUTPOST_PROCESS": f"{processes.site.name}/{self.key}/"}
@@ -205,7 +211,7 @@ class Process:
                 await self._processes.control("probe", self.key)
 
     def keep_watched(self) -> None:
-        """Tell the sandbox side that a worker is there, which keeps the process from `orphan_s`."""
+        """Tell `process.sh` that a worker is attached. Otherwise it stops the process after `orphan_s`."""
         if time.monotonic() - self._watched_at > 0.4:
             self._watched_at = time.monotonic()
             with suppress(OSError):  # A full disk must not end the following.
@@ -240,18 +246,18 @@ class Process:
         return [name for _, name in sorted(writes, key=lambda write: int(write[0]))]
 
     def send(self, name: str, data: bytes) -> None:
-        """Write to a live stdin, unless a write of this name was made. No data closes it."""
+        """Write to a live stdin, once for each `name`. Empty `data` closes it."""
         if name in (sent := self.sent()):
             return
         self._processes.publish(f"{self.key}.in.{len(sent) + 1}.{name}", data)
-        with suppress(OSError):  # Unrung, the feeder still looks every second.
+        with suppress(OSError):  # If this wake-up fails, `process.sh` still looks for input every second.
             bell = os.open(self._output / f"{self.key}.bell", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
             with open(bell, "wb", buffering=0) as file:
                 if stat.S_ISFIFO(os.fstat(bell).st_mode):
                     file.write(b"\n")
 
     def discard(self) -> None:
-        """Remove the raw output once it has been taken in. The key stays used."""
+        """Delete the raw output, which may hold secrets. The key cannot be used again."""
         for stream in STREAMS:
             with suppress(OSError):
                 (self._output / f"{self.key}.{stream}").unlink()

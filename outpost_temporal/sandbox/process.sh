@@ -32,7 +32,8 @@ else
     children() { pgrep -P "$(echo "$*" | tr ' ' ,)"; }
 fi
 
-# Update $tree. It remembers, since a child without the mark is lost once its parent dies.
+# Update $tree, the living processes of the key. Earlier members are kept, because a child that has
+# dropped the mark cannot be found again once its parent has died.
 survey() {
     found="$tree $(marked)" tree=
     while
@@ -60,13 +61,13 @@ stop() {
     [ -z "$2" ] || echo >"$root/output/$2"
 }
 
-# Stop the tree from outside it: without its mark, and nobody's child.
+# Stop the tree. The process that does so has no mark and no parent, so that it does not stop itself.
 give_up() {
     (OUTPOST_PROCESS='' sh "$0" stop "$root" "$mark" "$key" "$1" '' &)
     exit
 }
 
-# Ticks rather than clocks, so that a laptop's sleep does not count. A limit of 0 is none.
+# Enforce the limits; 0 means none. It counts seconds and reads no clock, so a laptop's sleep does not count.
 watch() {
     deadline=$1 idle=$2 orphan=$3 max_bytes=$4 age=0 quiet=0 alone=0 size=0 seen=
     trap 'kill $!; exit' TERM
@@ -88,7 +89,8 @@ watch() {
     done
 }
 
-# Copy the numbered files to stdout, in order, up to an empty one. The bell saves polling for them.
+# Copy the numbered files to stdout, in order, up to an empty one. A write to the "bell" FIFO
+# says that there may be a new file.
 feed() {
     n=1
     while :; do

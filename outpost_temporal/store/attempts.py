@@ -17,7 +17,7 @@ class Attempt(Value):
 
 
 class Attempts(Record):
-    """Those that gave no reply, and the one in progress."""
+    """The attempts at one request that gave no reply, and the one in progress."""
 
     attempts: tuple[Attempt, ...] = ()
     summaries: dict[str, str] = Field(default_factory=dict)

@@ -30,13 +30,14 @@ Stored = TypeVar("Stored", bound=Record)
 
 
 def lost(name: str) -> OutpostError:
+    """The error for a part of a conversation that is missing from the store."""
     return OutpostError(
         "conversation", f"The store has lost {name} of the conversation. Start a new dispatch."
     )
 
 
 def read_unflushed(kind: type[Stored], path: Path) -> Stored | None:
-    """A file that was written whole but not flushed. None if it is absent, or a power cut has emptied it."""
+    """Read a record that was written without `fsync`. None if it is absent, or a power cut has emptied it."""
     with suppress(FileNotFoundError):
         if data := path.read_bytes().strip(b"\0"):
             return read_recorded(kind, data)
@@ -44,7 +45,7 @@ def read_unflushed(kind: type[Stored], path: Path) -> Stored | None:
 
 
 async def retry_until_stored(work: Callable[[], Awaitable[None]]) -> None:
-    """Try again here and not through Temporal, whose next attempt would lack what the caller holds."""
+    """Retry `work` here until the store takes it. A retry by Temporal would lose what the caller holds in memory."""
     pause_s = 0.25
     while True:
         try:
@@ -84,7 +85,7 @@ class Store:
         return await self._backend.read(name)
 
     async def write(self, name: str, data: bytes) -> None:
-        """Waits out an outage or a full disk: `data` may be the only copy of something that was paid for."""
+        """Write, waiting out an outage or a full disk. `data` may be the only copy of something that was paid for."""
 
         async def write() -> None:
             if self._guard:
@@ -94,7 +95,7 @@ class Store:
         await retry_until_stored(write)
 
     async def put_unflushed(self, name: str, record: Record) -> None:
-        """Like `put`, for a small record that must outlast the worker but need not a power cut, which can empty it."""
+        """Like `put`, but without waiting for the disk. The record survives the worker, but maybe not a power cut."""
         if not self.shared:
             with suppress(OSError):
                 write_atomically(self.folder / name, record.model_dump_json().encode())

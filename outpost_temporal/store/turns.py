@@ -19,6 +19,8 @@ class TurnRecord(Record):
 
 
 class Probed(Record):
+    """What a CLI's usage command reported."""
+
     totals: Tokens | None
 
 
@@ -29,7 +31,7 @@ class Ending(Record):
 
 
 class TurnSoFar(Record):
-    """A turn in progress, as another host would have to take it: ended by the loss of this one."""
+    """The checkpoint of a turn in progress, recorded as if its host had been lost at that moment."""
 
     epoch: int
     record: TurnRecord

@@ -1,1 +1,5 @@
-"""Deterministic code. It sequences the rules of `domain`, and does everything else through activities."""
+"""Temporal workflow code. It must be deterministic, so it applies the rules of `domain` and leaves all I/O to
+activities.
+
+Start with `dispatch.py`.
+"""

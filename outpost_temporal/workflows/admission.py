@@ -1,4 +1,7 @@
-"""The policies between a request and a running agent, for a dispatch and for a CLI that is a tool alike."""
+"""The policies that an agent passes before it starts: evaluators, the idempotency key, approval and rate limits.
+
+They apply in the same way to a dispatch and to a CLI that the built-in loop calls as a tool.
+"""
 
 from pydantic import JsonValue
 
@@ -14,11 +17,14 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.workflows.context import Context
 
 _ASK_AGAIN_S = 600
-"""In case a coordinator's call to do so is lost."""
+"""A coordinator signals when it is worth asking again. This is the fallback in case that signal is lost."""
 
 
 async def admit_dispatch(context: Context) -> Result[object] | None:
-    """Return None once it may start, or else the result of the first dispatch with its idempotency key."""
+    """Wait until the dispatch may start, and return None.
+
+    If it repeats a request under an idempotency key, return the first one's result instead.
+    """
     state, plan = context.state, context.plan
     if state.gates.admission is None:
         named = {"agent": plan.agent, "repository": plan.repository, "brief": state.brief}
@@ -40,9 +46,10 @@ async def admit_dispatch(context: Context) -> Result[object] | None:
 
 
 async def admit(context: Context, admission: Admission) -> JsonValue:
-    """Return None once the agent may start, or else an earlier result to repeat. This is a boundary.
+    """Wait until the agent may start and return None, or return the earlier result for its idempotency key.
 
-    The key is claimed before anyone is asked, so that a repeat asks nobody.
+    The key is claimed before approval, so that nobody is asked to approve a repeat. This may continue as new, and
+    `admission.stage` tells the next run where to go on.
     """
     subject = admission.subject
     if admission.key and admission.stage == "key":
@@ -59,13 +66,7 @@ async def admit(context: Context, admission: Admission) -> JsonValue:
         admission.stage = "approval"
         if admission.approval:
             decision = await context.approval(admission.approval)
-            context.audit(
-                "approval",
-                subject,
-                "allowed" if decision.approved else "denied",
-                decision.by,
-                decision.reason,
-            )
+            context.audit_decision("approval", subject, decision)
             if not decision.approved:
                 raise OutpostError("denied", f"The agent was not started. {decision}")
     admission.stage = "gate"
@@ -85,7 +86,10 @@ async def admit(context: Context, admission: Admission) -> JsonValue:
 
 
 async def release(context: Context, suffix: str | None = None, result: JsonValue = None) -> None:
-    """Give up what one tool call has claimed, or with no `suffix`, all. A key remembers a `result`."""
+    """Release the claims of one tool call or, with no `suffix`, all of the dispatch's.
+
+    A `result` is stored under the idempotency key, for repeats of the request.
+    """
     state = context.state
     own = state.address.name + (suffix or "")
     for call in list(state.gates.claims):
@@ -107,19 +111,20 @@ async def _evaluate(context: Context, request: Request) -> None:
 
 
 async def _lease(context: Context, admission: Admission, kind: Kind, name: str) -> Verdict:
+    """Ask a coordinator for a key or a place, and wait for as long as it says to."""
     state = context.state
     claim = Claim(
         holder=context.holder(admission.suffix), policy=admission.policy, fingerprint=admission.fingerprint
     )
 
     def denied() -> Decision | None:
-        """The start can be denied while it queues, though nobody was asked."""
+        """A person can deny a dispatch while it is queued, even if it needs no approval."""
         decision = state.approvals.decided.get(START) if admission.subject == START else None
         return None if decision is None or decision.approved else decision
 
     while True:
         if denial := denied():
-            context.audit("approval", admission.subject, "denied", denial.by, denial.reason)
+            context.audit_decision("approval", admission.subject, denial)
             raise OutpostError("denied", f"The agent was not started. {denial}")
         state.gates.woken = False
         verdict = await context.coordinate(

@@ -1,6 +1,7 @@
-"""Arguments from any client, taken undecoded.
+"""Taking workflow and signal arguments as raw payloads, and decoding them ourselves.
 
-The SDK drops a signal that it cannot decode, and retries for ever a start that it cannot.
+The SDK drops a signal that it cannot decode, and retries such a start for ever. We want a warning for the first
+and a clear failure for the second.
 """
 
 import inspect

@@ -14,13 +14,13 @@ from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import YEAR_S
 
-# Activities bound their own active time and failures. To Temporal they only owe heartbeats.
+# Activities limit their own running time and retries. Temporal only has to notice when heartbeats stop.
 _UNBOUNDED = timedelta(seconds=YEAR_S)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
 
 
 class HostNotPolling(Exception):
-    """Nobody took an activity from the host's queue in time."""
+    """No worker took an activity from the host's queue in time."""
 
 
 async def execute(
@@ -33,7 +33,11 @@ async def execute(
     pickup_timeout_s: float | None = None,
     deadline_s: float | None = None,
 ) -> Output:
-    """`pickup_timeout_s` bounds the wait for a worker: on a queue that nobody polls, no other timeout ever fires."""
+    """Run the activity for `call`, and raise its failure as an `OutpostError`.
+
+    `pickup_timeout_s` bounds the wait for a worker, because no other timeout fires on a queue that nobody polls.
+    `deadline_s` bounds all attempts together.
+    """
     try:
         output = await workflow.execute_activity(
             call.activity(guarded=bool(address.guards)),
@@ -58,6 +62,6 @@ async def execute(
 
 
 async def sweep(dispatch_id: str, host: str, address: Address) -> None:
-    """Have a host stop a terminated dispatch and save its work, unless that host is silent."""
+    """Have a host stop a terminated dispatch and save its work. Give up if the host does not poll."""
     with suppress(HostNotPolling):
         await execute(Sweep(dispatch_id=dispatch_id), address, "Sweep", queue=host, pickup_timeout_s=15)

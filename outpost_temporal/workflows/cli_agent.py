@@ -15,13 +15,15 @@ _MAX_LOSSES = 5
 
 
 class CliAgent:
+    """Runs turns of an agent CLI. Each turn is one process, followed by one long activity."""
+
     def __init__(self, context: Context, plan: CliPlan) -> None:
         self._context = context
         self._state = context.state
         self._plan = plan
 
     async def answer(self) -> None:
-        """Run turns, from wherever the state says they are, until one answers and no steer is left to resume with."""
+        """Run turns until one gives an answer and no steer is waiting. A turn in progress is picked up."""
         state = self._state
         while True:
             running = state.turn.cli or await self._begin()
@@ -37,15 +39,17 @@ class CliAgent:
             await self._context.wait_out_quota_or_raise(ended)
             if ended.interrupted or ended.failure:
                 await self._prepare_to_go_on(ended)
-            elif not (
-                self._plan.resumable
-                and state.conversation.transcript
-                and await self._context.should_go_on_for_steer(state.counters.turn + 1)
-            ):
+            elif not await self._resumes_for_steer():
                 state.answer.text = ended.text
                 return
 
+    async def _resumes_for_steer(self) -> bool:
+        if not (self._plan.resumable and self._state.conversation.transcript):
+            return False
+        return await self._context.should_go_on_for_steer(self._state.counters.turn + 1)
+
     async def _begin(self) -> RunningTurn:
+        """Put the next turn in the state, once the budget allows it."""
         state = self._state
         await self._context.wait_for_budget(state.counters.turn + 1)
         state.counters.turn += 1
@@ -69,7 +73,7 @@ class CliAgent:
         return state.turn.cli
 
     async def _prepare_to_go_on(self, ended: TurnEnded) -> None:
-        """The turn stopped short of an answer, for a reason that has passed or can."""
+        """Set up a resumed turn after one that was interrupted, or fail if this agent cannot be resumed."""
         state = self._state
         state.counters.lost_processes = (
             state.counters.lost_processes + 1 if ended.interrupted == "lost" else 0
@@ -92,7 +96,10 @@ class CliAgent:
 
 
 async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnded:
-    """A new run of the workflow attaches to the same process, so this may continue as new at any time."""
+    """Run a turn's activity to its end, and meanwhile pass new steers and budgets on to it.
+
+    This may continue as new at any time, since the next run attaches to the same process.
+    """
     state, ledger = context.state, context.state.ledger
     turn = asyncio.create_task(context.on_host(running.call, title))
 
@@ -111,7 +118,7 @@ async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnde
 
     try:
         while not turn.done():
-            context.boundary()
+            context.maybe_continue_as_new()
             if has_update():
                 await _send_update(context, running, unsent_steers())
             elif pool_is_behind():
@@ -139,6 +146,7 @@ async def _send_update(context: Context, running: RunningTurn, steers: list[Stee
 
 
 async def with_probed_usage(context: Context, call: RunTurn, ended: TurnEnded) -> TurnEnded:
+    """Replace the turn's usage with what the CLI's own usage command reports."""
     usage = (await context.on_host(ProbeUsage(turn=call, when="after"), "Read the usage")).usage
     if not usage.complete:
         usage += ended.usage  # What the events reported is then the best lower bound.

@@ -1,4 +1,4 @@
-"""An agent CLI that the built-in loop calls as a tool: admitted like a dispatch, then run for one turn."""
+"""An agent CLI that the built-in loop calls as a tool. It is admitted like a dispatch, and runs for one turn."""
 
 from outpost_temporal.domain.calls import CliCall, Returned, RunTurn
 from outpost_temporal.domain.errors import OutpostError
@@ -10,6 +10,7 @@ from outpost_temporal.workflows.context import Context
 
 
 async def run_cli_call(context: Context, cli_call: CliCall, title: str) -> Returned:
+    """Admit and run the call. A policy's refusal goes back to the model as the call's result."""
     state, admission = context.state, cli_call.admission
     try:
         returned = await _run(context, cli_call, title)

@@ -22,6 +22,8 @@ from outpost_temporal.workflows.publishing import publish
 
 
 class Context:
+    """The state of one dispatch, with the ways to run activities and to wait that keep it consistent."""
+
     def __init__(self, state: State) -> None:
         self.state = state
         self.placement = Placement(state, lambda: self.during("awaiting_host"), self.check_cancelled)
@@ -38,6 +40,7 @@ class Context:
 
     @property
     def history_is_long(self) -> bool:
+        """Whether the workflow should continue as new at the next chance."""
         info, limit = workflow.info(), self.plan.max_history_events
         if self.placement.is_moving:
             return False
@@ -48,20 +51,20 @@ class Context:
         )
 
     def check_cancelled(self) -> None:
-        """The SDK swallows a cancellation when the awaited activity completes anyway."""
+        """Raise if a cancellation was requested. The SDK swallows one if the awaited activity completes anyway."""
         if self.cancelled and not self.state.stopping:
             raise asyncio.CancelledError
 
-    def boundary(self) -> None:
-        """A point from which `state` alone says how to go on, so a new run may take over."""
+    def maybe_continue_as_new(self) -> None:
+        """Continue as new if history is long. Call it only where the state alone says how to go on."""
         self.check_cancelled()
         if self.history_is_long:
             continue_as_new(self.state)
 
     async def wait(self, phase: Phase, ready: Callable[[], bool], timeout_s: float | None = None) -> None:
-        """Wait for a signal to make `ready` true, or for the timeout. This is a boundary."""
+        """Show `phase` until a signal makes `ready` true or the timeout passes. This may continue as new."""
         while not ready():
-            self.boundary()
+            self.maybe_continue_as_new()
             with self.during(phase):
                 try:
                     await workflow.wait_condition(lambda: ready() or self.history_is_long, timeout=timeout_s)
@@ -79,6 +82,7 @@ class Context:
         return await self.placement.run(call, summary)
 
     def holder(self, suffix: str = "") -> Holder:
+        """How coordinators know this dispatch or, with a `suffix`, one of its tool calls."""
         info = workflow.info()
         return Holder(
             name=self.state.address.name + suffix,
@@ -88,7 +92,7 @@ class Context:
         )
 
     async def coordinate(self, kind: Kind, name: str, claim: Claim, summary: str) -> Verdict:
-        """Whatever is claimed is noted first, so that it is released however the dispatch ends."""
+        """Send a claim to a coordinator. It is noted first, so that it is released however the dispatch ends."""
         call = Coordinate(kind=kind, name=name, claim=claim)
         self.state.gates.add_claim(call)
         return await self.on_any_worker(call, summary)
@@ -99,20 +103,23 @@ class Context:
         if pool := ledger.budget.pool:
             claim = Claim(holder=self.holder(), usage=ledger.usage, cap=pool.cap)
             if self._last_shared == (workflow.time(), pool.name, claim):
-                return  # So all that is decided in one instant rests on the same figures.
+                return  # Already asked in this workflow task, whose decisions should all use the same figures.
             verdict = await self.coordinate("pool", pool.name, claim, "Check the budget pool")
             self._last_shared = (workflow.time(), pool.name, claim)
             ledger.shared, ledger.others, ledger.pool_cap = claim.usage, verdict.others, verdict.cap
 
     async def should_go_on_for_steer(self, turn: int) -> bool:
-        """Whether an instruction sends the agent back to work. It never costs an answer that was paid for."""
+        """Whether an agent that has answered should go back to work, because a steer is waiting.
+
+        It should not if the spent budget would then fail the dispatch, which would throw away a good answer.
+        """
         if not self.state.inbox.pending:
             return False
         await self.share_spend()
         return not self.state.ledger.refusal(turn) or self.state.ledger.budget.on_exhausted == "pause"
 
     async def wait_for_budget(self, turn: int) -> None:
-        """Return once the budget allows a request in this turn. This is a boundary."""
+        """Return once the budget allows a request in this turn, or fail. A pause may continue as new."""
         ledger = self.state.ledger
         while True:
             await self.share_spend()
@@ -123,11 +130,9 @@ class Context:
             await self.wait("awaiting_budget", lambda: ledger.budget is not budget)
 
     async def approval(self, approval: Approval) -> Decision:
-        """Wait for a person's decision, or for the approval to expire. This is a boundary."""
-        approvals, expires_s = (
-            self.state.approvals,
-            approval.expires_in_s or self.plan.policy.approval_expires_s,
-        )
+        """Wait for a person's decision, or for the approval to expire. This may continue as new."""
+        approvals = self.state.approvals
+        expires_s = approval.expires_in_s or self.plan.policy.approval_expires_s
         if approval.id not in approvals.decided:
             if approval.id not in approvals.pending or approvals.pending[approval.id].expires_at is None:
                 expires_at = workflow.now() + timedelta(seconds=expires_s) if expires_s else None
@@ -140,6 +145,7 @@ class Context:
     def audit(
         self, policy: str, subject: str, decision: str, by: str | None = None, reason: str | None = None
     ) -> None:
+        """Add a decision to the audit log."""
         entry = {
             "at": workflow.now(),
             "policy": policy,
@@ -149,8 +155,13 @@ class Context:
         }
         self.state.audit.add(Audit.model_validate({**entry, "reason": reason}))
 
+    def audit_decision(self, policy: str, subject: str, decision: Decision) -> None:
+        self.audit(
+            policy, subject, "allowed" if decision.approved else "denied", decision.by, decision.reason
+        )
+
     async def record_audit(self, *, last: bool = False) -> None:
-        """Put new decisions in the journal. With `last`, end it too, for a dispatch that has no workspace."""
+        """Write new decisions to the journal. `last` also closes it, for a dispatch that never had a workspace."""
         state = self.state
         if fresh := state.audit.not_journaled:
             first = state.audit.total - len(fresh)
@@ -161,7 +172,7 @@ class Context:
             state.audit.journaled = first + len(fresh)
 
     async def wait_out_quota_or_raise(self, spent: Spent) -> None:
-        """Sit out an exhausted quota, where that is possible. Raise any other failure."""
+        """Deal with an effect's failure, if it had one: sleep until a spent quota returns, and raise any other."""
         state, failure, wait_s = self.state, spent.failure, spent.reset_in_s
         if failure is None:
             state.counters.quota_waited_s = 0
@@ -177,12 +188,16 @@ class Context:
 
     @contextmanager
     def during(self, phase: Phase) -> Iterator[None]:
+        """Show `phase` in the status while the block runs."""
         self.check_cancelled()
         self.state.phase = phase
         publish(self.state)
         try:
             yield
         finally:
-            self.state.phase = (
-                "closing" if self.state.stopping else "running" if self.state.work.opened else "starting"
-            )
+            self.state.phase = self._phase_when_not_waiting()
+
+    def _phase_when_not_waiting(self) -> Phase:
+        if self.state.stopping:
+            return "closing"
+        return "running" if self.state.work.opened else "starting"

@@ -1,4 +1,4 @@
-"""One dispatch, from its request to its branch."""
+"""The workflow of one dispatch: plan, admit, open a workspace, run the agent, save, check and close."""
 
 import asyncio
 from collections.abc import Iterator
@@ -65,6 +65,7 @@ class OutpostDispatch(Signals):
 
         state.stopping, state.phase = True, "closing"
         state.approvals.pending.clear()
+        # Closing must finish even if a cancellation arrives meanwhile.
         closing = asyncio.create_task(self._close(cancelled=cancelled))
         while not closing.done():
             with suppress(asyncio.CancelledError):
@@ -85,7 +86,7 @@ class OutpostDispatch(Signals):
         return wire.whole(self._result)
 
     async def _work(self) -> None:
-        """Every run starts here, and skips what the state says is done."""
+        """Do the dispatch's work. A run that continued as new starts here too, and skips what is done."""
         state, context = self._state, self._context
         if state.plan is None:
             await self._plan()
@@ -101,6 +102,7 @@ class OutpostDispatch(Signals):
             state.work.check = await context.on_host(RunCheck(), "Run the check")
 
     async def _plan(self) -> None:
+        """Have a worker check the request against its config. A continuation may need its earlier host for that."""
         state = self._state
         call = MakePlan(dispatch_id=workflow.info().workflow_id, options=state.options)
         host = None
@@ -140,7 +142,7 @@ class OutpostDispatch(Signals):
             self._fail(state.work.saved.failure)
 
     async def _close(self, *, cancelled: bool) -> None:
-        """However the work ended: stop what runs, keep what was done, and leave nothing behind."""
+        """Stop what still runs, save the work and release all claims, however the dispatch ended."""
         state, context = self._state, self._context
         if context.placement.used:
             await self._close_workspace()
@@ -172,7 +174,7 @@ class OutpostDispatch(Signals):
         return wire.whole(self._state.status(self._result))
 
     def _fail(self, failure: Failure) -> None:
-        """The first failure is the dispatch's. Later ones are warnings."""
+        """Record a failure. The first one is the dispatch's error, and later ones become warnings."""
         if self._failure:
             self._state.warn(failure.message)
         else:

@@ -13,11 +13,13 @@ from outpost_temporal.domain.result import Failure
 from outpost_temporal.workflows.cli_call import run_cli_call
 from outpost_temporal.workflows.context import Context
 
-_SUBAGENTS_OWN = ("limit", "response")
-"""Failures that go back to the parent's model. Any other is the whole dispatch's."""
+_RETURNED_TO_PARENT = ("limit", "response")
+"""A subagent's failure with one of these codes becomes a tool error. Any other fails the dispatch."""
 
 
 class Loop:
+    """Runs turns of the built-in loop. All its progress is in the state, so any step can continue as new."""
+
     def __init__(self, context: Context, plan: LoopPlan) -> None:
         self._context = context
         self._state = context.state
@@ -37,16 +39,17 @@ class Loop:
                 )
             ]
         while state.turn.frames:
-            self._context.boundary()
+            self._context.maybe_continue_as_new()
             frame = state.turn.frames[-1]
             try:
                 await (self._run_tools(frame) if frame.batch() else self._step(frame))
             except OutpostError as error:
-                if len(state.turn.frames) == 1 or error.code not in _SUBAGENTS_OWN:
+                if len(state.turn.frames) == 1 or error.code not in _RETURNED_TO_PARENT:
                     raise
-                self._leave(Returned(failure=Failure.of(error)))
+                self._pop_frame(Returned(failure=Failure.of(error)))
 
     async def _step(self, frame: Frame) -> None:
+        """Make one model request, or compact the conversation if it has grown too long, and count the cost."""
         state = self._state
         frame.check_steps()
         await self._context.wait_for_budget(state.counters.turn)
@@ -59,12 +62,14 @@ class Loop:
             if error := each.limit_passed():
                 del state.turn.frames[depth:]
                 raise error
-        if frame.answered and not (
-            frame is state.turn.frames[0]
-            and frame.has_steps_left
-            and await self._context.should_go_on_for_steer(state.counters.turn)
-        ):
-            self._leave(Returned(answer=frame.transcript))
+        if frame.answered and not await self._goes_on_for_steer(frame):
+            self._pop_frame(Returned(answer=frame.transcript))
+
+    async def _goes_on_for_steer(self, frame: Frame) -> bool:
+        """Steers are for the dispatch's own agent, and never for a subagent."""
+        if frame.agent or not frame.has_steps_left:
+            return False
+        return await self._context.should_go_on_for_steer(self._state.counters.turn)
 
     async def _ask_model(self, frame: Frame) -> Replied:
         state, key = self._state, self._state.counters.next_key()
@@ -108,13 +113,16 @@ class Loop:
         return compacted
 
     async def _run_tools(self, frame: Frame) -> None:
-        """Run the next calls. One that needs a person or another agent first is run again once that is seen to."""
+        """Run the next batch of tool calls.
+
+        A call may come back asking for an approval, a subagent or a CLI. It then stays open, and is run again
+        with the outcome of that.
+        """
         state, context, batch = self._state, self._context, frame.batch()
         for call in batch:
             if call.approval:
                 call.decision = await context.approval(call.approval)
-                verdict = "allowed" if call.decision.approved else "denied"
-                context.audit("permission", call.summary, verdict, call.decision.by, call.decision.reason)
+                context.audit_decision("permission", call.summary, call.decision)
                 state.approvals.forget(call.approval)
                 call.approval = None
             if call.cli_call:
@@ -148,7 +156,8 @@ class Loop:
             if ran.failure:
                 raise ran.failure.error()
 
-    def _leave(self, returned: Returned) -> None:
+    def _pop_frame(self, returned: Returned) -> None:
+        """End the innermost loop. If it is a subagent's, its outcome becomes the result of its parent's call."""
         frames = self._state.turn.frames
         for call in frames.pop().calls:
             if call.approval:

@@ -1,4 +1,8 @@
-"""What the plugin does for the workflows that start dispatches."""
+"""An interceptor for users' workflows that start dispatches as children.
+
+It sends the children to the plugin's task queue, turns an `OutpostError` into a workflow failure, and has a
+cancelled parent wait until its children have saved their work.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,7 +19,7 @@ Child = workflow.ChildWorkflowHandle[Any, RawValue]
 
 
 class _Unchosen(str):
-    """A queue's name that can be told from the same name given on purpose."""
+    """The default queue's name, as an object that can be told from a user's own choice of that name."""
 
 
 PLUGINS_QUEUE: str = _Unchosen(DEFAULT_TASK_QUEUE)

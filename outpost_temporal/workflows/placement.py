@@ -14,6 +14,8 @@ from outpost_temporal.workflows.calling import HostNotPolling, execute
 
 
 class Placement:
+    """Runs a dispatch's activities on its host, and moves the dispatch when that host is full or lost."""
+
     def __init__(
         self,
         state: State,
@@ -37,10 +39,11 @@ class Placement:
         return self._moving.locked()
 
     async def run(self, call: Call[Output], summary: str) -> Output:
+        """Run an activity on the host. If the host stops polling, wait for it or move, and run it again."""
         while True:
             async with self._moving:
                 if self._state.relocation.needs_host:
-                    await self._settle()
+                    await self._move()
             epoch = self._state.address.epoch
             with suppress(HostNotPolling):
                 return await self._on_host(call, summary)
@@ -79,7 +82,8 @@ class Placement:
                 workflow.upsert_memo({wire.HOST_MEMO: self._plan.host})
                 return opened
 
-    async def _settle(self) -> None:
+    async def _move(self) -> None:
+        """Find a new host and, if the dispatch had a workspace, restore it there."""
         if self._state.work.opened:
             self._state.warn(*(await self.open()).warnings)
         else:
@@ -96,8 +100,9 @@ class Placement:
         state.plan = plan.model_copy(update={"host": placed.host})
 
     async def _host_returns(self) -> bool:
+        """Wait for the host to poll again. False if it is time to give up on it."""
         plan, beat_s = self._plan, self._plan.heartbeat_timeout_s
-        # A deadline over all attempts: a host that is frozen still has polls open, which swallow some.
+        # The deadline covers all attempts, because a frozen host still has open polls that take some of them.
         left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s)
         if left_s is None and self._state.work.opened is None and plan.previous is None:
             left_s = beat_s  # It holds no work yet, so any other will do.

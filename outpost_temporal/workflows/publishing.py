@@ -8,6 +8,7 @@ from outpost_temporal.domain.state import State
 
 
 def publish(state: State, outcome: str | None = None) -> None:
+    """Update the UI's details and, where they changed, the search attributes and the metrics."""
     workflow.set_current_details(details(state))
     if (plan := state.plan) and state.phase != state.published.phase:
         state.published.phase = state.phase
@@ -26,6 +27,7 @@ def publish(state: State, outcome: str | None = None) -> None:
 
 
 def _count(state: State, outcome: str | None) -> None:
+    """Add the spend since the last call to the metrics."""
     meter = workflow.metric_meter().with_additional_attributes(
         {"agent": state.plan.agent if state.plan else ""}
     )

@@ -66,12 +66,12 @@ class Workspace:
             return await self._export("bundle", target) is not None
 
     async def checkpoint(self, target: Path, before: str | None) -> str | None:
-        """Likewise, but only what is new since the checkpoint `before`. Returns the new one's commit."""
+        """Write to `target` what is new since the checkpoint `before`. Returns the new commit, or None."""
         commit = await self._export("checkpoint", target, before or "")
         return commit if re.fullmatch("[0-9a-f]{40,64}", commit or "") else None
 
     async def restore(self, checkpoint: str) -> None:
-        """From the bundles that have been published."""
+        """Bring the clone to a checkpoint, from the bundles in the control folder."""
         if (done := await self._run("restore", checkpoint)).exit_code:
             raise OutpostError("workspace", f"The checkpoint could not be restored: {cut(done.output, 2000)}")
 

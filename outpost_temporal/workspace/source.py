@@ -27,12 +27,15 @@ class Base(Value):
 
 @dataclass(frozen=True)
 class Source:
+    """A repository on the worker's machine. Only its refs and objects change, never its checkout."""
+
     path: Path
 
     async def git(self, *arguments: str) -> str:
         return await git(self.path, *arguments)
 
     async def verify(self) -> None:
+        """Raise a `configuration` error unless the path is the top of a git repository."""
         try:
             inside = await self.git("rev-parse", "--show-prefix")
         except GitError as error:
@@ -47,6 +50,7 @@ class Source:
             )
 
     async def base(self, branch: Branch) -> Base:
+        """Where work on `branch` begins: at its tip if it exists, and otherwise at `branch.base` or HEAD."""
         name = branch.name or ""
         heads = (
             await self.git("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads")
@@ -82,7 +86,7 @@ class Source:
         return Path(await self.git("rev-parse", "--path-format=absolute", "--git-path", name)).resolve()
 
     async def object_folders(self) -> tuple[Path, ...]:
-        """Its own, and those that it borrows in turn."""
+        """The repository's object folder, followed by its alternates."""
         report = (await self.git("count-objects", "-v")).split("\n")
         others = [entry.removeprefix("alternate: ") for entry in report if entry.startswith("alternate: ")]
         return (await self.git_path("objects"), *(Path(_unquoted(other)) for other in others))
@@ -110,7 +114,10 @@ class Source:
         return [well_formed(warning) for warning in warnings]
 
     async def land(self, bundle: Path, base: Base, rescue: str) -> Saved:
-        """Take in an untrusted bundle, and move the branch or else make `rescue`. Safe to repeat."""
+        """Take in a bundle from the sandbox, and move the branch to its head. Safe to repeat.
+
+        If the branch cannot be moved, the work goes on a new branch named `rescue`.
+        """
         heads = await self._unbundle(bundle)
         head, warnings = heads.pop(_HEAD, None), []
         for number, commit in enumerate(heads.values(), 1):
@@ -144,7 +151,7 @@ class Source:
         return {ref: commit for commit, ref in (entry.split(" ", 1) for entry in listing.split("\n")[:21])}
 
     async def _move(self, base: Base, head: str) -> str | None:
-        """Compare and swap. Returns what stood in the way."""
+        """Move the branch, only if it is still at the base. Returns why it could not be moved, or None."""
         ref = f"refs/heads/{base.branch}"
         if await self._resolve(ref) == head:
             return None

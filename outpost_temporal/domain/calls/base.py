@@ -50,7 +50,7 @@ class Address(Value):
 
     @property
     def site(self) -> str:
-        """The name of what one host holds of it."""
+        """The name of the dispatch's folder on its host. It differs for each epoch."""
         return f"{self.name}-{self.epoch}" if self.epoch else self.name
 
     @classmethod

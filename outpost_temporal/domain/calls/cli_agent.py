@@ -54,7 +54,7 @@ class RunTurn(Call[TurnEnded]):
 
 
 class Tell(Call[Done]):
-    """The turn's letter `number`, counted from 0."""
+    """Pass steers and a new allowance to the running turn `key`. Its messages are numbered from 0."""
 
     key: int
     number: int

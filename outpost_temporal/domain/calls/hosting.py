@@ -51,7 +51,7 @@ class Opened(Value):
 
 
 class ConversationPosition(Value):
-    """Where a conversation stands."""
+    """A conversation's id, its last segment, and the prompts that the agent has yet to read."""
 
     conversation: str | None = None
     transcript: str | None = None

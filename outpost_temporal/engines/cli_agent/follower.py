@@ -17,13 +17,17 @@ from outpost_temporal.sandbox.process import Process
 _CHUNK = 256 * 1024
 _MAX_RAW_LINES = 1000
 _ANSWER_GRACE_S = 2
-"""Over budget, how long a reply in progress has to turn out to be the answer."""
+"""How long a reply may go on once the budget is spent. If it is the answer, the turn then succeeds."""
 _LINGER_S = 10
 """How long a CLI that has finished may take to confirm a message, or one that has failed to exit."""
 
 
 class Follower:
-    """All its state comes from the process's files, so a new one carries on where a dead one stopped."""
+    """Reads a CLI's output into events and a tally, writes steers to its stdin, and stops it when it must.
+
+    All its state is derived from the process's files, so a new worker's follower carries on where a dead one's
+    stopped.
+    """
 
     def __init__(self, runner: Runner, session: LiveInput | None, tally: Tally) -> None:
         dispatch, call, adapter = runner.dispatch, runner.call, runner.adapter
@@ -55,10 +59,11 @@ class Follower:
 
     @property
     def injected(self) -> list[int]:
+        """The numbers of the steers that the CLI has confirmed."""
         return [steer.number for steer in self._steers[: max(0, self.confirmed - 1)]]
 
     def mark_checkpointed(self, injected: list[int]) -> None:
-        """Where a host can be lost, a steer counts as delivered once a checkpoint has it."""
+        """Report these steers as delivered. If the host can be lost, that is true only once a checkpoint has them."""
         self._checkpointed = injected
         if (progress := self._dispatch.mailbox.progress) and progress.key == self._call.key:
             self._dispatch.mailbox.progress = progress.model_copy(update={"injected": injected})
@@ -74,6 +79,7 @@ class Follower:
         await self._catch_up(final=True)
 
     async def _catch_up(self, *, final: bool = False) -> None:
+        """Take in new messages from the workflow, and new output from the process."""
         while message := self._dispatch.mailbox.message(self._call.key, self._messages):
             self._messages += 1
             self._steers += message.steers
@@ -107,7 +113,7 @@ class Follower:
         except Exception as error:
             problem = f"{type(error).__name__} at line {self._line_count} of the output: {error}"
             self.fault = OutpostError(
-                "process", f"Mend the adapter {self._adapter.name}. It raised {problem}"
+                "process", f"The adapter {self._adapter.name} raised {problem}. Correct its code."
             )
         return data
 
@@ -135,17 +141,20 @@ class Follower:
         self.tally.finished = False
 
     def _redo_writes(self) -> None:
-        """Have the session see the steers of an earlier follower at the same points as it did then."""
+        """Replay an earlier follower's steers into the session, at the same lines, so that it reaches the same
+        state.
+        """
         while self._written < len(self._written_at) and self._written_at[self._written] <= self._line_count:
             self._write_steer()
 
     def _write(self) -> None:
+        """Send waiting steers, and close stdin once the CLI has nothing left to do."""
         if self._session is None or self._closed:
             return
         self._redo_writes()
         tally = self.tally
-        welcome = self.confirmed and not tally.failure and not self._overspent
-        while welcome and self._written < len(self._steers):
+        may_send = self.confirmed and not tally.failure and not self._overspent
+        while may_send and self._written < len(self._steers):
             self._write_steer()
         waiting = self.confirmed <= self._written
         if tally.failure or (tally.finished and (not waiting or self._stalled())):
@@ -166,17 +175,19 @@ class Follower:
             self.process.send(name, text.encode())
 
     def _stalled(self, for_s: float = _LINGER_S) -> bool:
+        """Whether this has been asked for longer than `for_s`, with no progress in between."""
         self._stalled_at = self._stalled_at or time.monotonic()
         return time.monotonic() - self._stalled_at > for_s
 
     def _reason_to_stop(self) -> str | None:
+        """Why the process must be stopped now: it failed, it is over budget, or it must be resumed for a steer."""
         tally, progress = self.tally, self._dispatch.mailbox.progress
         if self.fault or (tally.failure and self._closed and self._stalled(2)):
             return "failed"
         if progress and progress.key == self._call.key and self._allowance.reached(progress.usage):
             since, requests = self._overspent = self._overspent or (time.monotonic(), tally.requests)
-            spends_on = tally.in_tool or tally.requests > requests + 1
-            if spends_on or time.monotonic() - since > _ANSWER_GRACE_S:
+            will_spend_more = tally.in_tool or tally.requests > requests + 1
+            if will_spend_more or time.monotonic() - since > _ANSWER_GRACE_S:
                 return "budget"
         else:
             self._overspent = None

@@ -20,13 +20,17 @@ MAX_TRANSCRIPT_BYTES = 256 * 2**20
 
 
 class Home:
-    """Commands in the sandbox do the work, so files get the right owner and no link leads the worker astray."""
+    """Reads and writes the home folder through commands in the sandbox.
+
+    That gives files the sandbox user's ownership, and a symlink there cannot lead the worker to the host's files.
+    """
 
     def __init__(self, dispatch: LocalDispatch) -> None:
         self._dispatch = dispatch
         self.path = dispatch.processes.root / "home"
 
     async def install(self, files: Mapping[str, str]) -> None:
+        """Write these files, by path. Their content travels in the environment, since it may hold keys."""
         script, environment = [], {}
         for number, (name, content) in enumerate(files.items()):
             path = _inside(name)

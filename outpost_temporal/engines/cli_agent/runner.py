@@ -1,4 +1,4 @@
-"""How a turn's CLI is started: which agent it is, what it is told, and in what surroundings."""
+"""Preparing a CLI's turn: its agent, its prompt, its home, its command line and its environment."""
 
 import shlex
 import uuid
@@ -17,6 +17,8 @@ from outpost_temporal.store.turns import Probed, TurnRecord
 
 
 class Runner:
+    """All that one `RunTurn` call needs, whether the CLI is the dispatch's agent or a tool of the loop."""
+
     def __init__(self, dispatch: LocalDispatch, call: RunTurn) -> None:
         self.dispatch = dispatch
         self.call = call
@@ -38,6 +40,7 @@ class Runner:
         self.home = Home(dispatch)
 
     async def record(self, name: str | None) -> TurnRecord | None:
+        """The stored record of an earlier turn. None if there is no name."""
         if name and (record := await self.dispatch.records.store.get(TurnRecord, name)):
             return record
         if name:
@@ -56,6 +59,7 @@ class Runner:
         return known.totals if known else None
 
     async def turn(self, earlier: TurnRecord | None) -> Turn:
+        """What the adapter is told about this turn."""
         dispatch, call, sandbox = self.dispatch, self.call, self.dispatch.processes.sandbox
         variable = self.credentials.variable
         return Turn(
@@ -72,6 +76,7 @@ class Runner:
         )
 
     async def prepare_home(self, turn: Turn, earlier: TurnRecord | None) -> None:
+        """Install credentials and config in the private home, with the transcript of the `earlier` turn."""
         if self.credentials.private_home:
             await self.home.install(self.adapter.home_files(turn))
             if earlier and earlier.files:

@@ -1,4 +1,4 @@
-"""One run of an agent CLI: started once, followed by any worker, and judged when it ends."""
+"""One turn of an agent CLI. Its process is started once, and any worker on the host can follow it."""
 
 import asyncio
 import uuid
@@ -33,7 +33,7 @@ async def run_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
 
 
 async def spent_on_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
-    """What a turn did, now that the dispatch has been stopped."""
+    """Read a stopped turn's output to its end, and return what the turn did and cost."""
 
     async def work() -> TurnEnded:
         return (
@@ -46,7 +46,7 @@ async def spent_on_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
 
 
 async def turn_from_lost_host(dispatch: LocalDispatch, key: int) -> TurnEnded | None:
-    """How turn `key` ended, if a host that was since lost had begun it."""
+    """If a lost host had begun turn `key`, end it at its last checkpoint, and return how it ended."""
     name = dispatch.records.ref(key)
     so_far = await dispatch.records.store.get(TurnSoFar, f"{name}.so-far") if dispatch.epoch else None
     if so_far is None or so_far.epoch == dispatch.epoch:
@@ -75,7 +75,7 @@ async def _run(runner: Runner) -> TurnEnded:
     follower = Follower(runner, adapter.live_input(turn) if turn.live else None, tally)
     process = follower.process
     if not process.started:
-        await _store_so_far(runner, follower, turn)
+        await _checkpoint_turn(runner, follower, turn)
         await _start(runner, process, turn, earlier)
 
     stderr = OutputRecorder(
@@ -85,11 +85,11 @@ async def _run(runner: Runner) -> TurnEnded:
     )
     checkpointing = asyncio.create_task(_keep_checkpoints(runner, follower, turn))
     try:
-        async with stderr.of(lambda: [(process, "err")], even_if_short=True):
+        async with stderr.following(lambda: [(process, "err")], even_if_short=True):
             await follower.run()
     finally:
         checkpointing.cancel()
-    await process.stop()  # What it left running might go on spending.
+    await process.stop()  # Processes that it left behind might go on spending.
     record = await _conclude(runner, follower, turn, process.exit or _LOST)
     await checkpoint(dispatch)
     await dispatch.records.store.put(runner.name, record)
@@ -100,12 +100,15 @@ async def _run(runner: Runner) -> TurnEnded:
 async def _keep_checkpoints(runner: Runner, follower: Follower, turn: Turn) -> None:
     while runner.dispatch.records.store.shared:
         await asyncio.sleep(runner.dispatch.settings.checkpoint_s)
-        with suppress(Retry, OSError, OutpostError):  # The last one stands.
-            await _store_so_far(runner, follower, turn)
+        with suppress(Retry, OSError, OutpostError):  # The previous checkpoint remains.
+            await _checkpoint_turn(runner, follower, turn)
 
 
-async def _store_so_far(runner: Runner, follower: Follower, turn: Turn) -> None:
-    """The conversation is taken before the files, so that they hold all that it tells of."""
+async def _checkpoint_turn(runner: Runner, follower: Follower, turn: Turn) -> None:
+    """Store the turn as another host would find it if this one were lost now.
+
+    The conversation is captured before the files, so the files hold all the changes that it mentions.
+    """
     dispatch = runner.dispatch
     if dispatch.records.store.shared:
         name = f"{runner.name}.so-far"
@@ -139,6 +142,7 @@ async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnReco
 
 
 async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) -> TurnRecord:
+    """Judge the turn, capture the CLI's transcript, and put together the turn's record."""
     dispatch, call, tally, process = runner.dispatch, runner.call, follower.tally, follower.process
     keep, injected = runner.adapter.options.max_output_bytes, follower.injected
     stdout = await asyncio.to_thread(tail, process, "out", keep, dispatch.mask)
@@ -150,8 +154,9 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         )
         failure = failure.model_copy(update={"message": message})
 
-    heard = _heard(follower, turn, exit)
-    conversation = (tally.conversation or (None if turn.fork else turn.resume)) if heard else None
+    prompt_read = _prompt_was_read(follower, turn, exit)
+    resumed = None if turn.fork else turn.resume
+    conversation = (tally.conversation or resumed) if prompt_read else None
     files, recounted, warnings = None, None, list(verdict.warnings)
     if conversation and runner.credentials.private_home and runner.adapter.conversation_paths:
         try:
@@ -162,12 +167,15 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     cut_short = not tally.finished and (exit.reason is not None or exit.code > 128)
     silent = not (usage.total or tally.totalled or recounted or failure)
 
-    text = dispatch.mask(tally.text or ("" if tally.text == "" or failure or verdict.interrupted else stdout))
+    text = tally.text
+    if text is None:  # The adapter found no answer, so a turn that went well has its plain output as one.
+        text = "" if failure or verdict.interrupted else stdout
+    text = dispatch.mask(text)
     ended = TurnEnded(
         usage=usage + Usage(complete=not (cut_short or silent)),
         totalled=tally.totalled or recounted is not None,
-        delivered=[steer.number for steer in call.steers if heard],
-        injected=injected if heard else [],
+        delivered=[steer.number for steer in call.steers if prompt_read],
+        injected=injected if prompt_read else [],
         conversation=conversation,
         transcript=runner.name if conversation and not call.tool else None,
         text=await keep_answer(
@@ -182,12 +190,14 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     return TurnRecord(ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr)
 
 
-def _heard(follower: Follower, turn: Turn, exit: Exit) -> bool:
+def _prompt_was_read(follower: Follower, turn: Turn, exit: Exit) -> bool:
     """Whether the prompt is now part of a conversation."""
     tally = follower.tally
     if exit.reason == "lost" and not tally.active and turn.resume is None:
         return False  # Killed that early, a CLI leaves a conversation that cannot be resumed.
-    return follower.confirmed > 0 if turn.live else tally.active or bool(tally.conversation) or not exit.code
+    if turn.live:
+        return follower.confirmed > 0
+    return tally.active or bool(tally.conversation) or not exit.code
 
 
 async def _capture(
@@ -206,6 +216,6 @@ async def _capture(
 
 
 def _wait_for(reset_at: datetime) -> float:
-    """A reset that has passed means that the clocks differ, so wait a little all the same."""
+    """The seconds until a quota resets. If that is in the past the clocks differ, so wait a minute."""
     left_s = (reset_at.astimezone(UTC) - datetime.now(UTC)).total_seconds()
     return left_s + 1 if left_s > -5 else 60

@@ -22,6 +22,7 @@ class Verdict:
 def judge(
     adapter: Adapter, options: Options, tally: Tally, exit: Exit, stderr: str, fault: OutpostError | None
 ) -> Verdict:
+    """Decide how a turn ended, from its events and its process's exit. The first rule that applies wins."""
     if fault:
         return Verdict(Failure.of(fault))
     if tally.over_budget:
@@ -64,7 +65,10 @@ def judge(
 
 
 def _failed(adapter: Adapter, tally: Tally, message: str, stderr: str) -> Verdict:
-    """A quota counts only here: a notice of one means nothing in a turn that went on."""
+    """A failure, with the code that its evidence suggests.
+
+    Only here is a quota notice looked at, since it means nothing in a turn that went on.
+    """
     evidence = [tally.failure or "", *stderr.splitlines()[-100:]]
     code: Code = "process"
     if any(map(adapter.lost_conversation, evidence)):

@@ -1,4 +1,4 @@
-"""Making a call of a `CliTool` into something that the workflow can admit and run."""
+"""Turning a model's call of a `CliTool` into a request that the workflow can admit and run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,7 @@ async def prepare_cli_call(
     approval: Approval,
     sandbox: SandboxAccess,
 ) -> CliCall:
-    """Raises `ToolError` for a call that is refused outright."""
+    """Check the input and run the tool's evaluators. Raises `ToolError` if the call is refused."""
     dispatch, agent, plan = scope.dispatch, tool.agent, scope.dispatch.manifest.plan
     cwd, name = sandbox.relative(inputs["cwd"]), "/".join([plan.agent, *scope.path, tool.name])
     if not (dispatch.site.workspace / cwd).is_dir():

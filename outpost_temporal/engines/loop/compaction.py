@@ -26,7 +26,11 @@ _SUMMARY_SIZES = (400_000, 100_000, 25_000, 6_000)
 
 
 def is_crowded(scope: Scope, last: Segment) -> bool:
-    """What a compaction left above the trigger must first grow by a quarter, or each step would break the cache."""
+    """Whether the conversation must be compacted before the next request.
+
+    If the last compaction left it above the trigger, it must first grow by a quarter. Otherwise every step would
+    compact, and lose the prompt cache.
+    """
     if (strategy := scope.harness.context) is None:
         return False
     trigger = strategy.trigger_tokens or _usual_trigger(scope)
@@ -41,10 +45,12 @@ def _usual_trigger(scope: Scope) -> int:
 
 
 async def compact(dispatch: LocalDispatch, call: Compact) -> Replied:
+    """Store a shorter history as a new segment, which stands for all before it."""
+
     async def work() -> Replied:
         scope, name = Scope(dispatch, call.agent), dispatch.records.ref(call.key)
         if (segment := await dispatch.records.store.get(Segment, name)) is None:
-            requests = await Requests.under(scope, call)
+            requests = await Requests.resume(scope, call)
             try:
                 history = await _compacted(scope, call, requests)
             except NoReply as error:
@@ -84,14 +90,17 @@ async def _compacted(scope: Scope, call: Compact, requests: Requests) -> tuple[M
     except Exception as error:
         problem = cut(scope.dispatch.mask(f"{type(error).__name__}: {error}"), 2000)
         raise OutpostError(
-            "process", f"Mend the context strategy {name_of(strategy)}. It raised {problem}"
+            "process", f"The context strategy {name_of(strategy)} raised {problem}. Correct its code."
         ) from None
     if fault := fault_in(history):
-        raise OutpostError("process", f"Mend what the context strategy {name_of(strategy)} returns: {fault}.")
+        raise OutpostError(
+            "process", f"The context strategy {name_of(strategy)} returned an invalid history: {fault}."
+        )
     return history
 
 
 async def _summary(scope: Scope, requests: Requests, messages: Sequence[Message]) -> str:
+    """Have the model summarize `messages`. The summary is stored, so a retry does not pay for it again."""
     texts = list(dict.fromkeys(as_text(messages, size) for size in _SUMMARY_SIZES))
     subject = digest(texts[0])
     if known := requests.attempts.summaries.get(subject):
@@ -99,7 +108,7 @@ async def _summary(scope: Scope, requests: Requests, messages: Sequence[Message]
     for text in texts:
         try:
             reply = await requests.send(
-                ModelRequest(scope.model, _INSTRUCTIONS, [Message.user(text)]), narrated=False
+                ModelRequest(scope.model, _INSTRUCTIONS, [Message.user(text)]), streamed_to_journal=False
             )
             break
         except TooLong:

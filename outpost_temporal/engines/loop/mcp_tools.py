@@ -37,6 +37,7 @@ class Listed(Value):
 
 
 async def list_tools(scope: Scope, name: str) -> list[Listed]:
+    """Ask the server `name` for its tools, and keep those that the config includes."""
     server, client = scope.harness.mcp_servers[name], await _connect(scope, name)
     try:
         async with asyncio.timeout(server.startup_s):
@@ -154,7 +155,7 @@ async def _connect(scope: Scope, name: str) -> "mcp.Client":
 
 
 async def _disconnect(scope: Scope, name: str) -> None:
-    """Also stops the server of an earlier worker, whose session nobody can take over."""
+    """Close the connection and stop the server. That may be an earlier worker's, whose session cannot be resumed."""
     dispatch, key = scope.dispatch, _key(scope, name)
     if connection := dispatch.mcp_connections.pop(key, None):
         await connection.close()
@@ -163,7 +164,7 @@ async def _disconnect(scope: Scope, name: str) -> None:
 
 
 class McpDown(OutpostError):
-    """Unlike a tool's own faults, this fails the turn."""
+    """An MCP server cannot be reached. Unlike an error of one of its tools, this fails the turn."""
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""What follows a model's reply once it is safe in the store: hooks, the journal, and word to the workflow."""
+"""What happens once a model's reply is stored: the journal, the hooks, and the activity's result."""
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import AskModel, Replied, Requested
@@ -12,7 +12,7 @@ from outpost_temporal.host.narration import text_for_event
 from outpost_temporal.store.transcript import Segment
 
 MAX_CALLS = 200
-"""Of one reply. The model is told that the rest never ran."""
+"""The most tool calls that are run from one reply. The model is told that the rest never ran."""
 
 
 async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
@@ -27,6 +27,10 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
     await scope.journal(str(call.key), _events(name, segment))
     failure = _failure(scope, segment)
     calls = [] if failure else [_requested(session, tool_call) for tool_call in reply.calls[:MAX_CALLS]]
+    if calls or scope.path:
+        text = line(reply.text, 200)  # Only the dispatch's own answer is needed whole.
+    else:
+        text = await keep_answer(dispatch.records, call.key, reply.text)
     return Replied(
         usage=segment.usage,
         delivered=segment.steers,
@@ -34,16 +38,14 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
         elapsed_s=segment.elapsed_s,
         failure=failure,
         model=segment.model,
-        text=line(reply.text, 200)
-        if calls or scope.path
-        else await keep_answer(dispatch.records, call.key, reply.text),
+        text=text,
         calls=calls,
         prompts=await _review(scope, call.key, segment, is_answer=not (calls or failure)),
     )
 
 
 async def _review(scope: Scope, key: int, segment: Segment, *, is_answer: bool) -> list[str]:
-    """Run the hooks on the reply, once. Returns the name of any words that send the model back to work."""
+    """Run the `after_model` and `stop` hooks, once. If one objects to the answer, return the name of its prompt."""
     hooks, store, name = (
         scope.harness.hooks,
         scope.dispatch.records.store,

@@ -1,4 +1,4 @@
-"""Requests to a model under one key: counted however they end, and retried by Temporal."""
+"""Attempts at one model request. Each is counted in the store however it ends, and Temporal does the retrying."""
 
 import asyncio
 import time
@@ -17,13 +17,13 @@ from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note
 
 _MAX_FAULTS = 20
 _MAX_FAULTS_AT_FIRST = 3
-"""For a server that has never answered: its address is more likely wrong than down."""
+"""For a server that has never answered, since a wrong address is likelier than an outage."""
 _LONGEST_RETRY_AFTER_S = 120
 """A longer wait is a quota, which shows in `status` and obeys `on_quota`."""
 
 
 class NoReply(Exception):
-    """There will be no reply under this key. With no code, the reason is the budget."""
+    """The request will get no reply, and is not retried. With no `code`, the budget ran out."""
 
     def __init__(self, code: Code | None = None, message: str = "", reset_in_s: float | None = None) -> None:
         self.code = code
@@ -32,10 +32,12 @@ class NoReply(Exception):
 
 
 class TooLong(NoReply):
-    pass
+    """The provider refused the conversation as too long."""
 
 
 class Requests:
+    """Sends the requests of one key, and keeps count of what all their attempts have cost."""
+
     def __init__(self, scope: Scope, call: AskModel | Compact, earlier: Attempts) -> None:
         self.attempts = earlier
         self._scope = scope
@@ -44,13 +46,14 @@ class Requests:
         self._name = scope.dispatch.records.ref(call.key)
 
     @classmethod
-    async def under(cls, scope: Scope, call: AskModel | Compact) -> "Requests":
+    async def resume(cls, scope: Scope, call: AskModel | Compact) -> "Requests":
+        """Start from the attempts that earlier tries of this activity have stored."""
         return cls(
             scope, call, await attempts_at(scope.dispatch.records.store, scope.dispatch.records.ref(call.key))
         )
 
-    async def send(self, request: ModelRequest, *, narrated: bool) -> Reply:
-        """Its attempt is added to `attempts`, for the caller to store together with what it keeps of the reply."""
+    async def send(self, request: ModelRequest, *, streamed_to_journal: bool) -> Reply:
+        """Make one attempt. A successful one is added to `attempts`, which the caller stores with the reply."""
         options, earlier = self._dispatch.manifest.options, self.attempts
         if self._call.allowance.reached(earlier.usage):
             raise NoReply
@@ -59,11 +62,11 @@ class Requests:
         meter = _Meter(self._scope, request.model.name)
         try:
             async with asyncio.timeout(time_left_s) as deadline:
-                reply = await self._stream(request, meter, deadline, narrated)
+                reply = await self._stream(request, meter, deadline, streamed_to_journal)
         except ProviderError as error:
             problem = self._dispatch.mask(str(error))
             await self.note(earlier.then(meter.attempt(complete=not error.billed, fault=line(problem, 500))))
-            raise await self._after(error, problem) from None
+            raise await self._retry_or_give_up(error, problem) from None
         except TimeoutError:
             await self.note(earlier.then(meter.attempt(complete=False)))
             raise NoReply("timeout", options.overdue("deadline" if deadline.expired() else "idle")) from None
@@ -85,25 +88,25 @@ class Requests:
         )
 
     async def _stream(
-        self, request: ModelRequest, meter: "_Meter", deadline: asyncio.Timeout, narrated: bool
+        self, request: ModelRequest, meter: "_Meter", deadline: asyncio.Timeout, streamed_to_journal: bool
     ) -> Reply:
         dispatch, provider, earlier = self._dispatch, self._scope.harness.provider, self.attempts
-        narrator = ReplyRecorder(
+        recorder = ReplyRecorder(
             dispatch.records, f"{self._call.key}#{len(earlier.attempts)}", self._scope.name
         )
-        if narrated and earlier.attempts and earlier.attempts[-1].fault is None:
-            narrator.tell(events.Discarded(reason="The worker stopped during the request."))
+        if streamed_to_journal and earlier.attempts and earlier.attempts[-1].fault is None:
+            recorder.add(events.Discarded(reason="The worker stopped during the request."))
         await self._note_so_far(meter, deadline)
         stream = provider.stream(
             request, dispatch.config.variable(provider.api_key_env) if provider.api_key_env else None
         )
         loop, idle_s = asyncio.get_running_loop(), dispatch.manifest.options.idle_s
-        async with narrator, aclosing(stream), asyncio.timeout(idle_s) as idle:
+        async with recorder, aclosing(stream), asyncio.timeout(idle_s) as idle:
             async for part in stream:
                 idle.reschedule(loop.time() + idle_s)
                 match part:
-                    case Delta(text) if narrated:
-                        narrator.stream(text)
+                    case Delta(text) if streamed_to_journal:
+                        recorder.stream(text)
                     case Tokens():
                         meter.tokens = part
                         await self._note_so_far(meter, deadline, idle)
@@ -112,7 +115,10 @@ class Requests:
         raise ProviderError("transient", "The provider's stream ended with no reply.", billed=True)
 
     async def _note_so_far(self, meter: "_Meter", *timers: asyncio.Timeout) -> None:
-        """In case it is the last thing that the worker does. A wait for the store is not the model's time."""
+        """Store the attempt's cost so far, in case the worker dies next.
+
+        The `timers` are paused meanwhile, since waiting for the store is not the model's time.
+        """
         loop = asyncio.get_running_loop()
         began, due = loop.time(), [timer.when() or 0 for timer in timers]
         for timer in timers:
@@ -125,8 +131,8 @@ class Requests:
         for timer, when in zip(timers, due, strict=True):
             timer.reschedule(when + waited_s)
 
-    async def _after(self, error: ProviderError, problem: str) -> Exception:
-        """What has Temporal try again, or says why not."""
+    async def _retry_or_give_up(self, error: ProviderError, problem: str) -> Exception:
+        """The exception to raise for a provider's error: `Retry` if another attempt may help, or else `NoReply`."""
         source = f"{self._call.key}#{len(self.attempts.attempts)}!"
         await self._scope.journal(source, [events.Discarded(reason=line(problem, 500))])
         wait_s = error.retry_after_s
@@ -139,9 +145,8 @@ class Requests:
         if error.kind == "fatal":
             return NoReply("provider", problem)
         faults = sum(attempt.fault is not None for attempt in self.attempts.attempts)
-        if faults >= (
-            _MAX_FAULTS_AT_FIRST if error.kind == "unreachable" and self._call.key == 1 else _MAX_FAULTS
-        ):
+        never_answered = error.kind == "unreachable" and self._call.key == 1
+        if faults >= (_MAX_FAULTS_AT_FIRST if never_answered else _MAX_FAULTS):
             return NoReply("provider", f"{problem} It was tried {faults} times.")
         return Retry(line(problem, 500), wait_s or min(60, 2 ** (faults - 2)))
 

@@ -18,37 +18,42 @@ from outpost_temporal.sandbox.access import SandboxAccess
 
 
 class Scope:
+    """One agent in a dispatch's tree of subagents: its harness and model, and the rules that it inherits."""
+
     def __init__(self, dispatch: LocalDispatch, path: Sequence[str]) -> None:
         """`path` names the subagents from the dispatch's own agent down."""
         self.dispatch = dispatch
         self.path = tuple(path)
         self.name = "/".join(path) or None
         self.model: Model = dispatch.config.agent.model
-        self._line = [dispatch.config.harness]
+        self._harnesses = [dispatch.config.harness]
         for name in path:
-            subagent = self._line[-1].tools.get(name)
+            subagent = self._harnesses[-1].tools.get(name)
             if not isinstance(subagent, Subagent):
                 raise Retry(
                     f"Subagent {name} is gone from the worker's config. Put it back, or cancel the dispatch."
                 )
-            self._line.append(subagent.harness)
+            self._harnesses.append(subagent.harness)
             self.model = subagent.model or self.model
-        self.harness = self._line[-1]
+        self.harness = self._harnesses[-1]
 
     @property
     def may_delegate(self) -> bool:
-        """Each ancestor's depth limit counts from itself, so a child cannot raise one."""
+        """Whether it may call a subagent. Every ancestor's `max_depth` applies, so a child cannot raise the limit."""
         return all(
-            len(self.path) - depth < harness.limits.max_depth for depth, harness in enumerate(self._line)
+            len(self.path) - depth < harness.limits.max_depth for depth, harness in enumerate(self._harnesses)
         )
 
     @property
     def is_guarded(self) -> bool:
-        return bool(self.harness.hooks.before_tool) or any(harness.permissions for harness in self._line)
+        """Whether any permission rule or hook has a say in its tool calls."""
+        return bool(self.harness.hooks.before_tool) or any(harness.permissions for harness in self._harnesses)
 
     def judge(self, tool: str, paths: Sequence[str], command: str | None, sandbox: SandboxAccess) -> Ruling:
-        """By its own permissions and its ancestors'. A path counts both as written and as its links lead."""
-        rules = [harness.permissions for harness in self._line if harness.permissions]
+        """Apply its own permissions and its ancestors'. A path is judged both as written and with symlinks
+        resolved.
+        """
+        rules = [harness.permissions for harness in self._harnesses if harness.permissions]
         if not rules:
             return Ruling("allow")
         try:
@@ -61,6 +66,7 @@ class Scope:
     def context(
         self, key: str, *, model: str | None = None, tool: str = "", timeout_s: float | None = None
     ) -> ToolContext:
+        """What a tool or a hook gets. `key` names its processes, so that a retry finds them."""
         dispatch, manifest = self.dispatch, self.dispatch.manifest
         timeout_s = timeout_s or self.harness.tool_execution.timeout_s
         sandbox = SandboxAccess(
@@ -78,7 +84,7 @@ class Scope:
     async def call(
         self, point: str, function: Callable[..., Any], *arguments: object, returns: tuple[type, ...] = ()
     ) -> Any:
-        """Call a hook, or the like. It must return None or one of `returns`, within a tool's timeout."""
+        """Call one of the user's functions, such as a hook. It must return None or one of `returns`, in time."""
         what = f"The {point} function {name_of(function)}"
         try:
             async with asyncio.timeout(self.harness.tool_execution.timeout_s) as timeout:
@@ -92,7 +98,7 @@ class Scope:
                 else f"raised {type(error).__name__}: {error}"
             )
             raise OutpostError(
-                "process", f"{what} {cut(self.dispatch.mask(problem), 2000)}. Mend it."
+                "process", f"{what} {cut(self.dispatch.mask(problem), 2000)}. Correct its code."
             ) from None
         if output is not None and not isinstance(output, returns):
             allowed = " or ".join([*(kind.__name__ for kind in returns), "None"])
@@ -102,6 +108,7 @@ class Scope:
         return output
 
     async def journal(self, source: str, events: Sequence[Event], first: int = 0) -> None:
+        """Add events to the journal, marked as this subagent's."""
         named = (
             [event.model_copy(update={"subagent": self.name}) for event in events] if self.name else events
         )

@@ -1,4 +1,7 @@
-"""A loop's system prompt and tools. They are settled as it begins, so that the prompt's prefix stays cacheable."""
+"""The system prompt and the tools of one turn of the loop.
+
+They are worked out once, as the turn begins, so that all its requests share a prefix that the vendor can cache.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -18,6 +21,8 @@ from outpost_temporal.store.store import Record
 
 
 class StoredSession(Record):
+    """The parts of a session that came from the repository, the user's functions or MCP servers."""
+
     system: str
     skills: list[tuple[str, str, str]]
     """The name, description and instructions of those found in the repository."""
@@ -44,31 +49,31 @@ class Session:
 async def session_of(scope: Scope, key: int, prompt: str = "", default_prompt: str = "") -> Session:
     """The session of the turn whose first request has `key`.
 
-    Only that first request settles it, and so has to give the user's `prompt` and the conversation's `default_prompt`.
+    That first request works it out, from the user's `prompt` and the conversation's `default_prompt`.
     """
     harness, dispatch = scope.harness, scope.dispatch
     if _is_fixed(harness):
-        settled = await _settle(scope, key, prompt, default_prompt)
+        parts = await _work_out(scope, key, prompt, default_prompt)
     elif stored := await dispatch.records.store.get(StoredSession, dispatch.records.ref(f"{key}.session")):
-        settled = stored
+        parts = stored
     else:
         await dispatch.records.store.put(
             dispatch.records.ref(f"{key}.session"),
-            settled := await _settle(scope, key, prompt, default_prompt),
+            parts := await _work_out(scope, key, prompt, default_prompt),
         )
     skills = [skill for skill in harness.skills if isinstance(skill, Skill)] + [
-        Skill(*found) for found in settled.skills
+        Skill(*found) for found in parts.skills
     ]
     tools = [tool for tool in harness.tools.values() if scope.may_delegate or not isinstance(tool, Subagent)]
-    tools += [McpTool(scope, listed) for listed in settled.mcp_tools]
+    tools += [McpTool(scope, listed) for listed in parts.mcp_tools]
     if skills:
         tools.append(_skill_loader(scope, key, skills))
-    system = "\n\n".join(filter(None, [settled.system, catalog(skills)]))
+    system = "\n\n".join(filter(None, [parts.system, catalog(skills)]))
     return Session(scope, key, system, {tool.name: tool for tool in tools}, skills)
 
 
 def _is_fixed(harness: Harness) -> bool:
-    """Whether there is nothing to find out, and so nothing to store."""
+    """Whether the config alone decides the session, so that nothing has to be stored."""
     return (
         all(isinstance(part, str) for part in harness.instructions)
         and all(isinstance(skill, Skill) for skill in harness.skills)
@@ -76,7 +81,7 @@ def _is_fixed(harness: Harness) -> bool:
     )
 
 
-async def _settle(scope: Scope, key: int, prompt: str, default_prompt: str) -> StoredSession:
+async def _work_out(scope: Scope, key: int, prompt: str, default_prompt: str) -> StoredSession:
     harness, context = scope.harness, scope.context(f"{key}-session")
     parts: list[str | None] = []
     for part in [default_prompt] if harness.has_default_prompt else harness.instructions:
@@ -117,7 +122,10 @@ async def _repository_skills(scope: Scope, context: ToolContext, folder: str) ->
             skills.append(
                 replace(skill, instructions=f"{skill.instructions}\n\nIts files are in {Path(path).parent}/.")
             )
-        except (OutpostError, ToolError) as error:  # The repository is not the operator's to mend.
+        except (
+            OutpostError,
+            ToolError,
+        ) as error:  # Only a warning: the operator cannot change the repository.
             await scope.journal(
                 f"skill-{digest(path)}", [events.Notice(message=scope.dispatch.mask(str(error))[:1000])]
             )

@@ -72,7 +72,7 @@ async def _ask(
         return Replied(crowded="reported")
     history = await dispatch.records.transcripts.messages(call.after)
     messages = (*history, said) if said.blocks else history
-    requests = await Requests.under(scope, call)
+    requests = await Requests.resume(scope, call)
     model = await _route(scope, call, messages)
     for hook in scope.harness.hooks.before_model:
         await scope.call(
@@ -84,7 +84,7 @@ async def _ask(
     request = ModelRequest(model, session.system, messages, tools)
     await _journal_exchange(scope, call.key, "model-request", request)
     try:
-        reply = await requests.send(request, narrated=True)
+        reply = await requests.send(request, streamed_to_journal=True)
     except NoReply as error:
         if isinstance(error, TooLong) and scope.harness.context and parent and not parent.after_refusal:
             return Replied(

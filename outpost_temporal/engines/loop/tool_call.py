@@ -1,4 +1,4 @@
-"""One tool call: run at most once, unless running it again is harmless."""
+"""Running one tool call. It runs at most once, unless running it again is harmless."""
 
 import asyncio
 import functools
@@ -46,7 +46,7 @@ _log = structlog.get_logger()
 
 
 class Started(Record):
-    """A call that must not be repeated has begun."""
+    """A record that a call which must not be repeated has begun, and on which host and boot."""
 
     epoch: int
     boot: str
@@ -60,6 +60,8 @@ async def run_tool(dispatch: LocalDispatch, request: RunTool) -> Ran:
 
 
 class _Execution:
+    """One attempt at a tool call. Its outcome is stored before the activity returns, so a retry only reads it."""
+
     def __init__(self, session: Session, request: RunTool, segment: Segment) -> None:
         self._session = session
         self._scope = scope = session.scope
@@ -85,10 +87,10 @@ class _Execution:
                 [events.Tool(name=line(call.name), input=input_for_event(call.input), call_id=call.id)],
             )
             vetted = await vet(self._session, call, self._name, self._hook_context)
-            ending = await self._ending(vetted)
+            ending = await self._outcome_or_request(vetted)
             if isinstance(ending, Ran):
                 return ending
-            content = await self._reviewed(vetted.call, ending) + (
+            content = await self._after_hooks(vetted.call, ending) + (
                 _REBUILT if self._dispatch.processes.was_rebuilt() else ""
             )
             content = await store.excerpt(f"{self._name}.whole", self._dispatch.mask(content), MAX_RESULT)
@@ -115,8 +117,8 @@ class _Execution:
             failure=outcome.failure,
         )
 
-    async def _ending(self, vetted: Vetted) -> ToolOutcome | Ran:
-        """The call's outcome, or else what the workflow must see to before there can be one."""
+    async def _outcome_or_request(self, vetted: Vetted) -> ToolOutcome | Ran:
+        """The call's outcome, or what the workflow must do first: get an approval, or run a subagent or a CLI."""
         decision = self._request.decision
         if vetted.effect == "deny" or self.tool is None:
             return _error(vetted.reason or "The tool is gone.")
@@ -166,8 +168,9 @@ class _Execution:
         )
 
     async def _returned(self, returned: Returned) -> ToolOutcome:
+        """The outcome of a call for which the workflow has run a subagent or a CLI."""
         if returned.failure:
-            return self._faulted(returned.failure.code, f"The agent failed: {returned.failure.message}")
+            return self._failed(returned.failure.code, f"The agent failed: {returned.failure.message}")
         if returned.answer is None:
             return ToolOutcome(content=returned.text)
         return ToolOutcome(
@@ -176,11 +179,11 @@ class _Execution:
 
     async def _execute(self, tool: Tool, inputs: dict[str, object]) -> ToolOutcome:
         if self._request.time_left_s <= 0:
-            return self._expired("")
+            return self._timed_out("")
         if not await self._may_start(tool):
             return _error(_UNKNOWN)
         sandbox, call_id, subagent = self._context.sandbox, self._call.id, self._scope.name
-        relay = OutputRecorder(
+        live_output = OutputRecorder(
             self._dispatch.records,
             lambda stream, text: events.ToolOutput(
                 call_id=call_id, stream=stream, text=text, subagent=subagent
@@ -189,7 +192,7 @@ class _Execution:
         )
         try:
             async with (
-                relay.of(sandbox.streams, even_if_short=False),
+                live_output.following(sandbox.streams, even_if_short=False),
                 asyncio.timeout(min(self._timeout_s, self._request.time_left_s)),
             ):
                 content = await tool.run(inputs, self._context)
@@ -202,7 +205,7 @@ class _Execution:
         except ToolError as error:
             return _error(str(error))
         except TimeoutError as error:
-            return self._expired(str(error) + await self._context.sandbox.stop())
+            return self._timed_out(str(error) + await self._context.sandbox.stop())
         except (Exception, SystemExit) as error:
             if isinstance(error, Retry | McpDown) or (
                 isinstance(error, OutpostError) and error.code == "sandbox"
@@ -210,20 +213,21 @@ class _Execution:
                 raise
             problem = self._dispatch.mask(f"{type(error).__name__}: {error}")
             _log.warning("tool raised", tool=tool.name, error=line(problem, 500))
-            return self._faulted("process", problem)
+            return self._failed("process", problem)
 
     async def _may_start(self, tool: Tool) -> bool:
+        """Whether the tool may be run now. False if an earlier attempt began it, and may have had its effect."""
         store, name, traits = self._dispatch.records.store, f"{self._name}.started", tool.traits
         if traits.read_only or traits.idempotent:
             return True
         here = Started(epoch=self._dispatch.epoch, boot=_boot())
         if started := await store.get(Started, name):
-            # A process can be found only on its own host, and a power cut may have erased all trace of it.
+            # A retry can attach to the process only on the same host, and not after a reboot.
             return traits.attaches and started == here
         await store.put(name, here)
         return True
 
-    async def _reviewed(self, call: ToolCall, outcome: ToolOutcome) -> str:
+    async def _after_hooks(self, call: ToolCall, outcome: ToolOutcome) -> str:
         content = outcome.content
         for hook in self._scope.harness.hooks.after_tool:
             result = ToolResult(call_id=call.id, content=content, is_error=outcome.is_error)
@@ -233,15 +237,16 @@ class _Execution:
             content = content if changed is None else changed
         return content
 
-    def _expired(self, output: str) -> ToolOutcome:
+    def _timed_out(self, output: str) -> ToolOutcome:
         if self._request.time_left_s < self._timeout_s:
             message = self._dispatch.manifest.options.overdue("deadline")
             return _error(message, Failure(code="timeout", message=message))
-        return self._faulted(
+        return self._failed(
             "timeout", f"{output}\nThe call timed out after {self._timeout_s:g} s.".lstrip("\n")
         )
 
-    def _faulted(self, code: Code, problem: str) -> ToolOutcome:
+    def _failed(self, code: Code, problem: str) -> ToolOutcome:
+        """An error result for the model. With `on_error = "fail"` it fails the turn too."""
         if self._scope.harness.tool_execution.on_error != "fail":
             return _error(problem)
         message = f'Tool {self._call.name} failed, and on_error is "fail": {cut(problem, 2000, self._name)}'
@@ -250,7 +255,7 @@ class _Execution:
 
 @functools.cache
 def _boot() -> str:
-    """Changes when the machine restarts. On Linux the time of that would also change with the clock."""
+    """An id that changes when the machine restarts. Linux has one; its boot time would also change with the clock."""
     return (
         Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         if psutil.LINUX
