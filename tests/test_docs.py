@@ -12,7 +12,7 @@ from outpost_temporal.testing import Reply
 from tests.rig.rig import calls
 from tests.rig.worker import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language):
@@ -59,3 +59,11 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
         ]
+
+
+def test_every_module_that_the_contributors_page_names_exists():
+    named = re.findall(r"`(\w+(?:/\w+)+(?:\.py|/))`", (ROOT / "CONTRIBUTING.md").read_text())
+    missing = [
+        path for path in named if not any((top / path).exists() for top in (ROOT, ROOT / "outpost_temporal"))
+    ]
+    assert named and missing == []

@@ -104,6 +104,11 @@ class Options(Input):
     def forks(self) -> bool:
         return self.continuation is not None and self.continuation.fork
 
+    @property
+    def guards(self) -> tuple[str, ...]:
+        """The guards for the keys in use that 0.1.0 did not have. There are no such keys yet."""
+        return ()
+
     def overdue(self, limit: Literal["deadline", "idle"]) -> str:
         """The message for a turn that ran out of time."""
         if limit == "deadline":

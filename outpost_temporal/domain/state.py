@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from outpost_temporal.domain.approvals import Approvals
 from outpost_temporal.domain.budget import Budget, Ledger
 from outpost_temporal.domain.calls import Address, Progress, Saved, Spent, TurnEnded
+from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.recorded import RECORDED, added
 from outpost_temporal.domain.request import Options
@@ -82,6 +83,12 @@ class State(BaseModel):
     @property
     def time_left_s(self) -> float:
         return round(self.options.deadline_s - self.counters.active_s, 3)
+
+    def rely_on(self, guards: tuple[str, ...]) -> None:
+        """From now on, keep the dispatch from workers that lack these guards. Raises if this is such a worker."""
+        require_guards(guards)
+        if guards:
+            self.address = self.address.model_copy(update={"guards": guards})
 
     def leave_host(self) -> None:
         """Give up on the current host. With a shared store, a new epoch then fences that host off."""

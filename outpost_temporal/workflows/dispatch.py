@@ -18,7 +18,6 @@ from outpost_temporal.domain.calls import (
     Stop,
 )
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
@@ -52,6 +51,7 @@ class OutpostDispatch(Signals):
             else:
                 request = parse(Request, data, "request")
                 self._state.options, self._state.brief = request.options, request.brief
+                self._state.rely_on(request.guards)
         self._context = Context(self._state)
 
     @workflow.run
@@ -115,9 +115,7 @@ class OutpostDispatch(Signals):
             host = located.host
         with self._context.during("awaiting_host" if host else "starting"):
             state.plan = await execute(call, state.address, "Plan", queue=host)
-        require_guards(state.plan.guards)
-        if state.plan.guards:
-            state.address = state.address.model_copy(update={"guards": state.plan.guards})
+        state.rely_on(state.plan.guards)
         state.ledger.budget = state.plan.budget
         if state.plan.previous:
             state.conversation.continue_from(state.plan.previous, fork=state.options.forks)
