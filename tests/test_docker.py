@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -206,20 +207,26 @@ async def test_a_command_that_outgrows_the_memory_limit_dies_alone(rig):
 
 @pytest.mark.timeout(600)
 async def test_fifteen_hundred_commands_some_cancelled_leak_no_descriptors(rig):
-    counts = []
+    counts, cancelled = [], []
 
     @tool(timeout_s=570)
     async def churn(context: ToolContext) -> str:
-        for _ in range(150):
-            doomed = asyncio.create_task(context.sandbox.run("sleep 0.2"))
-            await asyncio.gather(*(context.sandbox.run("true") for _ in range(9)))
+        for number in range(150):
+            # It cannot end before it is cancelled, since only the next round lets it go.
+            waiting = f"touch began-{number}; until [ -e free-{number} ]; do sleep 0.1; done"
+            doomed = asyncio.create_task(context.sandbox.run(waiting))
+            began = f"touch free-{number - 1}; until [ -e began-{number} ]; do sleep 0.01; done"
+            await asyncio.gather(*(context.sandbox.run(command) for command in [began, *["true"] * 8]))
             doomed.cancel()
+            await asyncio.wait([doomed])
+            cancelled.append(doomed.cancelled())
             counts.append(psutil.Process().num_fds())
         return "ok"
 
     await rig.serve(rig.agent(tools=[churn]), sandbox=sandbox())
     await rig.run([calls(("churn", {})), DONE])
-    assert rig.last.results == ["ok"] and min(counts[-10:]) <= max(counts[:20]) + 5
+    assert (rig.last.results, cancelled) == (["ok"], [True] * 150)
+    assert min(counts[-10:]) <= max(counts[:20]) + 5
 
 
 async def test_nothing_that_the_agent_plants_runs_or_is_read_on_the_host(rig):
@@ -276,6 +283,11 @@ async def test_a_key_echoed_every_way_is_nowhere_to_be_found(rig):
     assert "[secret DUMMY_KEY]" in error.message
     stored = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
     assert KEY.encode() not in stored + await rig.history_bytes(run) + worker.log.read_bytes()
+    # The engine's events quote the command line of every exec, however short-lived.
+    label = f"outpost.dispatch={(await run.status()).journal}"
+    events = docker.engine().events(since=1, until=int(time.time()) + 1, filters={"label": label})
+    commands = await asyncio.to_thread(b"".join, events)
+    assert b"exec_create: sh" in commands and KEY.encode() not in commands
 
 
 async def test_what_is_missing_is_named_with_its_remedy_and_the_host_is_no_fallback(rig):

@@ -1,5 +1,6 @@
 """The real Claude Code and Codex, against the scripted model."""
 
+import re
 import signal
 import time
 
@@ -8,10 +9,12 @@ import pytest
 from outpost_temporal import Budget, Continuation
 from outpost_temporal.testing import Fault, Reply
 from tests.rig.clis import CLAUDE, CODEX, KEY
+from tests.rig.evidence import files_holding, most_attempts, processes_with_argument
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, calls, failure_of
 from tests.rig.terminal import Terminal
 from tests.rig.waiting import Gate, processes_of, status_when, until
+from tests.rig.wrapper import wrap
 
 pytestmark = pytest.mark.needs("agents")
 both = pytest.mark.parametrize("cli", [CLAUDE, CODEX], ids=lambda cli: cli.name)
@@ -75,6 +78,7 @@ async def test_the_same_agent_process_outlives_its_worker_and_is_steered_once(ri
     cli.spawn(rig)
     await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-1*")))
     assert agents and agents <= agent_pids(journal, cli)
+    assert processes_with_argument(KEY) == []
     latch.open()
     result = await run.result()
 
@@ -88,21 +92,43 @@ async def test_the_same_agent_process_outlives_its_worker_and_is_steered_once(ri
 
 @both
 async def test_steers_before_the_conversation_during_the_answer_and_at_the_last_instant_arrive_once(rig, cli):
-    gate = Gate()
-    run = await rig.start(lambda seen: Reply("Nearly.", pause=gate) if seen.step == 0 else DONE)
-    await run.steer("Steer A.")
-    cli.spawn(rig, max_history_events=20)
-    await gate.reached()
-    await run.steer("Steer B.")
-    await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-0*")))
-    gate.open()
-    await until(lambda: len(rig.model.requests) == 2)
-    await run.steer("Steer C.")
+    starting, in_tool, answering, exiting = rig.latch(), rig.latch(), Gate(), rig.latch()
+    replies = {0: cli.shell(in_tool.command), 1: Reply("Nearly.", pause=answering)}
+    run = await rig.start(lambda seen: replies.get(seen.step, DONE))
+    await run.steer("Steer A, before any process.")
+    binary = wrap(rig, cli, before=starting.command, after=exiting.command)
+    cli.spawn(rig, cli.table(rig, binary=binary), max_history_events=20)
+
+    async def steer_and_wait_for_the_host(text):
+        async def passed_on():
+            return sum("steer" in summary for summary in await rig.summaries(run))
+
+        async def one_more():
+            return await passed_on() > before
+
+        before = await passed_on()
+        await run.steer(text)
+        await until(one_more)
+
+    await starting.reached()
+    await steer_and_wait_for_the_host("Steer B, before the conversation.")
+    starting.open()
+    await in_tool.reached()
+    await run.steer("Steer C, in a tool call.")
+    await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-1*")))
+    in_tool.open()
+    await answering.reached()
+    await run.steer("Steer D, in the answer.")
+    await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-2*")))
+    answering.open()
+    await exiting.reached()
+    await steer_and_wait_for_the_host("Steer E, as the process exits.")
+    exiting.open()
     result = await run.result()
 
-    assert [steer.delivery for steer in result.steering[:2]] == ["injected"] * 2
-    expected = [int(steer.delivery != "undelivered") for steer in result.steering]
-    assert [heard(rig, f"Steer {letter}.") for letter in "ABC"] == expected
+    assert [steer.delivery for steer in result.steering] == ["injected"] * 4 + ["resumed"]
+    assert re.findall(r"Steer ([A-E]),", str(rig.last.timeline)) == list("ABCDE")
+    assert (result.text, result.turns, in_tool.starts) == ("Done.", 2, 1)
     assert counts(result.usage) == counts(rig.model.served)
 
 
@@ -223,21 +249,33 @@ async def test_a_login_is_used_in_place_and_never_copied(rig):
     login.parent.mkdir(parents=True)
     oauth = '"accessToken": "own-login", "refreshToken": "single-use", "expiresAt": 9999999999999'
     login.write_text(f'{{"claudeAiOauth": {{{oauth}, "scopes": ["user:inference"]}}}}')
+    tokens, written = ("own-login", "single-use"), login.read_bytes()
     table = CLAUDE.table(rig)
     del table["api_key_env"]
     CLAUDE.spawn(rig, table)
     latch = rig.latch()
     run = await rig.start([CLAUDE.shell(latch.command), DONE, DONE])
     await latch.reached()
-    assert not any(b"single-use" in path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
+    assert files_holding(rig.folder, *tokens) == [login]
+    claudes = [each for each in processes_of((await run.status()).journal) if "claude" in each.info["name"]]
+    given = str([(each.info["environ"], each.cmdline()) for each in claudes])
+    assert claudes and not any(token in given for token in tokens)
     latch.open()
     await run.result()
 
     await rig.run(brief="Again.", continuation=run.id)
     assert "own-login" in rig.last.headers["authorization"] and heard(rig, "Fix the failing test.") == 1
+    assert (files_holding(rig.folder, *tokens), login.read_bytes()) == ([login], written)
+    history = await rig.history_bytes(run)
+    assert not any(token.encode() in history for token in tokens)
+
     for transcript in login.parent.glob("projects/*/*.jsonl"):
         transcript.unlink()
-    assert (await rig.fail(brief="Again.", continuation=run.id)).code == "conversation"
+    requests = len(rig.model.requests)
+    lost = await rig.start(brief="Again.", continuation=run.id)
+    error = await failure_of(lost)
+    assert (error.code, error.result.turns, await most_attempts(rig, lost)) == ("conversation", 1, 1)
+    assert len(rig.model.requests) == requests
 
 
 async def test_run_names_who_pays_for_a_cli_and_continues_it(rig):

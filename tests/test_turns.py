@@ -1,5 +1,6 @@
 """The adapter contract in real dispatches, with a CLI that does as its brief says."""
 
+import asyncio
 import shutil
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import pytest
 from examples.mycli import MyCli
 from outpost_temporal import Agent, Budget, Continuation, HostSandbox
 from tests.rig.adapters import MYCLI, Probed, Resumable, Strict, Transcribed
+from tests.rig.evidence import most_attempts
 from tests.rig.rig import failure_of
 from tests.rig.waiting import processes_of, status_when, until
 from tests.rig.worker import ROOT
@@ -54,20 +56,47 @@ async def test_the_outcome_rules(rig):
     assert (result.text, result.usage.complete) == ("[… earlier output cut …]\n, été!", False)
 
 
-async def test_long_lines_and_floods(rig):
-    worker = rig.spawn({"cli": "examples.mycli:MyCli", "binary": MYCLI, "requires_approval": False})
-    flood = (
-        "yes '" + '{"type":"progress","padding":"' + "x" * 200 + "\"}' | head -c 104857600; echo; say Done"
-    )
+@pytest.mark.parametrize(
+    ("kind", "stream", "allowed_mib"),
+    [
+        ("progress", 1, 50),
+        # The last 16 MiB of text are kept as the answer, and copied on their way to the store.
+        pytest.param("message", 1, 80, marks=pytest.mark.slow),
+        pytest.param("progress", 2, 50, marks=pytest.mark.slow),
+    ],
+    ids=["ignored", "events", "stderr"],
+)
+async def test_a_flood_of_100_mib_passes_in_bounded_memory_and_stays_out_of_history(
+    rig, kind, stream, allowed_mib
+):
+    spawned = rig.spawn({"cli": "examples.mycli:MyCli", "binary": MYCLI, "requires_approval": False})
+    worker = psutil.Process(spawned.process.pid)
     await rig.run(brief="say Warm")
-    before = psutil.Process(worker.process.pid).memory_info().rss
-    assert (await rig.run(brief=flood)).text == "Done"
-    assert psutil.Process(worker.process.pid).memory_info().rss - before < 50 * 2**20
+    before = peak = worker.memory_info().rss
 
-    line = 'echo >> ran; printf \'{{"type":"message","text":"\'; head -c {}M /dev/zero | tr \'\\0\' x; echo \'"}}\''
+    line = f'{{"type":"{kind}","text":"{"x" * 200}"}}'
+    run = await rig.start(brief=f"yes '{line}' | head -c 100M >&{stream}; echo; say Done")
+    ending = asyncio.create_task(run.result())
+    while not ending.done():  # Memory that is taken and given back would not show afterwards.
+        peak = max(peak, worker.memory_info().rss)
+        await asyncio.wait([ending], timeout=0.005)
+
+    assert ending.result().text.endswith("Done")
+    assert peak - before < allowed_mib * 2**20
+    assert len(await rig.history_bytes(run)) < 2**20
+
+
+async def test_a_line_of_15_mib_passes_and_one_of_17_fails_without_a_retry(rig):
+    await rig.serve(agent(Resumable))  # With a conversation to resume, a retry would be possible.
+    line = 'printf \'{{"type":"message","text":"\'; head -c {}M /dev/zero | tr \'\\0\' x; echo \'"}}\''
     assert "characters cut" in (await rig.run(brief=line.format(15))).text
-    error = await rig.fail(brief=line.format(17))
-    assert "over 16 MiB" in error.message and rig.repo.show(error.result.branch, "ran") == "\n"
+
+    run = await rig.start(brief=f"session s1; tool; echo >> ran; {line.format(17)}; sleep 600")
+    error = await failure_of(run)
+    assert error.code == "process" and "16 MiB" in error.message
+    assert (error.result.turns, await most_attempts(rig, run)) == (1, 1)
+    assert rig.repo.show(error.result.branch, "ran") == "\n"
+    await rig.assert_nothing_left(run)
 
 
 async def test_a_cli_without_live_input_is_stopped_once_its_conversation_is_known_and_resumed(rig):
@@ -144,7 +173,14 @@ async def test_a_continuation_whose_transcript_is_gone_fails_once(rig):
     first = await rig.start(brief="session s1; mkdir -p ~/.mycli; echo > ~/.mycli/log")
     await first.result()
     next(rig.state.glob("store/*/*.tgz")).unlink()
-    assert (await rig.fail(brief="true", continuation=first.id)).code == "conversation"
+    latch = rig.latch()
+    latch.open()
+    second = await rig.start(brief=latch.command, continuation=first.id)
+    error = await failure_of(second)
+
+    assert (error.code, error.result.turns, latch.starts) == ("conversation", 1, 0)
+    assert await most_attempts(rig, second) == 1
+    await rig.assert_nothing_left(second)
 
 
 async def test_a_budget_pause_stops_the_cli_and_more_budget_resumes_it(rig):
