@@ -9,7 +9,6 @@ from tests.rig import docker
 from tests.rig.adapters import MYCLI, Resumable
 from tests.rig.evidence import processes_with_argument
 from tests.rig.rig import DONE, failure_of, shell
-from tests.rig.waiting import until
 
 TIMEOUT_S = 6
 in_docker = pytest.mark.needs("docker")
@@ -50,7 +49,7 @@ class Scene:
 
     async def assert_only_the_bystander_survived(self, result):
         assert processes_with_argument(self._marked.command) == []
-        await until(lambda: not processes_with_argument(self._unmarked.command), timeout_s=30)
+        assert processes_with_argument(self._unmarked.command) == []
         assert {"marked-got-sigterm", "unmarked-got-sigterm"} <= set(self._rig.repo.files(result.branch))
         self._bystander.open()
         await self._other.result()

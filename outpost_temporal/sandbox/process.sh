@@ -53,9 +53,14 @@ stop() {
         [ -e "$output.status" ] || claim "$output.reason" "$1"
     fi
     if survey; then
+        [ -z "$key" ] || claim "$output.stopping" $$
         kill -TERM $tree 2>/dev/null
         for pause in 0.01 0.02 0.04 0.08 0.15 0.3 0.4 0.5 0.5; do sleep $pause && survey || break; done
         for pause in 0.01 0.1 0.5 1 2; do survey && { kill -KILL $tree 2>/dev/null; sleep $pause; } || break; done
+    fi
+    # An earlier stop may still be at work. Only it knows the processes that have lost both mark and parent.
+    if [ -n "$key" ] && [ -f "$output.stopping" ] && read -r first <"$output.stopping"; then
+        for pause in 0.1 0.4 0.5 1 1 1 2; do [ "$first" != $$ ] && alive "$first" && sleep $pause || break; done
     fi
     [ -z "$key" ] || settle 137
     [ -z "$2" ] || echo >"$root/output/$2"
