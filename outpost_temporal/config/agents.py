@@ -14,7 +14,7 @@ from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.cli_tool import CliTool, CliToolOptions
 from outpost_temporal.agents.pricing import Price
 from outpost_temporal.config.loop import LoopKeys, ModelKeys, ProviderName
-from outpost_temporal.config.references import resolve
+from outpost_temporal.config.references import call, resolve
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.policy import Policy
@@ -90,7 +90,7 @@ class CliTable(_Table):
             )
         found = _CLIS.get(self.cli) or resolve(self.cli, folder)
         if isinstance(found, type) and issubclass(found, Adapter) and not inspect.isabstract(found):
-            found = found()
+            found = call(found, self.cli)
         if not isinstance(found, Adapter):
             raise OutpostError(
                 "configuration", f"{self.cli} must be an Adapter, with `request` and `events`."

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from outpost_temporal.config.references import create, resolve, resolve_function
+from outpost_temporal.config.references import call, create, resolve, resolve_function
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Effort, Model
 from outpost_temporal.domain.plan import Limits, ToolExecution
@@ -203,7 +203,9 @@ class LoopKeys(ModelKeys):
         found = {"summarize": Summarize, "shorten": ShortenResults}.get(self.context) or resolve(
             self.context, folder
         )
-        strategy: ContextStrategy = found() if isinstance(found, type) else found
+        if isinstance(found, type):
+            found = call(found, self.context)
+        strategy: ContextStrategy = found
         return strategy
 
 

@@ -10,7 +10,7 @@ from outpost_temporal.domain.errors import OutpostError
 
 
 def resolve(reference: str, folder: Path) -> Any:
-    """Import it, looking beside the config file too."""
+    """Import the object that `reference` names. Its module may be in `folder`, beside the config file."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     try:
@@ -31,11 +31,16 @@ def resolve_function(reference: str, folder: Path) -> Callable[..., Any]:
 
 
 def create(reference: str, folder: Path) -> Any:
-    """What the function or class gives, called with no arguments."""
-    factory = resolve_function(reference, folder)
+    """Import a function or a class, and call it with no arguments."""
+    return call(resolve_function(reference, folder), reference)
+
+
+def call(factory: Callable[[], Any], reference: str) -> Any:
+    """Call the user's function or class. Whatever it raises becomes a `configuration` error."""
     try:
         return factory()
     except Exception as error:
         raise OutpostError(
-            "configuration", f"{reference!r} raised {type(error).__name__}: {error}. Mend it."
+            "configuration",
+            f"{reference!r} raised {type(error).__name__}: {error}. It must work when called with no arguments.",
         ) from None
