@@ -4,12 +4,13 @@ import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
+from itertools import dropwhile
 from pathlib import Path
 from typing import Self, TypedDict, Unpack
 
 import structlog
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, ClientConfig
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
@@ -28,7 +29,7 @@ from outpost_temporal.host.host import Host
 from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.protocol import Sandbox
-from outpost_temporal.workflows.coordinator import OutpostCoordinator
+from outpost_temporal.workflows.coordinator import OutpostCoordinator, UnpinnedCoordinator
 from outpost_temporal.workflows.dispatch import OutpostDispatch
 from outpost_temporal.workflows.parents import Parents
 from outpost_temporal.workspace.repository import Repository
@@ -71,11 +72,11 @@ class OutpostPlugin(SimplePlugin):
     ) -> None:
         super().__init__(
             "outpost-temporal",
-            data_converter=lambda current: _converter(current, data_converter),
             workflows=[OutpostDispatch, OutpostCoordinator],
             workflow_runner=_pass_through,
             activities=[read_status],
         )
+        self._converter = data_converter
         self._settings = parse(Settings, settings, "plugin settings")
         self._catalog = Catalog()
         located = {
@@ -104,7 +105,25 @@ class OutpostPlugin(SimplePlugin):
     def task_queue(self) -> str:
         return self._settings.task_queue
 
+    def configure_client(self, config: ClientConfig) -> ClientConfig:
+        config["data_converter"] = self._choose_converter(config.get("data_converter"), config["plugins"])
+        return super().configure_client(config)
+
+    def _choose_converter(self, current: DataConverter | None, plugins: Sequence[object]) -> DataConverter:
+        """Keep the user's converter, but swap the SDK's payload converter for one that can carry a `Result`.
+
+        If a later plugin brings a payload converter, the SDK's is left for it: some refuse to replace any other.
+        """
+        converter = current
+        if converter is None or converter == DataConverter.default:
+            converter = self._converter or DataConverter.default
+        later = list(dropwhile(lambda plugin: plugin is not self, plugins))[1:]
+        if _after(later, converter).payload_converter_class is DefaultPayloadConverter:
+            return dataclasses.replace(converter, payload_converter_class=PydanticPayloadConverter)
+        return converter
+
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        config["data_converter"] = self._choose_converter(config.get("data_converter"), plugins=())
         self._allow_dispatching(config)
         return super().configure_replayer(config)
 
@@ -120,6 +139,9 @@ class OutpostPlugin(SimplePlugin):
             config["workflow_runner"] = _pass_through(config.get("workflow_runner"))
             return config
         config = super().configure_worker(config)
+        if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
+            others = [each for each in config["workflows"] if each is not OutpostCoordinator]
+            config["workflows"] = [*others, UnpinnedCoordinator]
         config["activities"] = [*config.get("activities", ()), *self._handlers.for_any_worker()]
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
             # For this long, a dead worker's workflows go to no other.
@@ -176,12 +198,11 @@ class OutpostPlugin(SimplePlugin):
         )
 
 
-def _converter(current: DataConverter | None, configured: DataConverter | None) -> DataConverter:
-    """Keep the user's converter. For the SDK's, use one that lets their workflows return a `Result`."""
-    converter = current if current not in (None, DataConverter.default) else configured
-    converter = converter or DataConverter.default
-    if converter.payload_converter_class is DefaultPayloadConverter:
-        return dataclasses.replace(converter, payload_converter_class=PydanticPayloadConverter)
+def _after(plugins: Sequence[object], converter: DataConverter) -> DataConverter:
+    """The converter that these plugins will make of this one, as far as they declare it."""
+    for plugin in plugins:
+        if isinstance(plugin, SimplePlugin) and (change := plugin.data_converter):
+            converter = change(converter) if callable(change) else change
     return converter
 
 

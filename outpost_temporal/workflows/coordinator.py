@@ -8,7 +8,7 @@ again.
 from contextlib import suppress
 
 from temporalio import exceptions, workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, VersioningBehavior
 
 from outpost_temporal import wire
 from outpost_temporal.domain.calls import Address, FindEnded
@@ -89,3 +89,18 @@ class OutpostCoordinator:
             ).holders:
                 await sweep(holder.dispatch_id, holder.host, _NOWHERE)
                 leases.drop(holder.name)
+
+
+@workflow.defn(
+    name=wire.COORDINATOR_TYPE, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE
+)
+class UnpinnedCoordinator(OutpostCoordinator):
+    """The coordinator for workers that use Worker Versioning.
+
+    It can live for weeks and serves every version's dispatches, so it must not stay pinned to a drained version.
+    It is a class of its own because the server refuses a versioning behaviour from an unversioned worker.
+    """
+
+    @workflow.run
+    async def run(self, opening: RawValue) -> None:
+        await super().run(opening)
