@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from outpost_temporal import Budget
+from outpost_temporal import Budget, Permissions, Rule
 from outpost_temporal.testing import Fault, Reply
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, FIX, shell
@@ -91,6 +91,16 @@ async def test_a_decision_made_elsewhere_ends_the_wait(rig, cli, keyboard):
 
     await asking.exits()
     assert "Denied by ada: Not today." in (await waiting.exits(1)).err
+
+
+async def test_a_decision_that_names_no_approval_does_not_pass_for_one_on_a_tool_call(rig, cli):
+    await rig.serve(rig.agent(harness={"permissions": Permissions(rules=[Rule(effect="ask")])}))
+    run = await rig.start([shell("true"), DONE])
+    (pending,) = (await status_when(run, phase="awaiting_approval")).pending_approvals
+
+    assert f"approve {run.id} {pending.id}" in (await cli("approve", run.id, code=1)).err
+    await cli("approve", run.id, pending.id)
+    await run.result()
 
 
 async def test_budget_wakes_a_paused_run_unless_it_is_refused(rig, cli):

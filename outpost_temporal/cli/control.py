@@ -34,6 +34,8 @@ async def decide(id: str, decision: DecisionFlags, place: PlaceFlags, *, approve
     async with Session.at(place) as session:
         run = await session.running(id)
         before = await session.peek(id)
+        if before and not decision.approval:
+            _require_no_call_pending(session, id, before, "approve" if approved else "deny")
         await (run.approve if approved else run.deny)(name, by=decision.by or user(), reason=decision.reason)
         if before is None:
             return _say_queued(session)
@@ -59,13 +61,16 @@ async def set_budget(id: str, flags: BudgetFlags, place: PlaceFlags, *, json: bo
         kept = before.budget.model_dump(include={"on_exhausted", "on_incomplete"})
         await run.set_budget(parse(Budget, kept | flags.table(), "budget"))
         after = await session.status(id)
-    if after.host and any(getattr(after.budget, key) != getattr(asked, key) for key in flags.table()):
+    planned = after.host is not None
+    if planned and any(getattr(after.budget, key) != getattr(asked, key) for key in flags.table()):
         _raise_if_refused("set_budget", None, after, since=before)
         raise OutpostError("budget", f"The dispatch kept its budget: {report.budget(after.budget)}.")
     if json:
         show_json(after.budget.model_dump(mode="json"))
-    else:
+    elif planned:
         show(f"Budget: {report.budget(after.budget)}. Spent: {after.usage}.")
+    else:
+        say("Sent. The dispatch has no plan yet, and takes the budget once it has.", "yellow")
 
 
 async def cancel(id: str, place: PlaceFlags, *, json: bool) -> None:
@@ -81,6 +86,17 @@ async def _after_signal(session: Session, id: str) -> Status | None:
     if status is None:
         _say_queued(session)
     return status
+
+
+def _require_no_call_pending(session: Session, id: str, status: Status, verb: str) -> None:
+    """A decision with no approval's id is about the start. It must not seem to have decided a tool call."""
+    pending = [approval.id for approval in status.pending_approvals]
+    if pending and START not in pending:
+        raise OutpostError(
+            "conflict",
+            f"Dispatch {id} has started, and waits for a decision on {', '.join(pending)}. "
+            f"Name the approval: {session.hint(verb, id, pending[0])}",
+        )
 
 
 def _say_queued(session: Session) -> None:

@@ -44,7 +44,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
         ("Phase", f"{current.phase} (turn {current.turn}, step {current.step})"),
         *(_ending(ended) if ended else ()),
         ("Error", ended.error.message if ended and ended.error else None),
-        ("Agent", current.agent and f"{current.agent} on {current.repository}"),
+        ("Agent", " on ".join(name for name in (current.agent, current.repository) if name)),
         ("Branch", current.branch),
         ("Spend", str(current.usage)),
         ("Budget", budget(current.budget)),

@@ -148,7 +148,8 @@ class Session:
         return OutpostError(
             "timeout",
             f"No worker answers on task queue {self.task_queue!r}. "
-            "Start one with `outpost-temporal worker`, or give the --config that has its task_queue.",
+            "Start one with `outpost-temporal worker`, or give the --config that has its task_queue. "
+            "If one is running, it may be too old for this dispatch: see its log.",
         )
 
     async def lasting(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from outpost_temporal.domain.recorded import OR_LATER
 from outpost_temporal.domain.text import cut, digest
@@ -16,8 +16,14 @@ MAX_PENDING_BYTES = 256 * 1024
 _SHOWN_BYTES = 128 * 1024
 
 
+def _check_text(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty; say what the agent should do")
+    return text
+
+
 class SteerSignal(Input):
-    text: str = Field(pattern=r"\S")
+    text: Annotated[str, AfterValidator(_check_text)]
     id: Name | None = None
 
 
