@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
     from outpost_temporal.domain.policy import Audit, Policy
     from outpost_temporal.domain.request import Options, Response
-    from outpost_temporal.domain.result import Phase
+    from outpost_temporal.domain.result import Phase, Refusal
     from outpost_temporal.domain.steering import Delivery, Steering
     from outpost_temporal.host.observers import Observer
     from outpost_temporal.wire.arguments import RequestOptions
@@ -35,6 +35,7 @@ __all__ = [
     "Phase",
     "Policy",
     "PolicyOptions",
+    "Refusal",
     "RequestOptions",
     "Response",
     "Steering",

@@ -19,7 +19,7 @@ from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.tools import shell as shell_tools
 from outpost_temporal.wire import decode, terse
 from tests.rig import release
-from tests.rig.rig import DONE, shell
+from tests.rig.rig import DONE, failure_of, shell
 from tests.rig.waiting import status_when, until
 
 
@@ -29,17 +29,26 @@ async def worker(rig, identity, **settings):
     return Worker(client, task_queue=rig.queue, build_id="test")
 
 
+@pytest.mark.parametrize("state", ["state", "another"], ids=["one host", "two hosts"])
 @pytest.mark.parametrize("entry", ["agent", "repository"])
-async def test_an_entry_that_only_one_of_two_workers_has_runs_every_time(rig, entry):
+async def test_an_entry_that_only_one_of_two_workers_has_runs_every_time(rig, entry, state):
     newer = {
         "agents": {"coder": rig.agent(), "new": rig.agent(evaluators=[lambda request: None])},
         "repositories": {"shop": rig.repo.path, "new": rig.repo.path},
     }
-    await rig.serve(state_dir=rig.folder / "older")
-    await rig.serve(**newer)
+    await rig.enter_async_context(await worker(rig, "older", state_dir=rig.folder / state))
+    await rig.enter_async_context(await worker(rig, "newer", **newer))
     names = {"agent": "coder", "repository": "shop", entry: "new"}
     results = await asyncio.gather(*(rig.run(**names) for _ in range(12)))
     assert [getattr(result, entry) for result in results] == ["new"] * 12
+
+
+async def test_a_worker_with_no_peers_refuses_an_unknown_name_at_its_first_attempt(rig):
+    await rig.serve()
+    run = await rig.start(agent="codr")
+    assert "did you mean 'coder'" in (await failure_of(run)).message
+    (history,) = await rig.histories(run)
+    assert max(event.activity_task_started_event_attributes.attempt for event in history.events) == 1
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import signal
 from collections import Counter
 
 import pytest
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1 import TaskQueueType, WorkflowTaskFailedCause
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowExecutionStatus
@@ -26,6 +26,10 @@ from tests.rig.waiting import status_when, until
 pytestmark = pytest.mark.needs("release")
 
 GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+CANNOT_REPLAY = (
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMINISTIC_ERROR,
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+)
 
 with_claude = pytest.mark.needs("agents")
 each_engine = pytest.mark.parametrize("agent", ["loop", pytest.param("claude", marks=with_claude)])
@@ -153,9 +157,12 @@ class Jobs:
 
 
 async def reaches(run, latch):
-    """Wait for the dispatch to start the latch's command. If it ends first, fail at once with its reason."""
+    """Wait for the dispatch to start the latch's command. If it cannot get there, fail at once and say why."""
 
     async def started_or_ended():
+        for event in (await run.handle.fetch_history()).events:
+            failed = event.workflow_task_failed_event_attributes
+            assert failed.cause not in CANNOT_REPLAY, failed.failure.message
         return latch.starts or (await run.handle.describe()).status not in GOING_ON
 
     await until(started_or_ended)

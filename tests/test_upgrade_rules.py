@@ -12,9 +12,11 @@ from temporalio.exceptions import ApplicationError
 from outpost_temporal import Budget, Limits, OutpostError, Request, Status, events, wire
 from outpost_temporal.domain.calls import Address, Page
 from outpost_temporal.domain.events import KINDS, KINDS_IN_0_1
+from outpost_temporal.domain.guards import SUPPORTED
 from outpost_temporal.domain.outcome import Code
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.recorded import added
+from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.state import State
 from outpost_temporal.store.journal import Journal
 from outpost_temporal.store.store import Store
@@ -64,6 +66,20 @@ def test_a_new_key_goes_where_0_1_refuses_it_only_as_a_request_key(today):
     """0.1.0 refuses unknown keys in what people write. The plan and the manifest must do without them there."""
     strict = [path for path, shape in new_keys(today, recorded_shapes(FIRST)).items() if shape["strict"]]
     assert [path for path in strict if not re.search(r"\.(options|request)\.", path)] == []
+
+
+USES_OF_NEW_REQUEST_KEYS = {}
+"""For each request key that 0.1.0 did not have, options that use it."""
+
+
+def test_every_new_request_key_asks_for_a_guard_that_this_release_has(today):
+    new = new_keys(today, recorded_shapes(FIRST))
+    assert {path.partition(".options.")[2] for path in new if ".options." in path} == set(
+        USES_OF_NEW_REQUEST_KEYS
+    )
+    assert Options().guards == ()
+    for options in USES_OF_NEW_REQUEST_KEYS.values():
+        assert set() < set(Options(**options).guards) <= SUPPORTED
 
 
 @pytest.mark.parametrize("path", ["status.phase", "status.result.error.code", "status.steering.delivery"])

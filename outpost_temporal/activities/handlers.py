@@ -95,12 +95,12 @@ class Handlers:
         for dispatch_id in {call.dispatch_id, earlier.dispatch if earlier else call.dispatch_id}:
             await sweep(activity.client(), self.host, only=dispatch_id)
         searchable = await is_searchable(activity.client())
-        with leave_unknown_names_to_peers():
+        async with leave_unknown_names_to_peers():
             plan = await make_plan(self.host, call, address.name, searchable=searchable)
         return GuardedPlan(guarded=plan) if plan.guards else plan
 
     async def _evaluate(self, call: calls.Evaluate, _: Address) -> calls.Evaluated:
-        with leave_unknown_names_to_peers():
+        async with leave_unknown_names_to_peers():
             _name, agent = self._catalog.agent(call.agent)
         return await evaluate(agent, call.request, self._catalog.masker())
 
@@ -159,8 +159,9 @@ class Handlers:
 
     async def _open(self, call: calls.Open, address: Address) -> calls.Opened:
         _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
-        with lifecycle.retry_during_takeover(call):
-            dispatch = await self.host.admit(address, call)
+        async with leave_unknown_names_to_peers():
+            with lifecycle.retry_during_takeover(call):
+                dispatch = await self.host.admit(address, call)
         return await lifecycle.open_workspace(dispatch, call) if dispatch else calls.Opened(full=True)
 
     async def _run_turn(self, call: calls.RunTurn, address: Address) -> calls.TurnEnded:

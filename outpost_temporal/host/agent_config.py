@@ -6,6 +6,7 @@ from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.sandbox.host import basics
+from outpost_temporal.sandbox.protocol import Sandbox
 
 
 class AgentConfig:
@@ -23,10 +24,7 @@ class AgentConfig:
 
     @property
     def agent(self) -> Agent:
-        if self._entry not in self._catalog.agents:
-            raise Retry(
-                f"Agent {self._entry} is gone from the worker's config. Put it back, or cancel the dispatch."
-            )
+        _require_entry(self._catalog, self._entry)
         if problem := self._catalog.missing_variable(self._entry):
             raise Retry(problem)
         return self._catalog.agents[self._entry]
@@ -52,3 +50,14 @@ class AgentConfig:
         if self._isolated:
             return named
         return basics(self._catalog.environ(self._entry)) | named
+
+
+def configured_sandbox(catalog: Catalog, plan: Plan) -> Sandbox:
+    """The agent's sandbox, for a dispatch whose manifest cannot describe it because it is the user's own class."""
+    _require_entry(catalog, plan.entries.agent)
+    return catalog.sandbox(plan.entries.agent)
+
+
+def _require_entry(catalog: Catalog, entry: str) -> None:
+    if entry not in catalog.agents:
+        raise Retry(f"Agent {entry} is gone from the worker's config. Put it back, or cancel the dispatch.")

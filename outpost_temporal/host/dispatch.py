@@ -7,7 +7,7 @@ from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.harness.mcp import Connection
-from outpost_temporal.host.agent_config import AgentConfig
+from outpost_temporal.host.agent_config import AgentConfig, configured_sandbox
 from outpost_temporal.host.effects import Effects
 from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.manifest import MANIFEST, Manifest
@@ -30,7 +30,7 @@ class LocalDispatch:
     def __init__(self, root: Path, catalog: Catalog, settings: Settings, store: Store) -> None:
         self.manifest = manifest = read_recorded(Manifest, (root / MANIFEST).read_bytes())
         require_guards(manifest.plan.guards)
-        sandbox = manifest.sandbox or catalog.sandbox(manifest.plan.entries.agent)
+        sandbox = manifest.sandbox or configured_sandbox(catalog, manifest.plan)
         self.name, self.epoch = manifest.address.name, manifest.address.epoch
         self.settings = settings
         self.mask = catalog.masker()
