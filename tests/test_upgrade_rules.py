@@ -62,10 +62,12 @@ def test_a_new_key_is_optional_and_left_out_unless_it_is_used(today, release):
     assert [path for path, shape in new.items() if not shape.get("omitted")] == []
 
 
-def test_a_new_key_goes_where_0_1_refuses_it_only_as_a_request_key(today):
-    """0.1.0 refuses unknown keys in what people write. The plan and the manifest must do without them there."""
+def test_a_new_key_goes_where_0_1_refuses_it_only_if_its_use_brings_a_guard(today):
+    """0.1.0 refuses unknown keys in what people write. Only requests and repositories turn theirs into guards."""
     strict = [path for path, shape in new_keys(today, recorded_shapes(FIRST)).items() if shape["strict"]]
-    assert [path for path in strict if not re.search(r"\.(options|request)\.", path)] == []
+    assert [
+        path for path in strict if not re.search(r"\.(options|request)\.|^Manifest\.repository\.", path)
+    ] == []
 
 
 USES_OF_NEW_REQUEST_KEYS = {}

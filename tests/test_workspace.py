@@ -110,7 +110,7 @@ async def test_work_comes_back_to_any_kind_of_source_with_no_git_identity(rig, s
     monkeypatch.setenv("HOME", str(rig.folder))
     await rig.serve(repository=repo.path, state_dir=rig.folder / "an 'odd' état")
     result = await rig.run(WORK)
-    assert [commit.subject for commit in result.commits] == ["Add a", "Save uncommitted changes"]
+    assert [commit.subject for commit in result.commits] == ["Add a", "Fix the failing test"]
     assert repo.show(result.branch, "b") == "2\n"
 
 
@@ -122,6 +122,7 @@ async def test_work_comes_back_to_any_kind_of_source_with_no_git_identity(rig, s
         "git checkout -q --detach",
         "git checkout -qb elsewhere",
         "git init -q deep",
+        "rm -rf .git",
         "mkdir deep; chmod -w .git/objects/info",
     ],
 )
@@ -183,10 +184,10 @@ async def test_a_background_job_that_is_in_the_way_of_saving_is_stopped(rig):
 
 async def test_files_that_cannot_be_committed_stay_on_disk(rig):
     await rig.serve()
-    error = await rig.fail([shell("touch precious; rm -rf .git"), DONE])
+    error = await rig.fail([shell("mkdir .GIT; touch .GIT/precious"), DONE])
     (clone,) = rig.clones()
     assert error.code == "workspace" and str(clone / "workspace") in error.message
-    assert (clone / "workspace/precious").exists()
+    assert (clone / "workspace/.GIT/precious").exists()
 
 
 async def test_the_base_survives_the_sources_gc(rig):

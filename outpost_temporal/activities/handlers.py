@@ -19,12 +19,11 @@ from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import GuardedPlan, Plan
-from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.values import Value
 from outpost_temporal.engines.cli_agent import probe, turn
 from outpost_temporal.engines.loop import compaction, step, tool_call
 from outpost_temporal.engines.selection import engine_of
-from outpost_temporal.host import answers, lifecycle
+from outpost_temporal.host import answers, commands, lifecycle, saving
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.planning import make_plan
@@ -73,7 +72,8 @@ class Handlers:
             *serve(catalog, calls.Assess, self._assess),
             *serve(catalog, calls.Stop, self._stop),
             *serve(catalog, calls.Save, self._save),
-            *serve(catalog, calls.RunCheck, self._run_check),
+            *self._on_dispatch(calls.RunCheck, commands.run_check),
+            *serve(catalog, calls.Reopen, self._reopen),
             *serve(catalog, calls.Close, self._close),
         ]
 
@@ -184,12 +184,13 @@ class Handlers:
 
     async def _save(self, call: calls.Save, address: Address) -> calls.Saved:
         dispatch = self.host.find(address.site)
-        saved = await lifecycle.save(dispatch) if dispatch else calls.Saved()
+        saved = await saving.save(dispatch, call) if dispatch else calls.Saved()
         _log.info("saved", branch=saved.branch, commits=len(saved.commits))
         return saved
 
-    async def _run_check(self, call: calls.RunCheck, address: Address) -> Check:
-        return await lifecycle.run_check(self.host.require(address))
+    async def _reopen(self, call: calls.Reopen, address: Address) -> Done:
+        await saving.reopen(self.host.require(address), call)
+        return Done()
 
     async def _close(self, call: calls.Close, address: Address) -> Done:
         if dispatch := self.host.find(address.site):

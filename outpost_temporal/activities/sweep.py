@@ -6,8 +6,9 @@ import structlog
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
+from outpost_temporal.domain.calls import Save
 from outpost_temporal.engines.selection import engine_of
-from outpost_temporal.host import lifecycle
+from outpost_temporal.host import lifecycle, saving
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 
@@ -44,7 +45,7 @@ async def _sweep(client: Client, host: Host, dispatch: LocalDispatch) -> None:
         dispatch.site.name
     ):
         await lifecycle.stop(dispatch, engine_of(dispatch))
-        saved = await lifecycle.save(dispatch)
+        saved = await saving.save(dispatch, Save())
         await lifecycle.close(host, dispatch)
         _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)
 

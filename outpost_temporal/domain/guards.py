@@ -12,8 +12,20 @@ from collections.abc import Iterable
 
 from outpost_temporal.domain.errors import Retry
 
-SUPPORTED: frozenset[str] = frozenset()
-"""The guards that this release enforces."""
+SUPPORTED: frozenset[str] = frozenset(
+    {
+        "variables",
+        "setup_env",
+        "check_rounds",
+        "author",
+        "submodules",
+        "lfs",
+        "submodule_hosts",
+        "on_conflict",
+        "reopen",
+    }
+)
+"""The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""
 
 
 def require_guards(guards: Iterable[str]) -> None:

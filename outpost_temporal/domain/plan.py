@@ -98,6 +98,7 @@ class Plan(Value):
     host_timeout_s: float | None
     """None without a shared store, when a dispatch cannot move."""
     max_history_events: int | None
+    check_rounds: int = added(0)
     guards: tuple[str, ...] = added(())
     """The features that a worker must have to touch this dispatch. See `domain.guards`."""
 

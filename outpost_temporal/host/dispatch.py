@@ -51,9 +51,7 @@ class LocalDispatch:
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace(
-            self.processes, self.source, self.manifest.base, self.manifest.repository.copies, self.mask
-        )
+        return Workspace(self.processes, self.source, self.manifest.base, self.manifest.repository, self.mask)
 
     async def disconnect(self) -> None:
         while self.mcp_connections:

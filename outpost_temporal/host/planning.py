@@ -57,10 +57,11 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         evaluates=bool(agent.evaluators),
         searchable=searchable,
         checks=repository.check is not None,
+        check_rounds=repository.check_rounds,
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         host_timeout_s=host.settings.host_timeout_s if host.store.shared else None,
         max_history_events=host.settings.max_history_events,
-        guards=options.guards,
+        guards=(*options.guards, *repository.guards),
     )
 
 

@@ -22,6 +22,7 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
+from outpost_temporal.domain.text import cut
 from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute, sweep
@@ -97,7 +98,7 @@ class OutpostDispatch(Signals):
             await context.record_audit()
             await self._open()
         await run_passes(context)
-        await self._save()
+        await self._save(Save(answer=cut(state.answer.text, 4000)))
         if context.plan.checks and not self._failure:
             state.work.check = await context.on_host(RunCheck(), "Run the check")
 
@@ -131,10 +132,10 @@ class OutpostDispatch(Signals):
         state.conversation.prompts.append(state.work.opened.brief)
         state.warn(*state.work.opened.warnings)
 
-    async def _save(self) -> None:
+    async def _save(self, call: Save) -> None:
         state = self._state
         state.phase = "closing"
-        state.work.saved = await self._context.on_host(Save(), "Save the work")
+        state.work.saved = await self._context.on_host(call, "Save the work")
         state.warn(*state.work.saved.warnings)
         if state.work.saved.failure:
             self._fail(state.work.saved.failure)
@@ -162,7 +163,7 @@ class OutpostDispatch(Signals):
                 if state.counters.key > state.ledger.settled_key:
                     state.record_turn(stopped)
             with self._failing():
-                await self._save()
+                await self._save(Save())
         with self._warning():
             await self._context.record_audit()
             await on_host(Close(), "Close the workspace")

@@ -1,13 +1,15 @@
 """A repository that a worker may touch, as its owner describes it."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from outpost_temporal.domain.values import Input, Seconds, Variable
+from outpost_temporal.domain.recorded import added
+from outpost_temporal.domain.values import Count, Input, Name, Seconds, Variable
 
 _URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 
@@ -28,6 +30,12 @@ def _check_inside(path: str) -> str:
     return "/".join(parts)
 
 
+def _check_author(author: str) -> str:
+    if not (re.fullmatch(r"[^<>]*[^<>\s] <[^<>\s]+>", author) and author.isprintable()):
+        raise ValueError('write it like "Name <address>"')
+    return author
+
+
 class Repository(Input):
     """A repository at a `path`, or at a `url`, to which the branch is pushed with the token in `token_env`.
 
@@ -43,6 +51,21 @@ class Repository(Input):
     copies: tuple[Annotated[str, AfterValidator(_check_inside)], ...] = Field(default=(), alias="copy")
     check: str | None = None
     timeout_s: Seconds = 3600
+    variables: Mapping[Variable, str] = added({})
+    """Plain values for all commands. Unlike those that `env` names, they are never masked."""
+    setup_env: tuple[Variable, ...] = added(())
+    """The worker's variables that `setup` gets, and nothing else does. They are secrets."""
+    check_rounds: Annotated[Count, Field(le=100)] = added(0)
+    """How often a failed `check` goes back to the agent."""
+    author: Annotated[str, AfterValidator(_check_author)] | None = added(None)
+    submodules: StrictBool = added(True)
+    lfs: StrictBool = added(True)
+    submodule_hosts: tuple[Name, ...] = added(())
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        """The keys in use that 0.1.0 did not have. A worker without one of them would skip it."""
+        return tuple(name for name in self.model_dump() if type(self).model_fields[name].exclude_if)
 
     @model_validator(mode="before")
     @classmethod
@@ -59,6 +82,8 @@ class Repository(Input):
             raise ValueError("copy needs a path, to copy from")
         if self.path and self.token_env:
             raise ValueError("token_env needs a url")
+        if self.check_rounds and not self.check:
+            raise ValueError("check_rounds needs a check")
         return self
 
     def relative_to(self, folder: Path) -> "Repository":

@@ -5,16 +5,11 @@ import codecs
 from dataclasses import dataclass
 from pathlib import Path
 
-from outpost_temporal.domain.calls import Saved
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.request import Branch
-from outpost_temporal.domain.result import Commit, Failure
 from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.domain.values import Value
 from outpost_temporal.workspace.git import GitError, ask_git, git
-
-MAX_COMMITS = 200
-_HEAD = "refs/outpost/head"
 
 
 class Base(Value):
@@ -67,7 +62,7 @@ class Source:
                 raise OutpostError(
                     "configuration", f"Git cannot have a branch {name} beside {other}. Name another."
                 )
-        if commit := await self._resolve(branch.base or "HEAD"):
+        if commit := await self.resolve(branch.base or "HEAD"):
             return Base(branch=name, commit=commit, exists=False)
         if branch.base:
             raise OutpostError(
@@ -113,61 +108,7 @@ class Source:
             warnings.append(f"These Git LFS files are only pointers in the workspace: {', '.join(patterns)}.")
         return [well_formed(warning) for warning in warnings]
 
-    async def land(self, bundle: Path, base: Base, rescue: str) -> Saved:
-        """Take in a bundle from the sandbox, and move the branch to its head. Safe to repeat.
-
-        If the branch cannot be moved, the work goes on a new branch named `rescue`.
-        """
-        heads = await self._unbundle(bundle)
-        head, warnings = heads.pop(_HEAD, None), []
-        for number, commit in enumerate(heads.values(), 1):
-            await self._keep(f"{rescue}-{number}", commit)
-            warnings.append(f"The agent left commits off its branch. They are on {rescue}-{number}.")
-        if head is None:
-            return Saved(warnings=warnings)
-        log = await self.git(
-            "rev-list", f"-{MAX_COMMITS + 1}", "--no-commit-header", "--format=%H %s", head, f"^{base.commit}"
-        )
-        entries = [entry.partition(" ") for entry in log.split("\n") if entry]
-        commits = [Commit(oid=oid, subject=line(well_formed(subject), 200)) for oid, _, subject in entries]
-        if len(commits) > MAX_COMMITS:
-            warnings.append(f"Only the last {MAX_COMMITS} commits are listed.")
-        saved = Saved(branch=base.branch, head=head, commits=commits[:MAX_COMMITS][::-1], warnings=warnings)
-        if obstacle := await self._move(base, head):
-            await self._keep(rescue, head)
-            message = f"Branch {base.branch} {obstacle}. The work is on {rescue}: merge it from there."
-            return saved.model_copy(
-                update={"branch": rescue, "failure": Failure(code="conflict", message=message)}
-            )
-        return saved
-
-    async def _unbundle(self, bundle: Path) -> dict[str, str]:
-        # Before 2.46, `git fetch` does not check the objects of a bundle.
-        listing = await self.git("bundle", "list-heads", str(bundle))
-        with bundle.open("rb", buffering=0) as file:
-            while file.readline() not in (b"\n", b""):
-                pass
-            await git(self.path, "index-pack", "--stdin", "--fix-thin", "--strict", stdin=file)
-        return {ref: commit for commit, ref in (entry.split(" ", 1) for entry in listing.split("\n")[:21])}
-
-    async def _move(self, base: Base, head: str) -> str | None:
-        """Move the branch, only if it is still at the base. Returns why it could not be moved, or None."""
-        ref = f"refs/heads/{base.branch}"
-        if await self._resolve(ref) == head:
-            return None
-        if f"branch {ref}" in (await self.git("worktree", "list", "--porcelain")).split("\n"):
-            return "is checked out"
-        if base.exists and await ask_git(self.path, "merge-base", "--is-ancestor", base.commit, head) is None:
-            return "would lose commits, since the agent rewrote its history"
-        moved = await ask_git(
-            self.path, "update-ref", "-m", "outpost", ref, head, base.commit if base.exists else ""
-        )
-        return "moved while the agent worked" if moved is None else None
-
-    async def _keep(self, branch: str, commit: str) -> None:
-        await self.git("update-ref", f"refs/heads/{branch}", commit)
-
-    async def _resolve(self, revision: str) -> str | None:
+    async def resolve(self, revision: str) -> str | None:
         return await ask_git(
             self.path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
         )

@@ -98,14 +98,33 @@ class Saved(Value):
     commits: list[Commit] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     failure: Failure | None = None
+    kept: str | None = added(None)
+    """The folder of the clone, if it holds work that is on no branch and so is not removed."""
+    prompt: Ref | None = added(None)
+    """Set with a `failure` that the agent can put right: what to tell it. Nothing has been saved then."""
 
 
 class Save(Call[Saved]):
     """Bring the work back to the repository."""
 
+    answer: str | None = added(None)
+    """The start of the agent's answer, for the commit message. None if it was stopped before it gave one."""
+    may_ask: bool = added(False)
+    """Whether the result may be a `prompt` for the agent."""
+
 
 class RunCheck(Call[Check]):
-    pass
+    """Run the repository's `check` on the work as it was saved."""
+
+    round: int = added(0)
+    """How often the workspace has been reopened."""
+
+
+class Reopen(Call[Done]):
+    """Let the agent work on after a save. What the check changed is undone, and the next save builds on this one."""
+
+    round: int
+    """Counted from 1."""
 
 
 class Close(Call[Done]):

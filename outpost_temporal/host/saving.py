@@ -1,0 +1,171 @@
+"""Saving a dispatch's work: capturing it, landing it, and keeping the clone if any of it could not be landed."""
+
+import asyncio
+from pathlib import Path
+
+from outpost_temporal.domain.calls import Reopen, Save, Saved
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.text import cut
+from outpost_temporal.files import write_atomically
+from outpost_temporal.host.checkpoints import checkpoint
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.store.store import Record
+from outpost_temporal.workspace.capture import Capture
+from outpost_temporal.workspace.landing import Delivery, land
+from outpost_temporal.workspace.message import commit_message
+
+_FINISH_IT = (
+    "Your work cannot be saved yet. {} Resolve any conflicts, and finish or abort what git was doing. If a file is "
+    "meant to hold conflict markers, give it a `conflict-marker-size` attribute. Then give your whole answer again."
+)
+
+
+class Landing(Record):
+    """The outcome of a save, so that a retry does not save again. Its name in the store says what it means:
+
+    - `landing`: all the work has left the clone, which may be removed;
+    - `partial-landing`: some of it is only in the clone;
+    - `earlier-landing`: the agent has gone back to work since.
+    """
+
+    saved: Saved
+
+
+class Captured(Record):
+    """What goes with a bundle that holds all the work."""
+
+    warnings: list[str]
+
+
+def ready_mark(dispatch: LocalDispatch) -> Path:
+    """The file whose presence means that the agent may have worked. Until then there is nothing to save."""
+    return dispatch.site.root / "ready"
+
+
+async def landed(dispatch: LocalDispatch, name: str = "landing") -> Saved | None:
+    landing = await dispatch.records.store.get(Landing, dispatch.records.ref(name))
+    return landing.saved if landing else None
+
+
+async def save(dispatch: LocalDispatch, call: Save) -> Saved:
+    """Put the work on its branch. Whatever cannot be put there is named in a failure, and the clone is kept."""
+
+    async def work() -> Saved:
+        if saved := await landed(dispatch) or await landed(dispatch, "partial-landing"):
+            return saved
+        try:
+            saved = await _save(dispatch, call)
+        except OutpostError as error:
+            earlier = await landed(dispatch, "earlier-landing") or Saved()
+            saved = _keeping_the_clone(dispatch, earlier, Failure.of(error))
+        if not saved.prompt:
+            name = "partial-landing" if saved.kept else "landing"
+            await dispatch.records.store.put(dispatch.records.ref(name), Landing(saved=saved))
+        return saved
+
+    return await dispatch.effects.once("save", work, must_finish=True, after_stop=True)
+
+
+async def _save(dispatch: LocalDispatch, call: Save) -> Saved:
+    records, bundle = dispatch.records, _bundle_file(dispatch)
+    earlier = await landed(dispatch, "earlier-landing") or Saved()
+    # A retry lands the same commits as the first attempt, on any host, since they may already be on the branch.
+    if dispatch.epoch and not bundle.exists() and (stored := await records.store.read(records.ref("work"))):
+        await asyncio.to_thread(write_atomically, bundle, stored)
+    if not bundle.exists():
+        if not ready_mark(dispatch).exists():
+            return earlier
+        capture = await dispatch.workspace.capture()
+        if capture.problems or capture.unfinished:
+            return await _save_incomplete(dispatch, call, capture, earlier)
+        warnings = [dispatch.mask(warning) for warning in capture.warnings]
+        await records.store.put(records.ref("captured"), Captured(warnings=warnings))
+        if not await dispatch.workspace.bundle(
+            bundle, capture, await _message(dispatch, call.answer), earlier.head
+        ):
+            return Saved(warnings=warnings)
+    if records.store.shared:
+        await records.store.write(records.ref("work"), await asyncio.to_thread(bundle.read_bytes))
+    captured = await records.store.get(Captured, records.ref("captured")) or Captured(warnings=[])
+    saved = await _land(dispatch, bundle, earlier)
+    return saved.model_copy(update={"warnings": [*saved.warnings, *captured.warnings]})
+
+
+async def _save_incomplete(dispatch: LocalDispatch, call: Save, capture: Capture, earlier: Saved) -> Saved:
+    """Have the agent finish what it can. Failing that, put as much as possible on a rescue branch."""
+    cause = " ".join([*capture.unfinished, *capture.problems])
+    failure = Failure(code="workspace", message=f"The work could not be saved as it is. {cause}")
+    if capture.unfinished and call.may_ask:
+        prompt = _FINISH_IT.format(dispatch.mask(" ".join(capture.unfinished)))
+        await dispatch.records.store.write(name := dispatch.records.ref("finish"), prompt.encode())
+        return _keeping_the_clone(dispatch, earlier, failure).model_copy(update={"prompt": name})
+    bundle, saved = dispatch.site.root / "partial.bundle", earlier
+    if not capture.withheld:
+        message = await _message(dispatch, None)
+        if bundle.exists() or await dispatch.workspace.bundle(bundle, capture, message, earlier.head):
+            saved = await _land(dispatch, bundle, earlier, only_rescue=True)
+    where = f"What could be saved is on {saved.branch}." if saved.branch else ""
+    message = " ".join(filter(None, [failure.message, saved.failure.message if saved.failure else where]))
+    warnings = [*saved.warnings, *map(dispatch.mask, capture.warnings)]
+    return _keeping_the_clone(
+        dispatch, saved.model_copy(update={"warnings": warnings}), Failure(code="workspace", message=message)
+    )
+
+
+def _keeping_the_clone(dispatch: LocalDispatch, saved: Saved, failure: Failure) -> Saved:
+    folder = str(dispatch.site.workspace)
+    message = f"{cut(dispatch.mask(failure.message), 6000)}\nThe files are kept on the worker, in {folder}."
+    return saved.model_copy(update={"failure": Failure(code=failure.code, message=message), "kept": folder})
+
+
+async def _message(dispatch: LocalDispatch, answer: str | None) -> str:
+    brief = await dispatch.records.store.read(dispatch.records.ref("brief")) or b""
+    return commit_message(brief.decode(), answer, dispatch.manifest.dispatch_id)
+
+
+async def _land(dispatch: LocalDispatch, bundle: Path, earlier: Saved, *, only_rescue: bool = False) -> Saved:
+    await dispatch.records.fence.check()
+    rescue = f"outpost-rescue/{dispatch.name}"
+    saved = await land(
+        dispatch.source, Delivery(bundle, dispatch.manifest.base, rescue, earlier.head, only_rescue)
+    )
+    mask = dispatch.mask  # Not for the branch, which the request named and the user has to find.
+    return saved.model_copy(
+        update={
+            "commits": [
+                commit.model_copy(update={"subject": mask(commit.subject)}) for commit in saved.commits
+            ],
+            "failure": saved.failure
+            and saved.failure.model_copy(update={"message": mask(saved.failure.message)}),
+        }
+    )
+
+
+def _bundle_file(dispatch: LocalDispatch) -> Path:
+    return dispatch.site.root / "work.bundle"
+
+
+async def reset_to_saved(dispatch: LocalDispatch) -> None:
+    """Make the workspace exactly what was saved: with what a merge took in, and without what has changed since."""
+    saved = await landed(dispatch) or await landed(dispatch, "earlier-landing") or Saved()
+    await dispatch.workspace.reset(saved.head or dispatch.manifest.base.commit)
+
+
+async def reopen(dispatch: LocalDispatch, call: Reopen) -> None:
+    """Take back the record that all work is saved, since the agent is about to do more."""
+    store, ref = dispatch.records.store, dispatch.records.ref
+
+    async def work() -> None:
+        if await store.read(done := ref(f"reopened-{call.round}")) is not None:
+            return
+        await reset_to_saved(dispatch)
+        await checkpoint(dispatch)
+        if saved := await landed(dispatch):
+            await store.put(ref("earlier-landing"), Landing(saved=saved))
+        _bundle_file(dispatch).unlink(missing_ok=True)
+        await dispatch.records.fence.check()
+        await store.delete([ref("work"), ref("landing")])
+        await store.write(done, b"")
+
+    await dispatch.effects.once("reopen", work)

@@ -1,0 +1,285 @@
+"""Turning a workspace's files into a git tree, and proving that the tree holds them all.
+
+The disk decides what has changed, and git only converts and stores it. Whatever git then leaves out or cannot
+store shows as a difference between the two, whether or not anyone foresaw its cause.
+"""
+
+import asyncio
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from outpost_temporal.domain.text import line, well_formed
+from outpost_temporal.files import read_untrusted
+from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.workspace.baseline import Baseline
+from outpost_temporal.workspace.disk import Listing, Stamp, git_mode, is_within, stamp_of
+from outpost_temporal.workspace.git import ask_git
+from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored
+from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Difference, Inspection, differences
+from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, nul_list, sections
+from outpost_temporal.workspace.source import Source
+from outpost_temporal.workspace.submodules import Submodules
+
+T = TypeVar("T")
+
+_MAX_NAMED = 20
+_MAX_MARKED_BYTES = 16 * 2**20
+_MARKERS = (re.compile(rb"^<{7}( |\r?$)", re.MULTILINE), re.compile(rb"^>{7}( |\r?$)", re.MULTILINE))
+_NO_VALUE = ("unspecified", "unset", "set")
+
+
+@dataclass
+class Capture:
+    """A workspace as a tree. It is exact unless there is a problem, and fit for a branch unless it is unfinished."""
+
+    head: str
+    """The agent's own last commit."""
+    tree: str = ""
+    problems: list[str] = field(default_factory=list)
+    """What is on disk and not in the tree."""
+    unfinished: list[str] = field(default_factory=list)
+    withheld: bool = False
+    """Whether a content filter could not run. Then no commit may leave the clone, as it may hold what that hides."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def naming(what: str, paths: Iterable[str]) -> list[str]:
+    """A sentence that lists the paths, or none if there are none."""
+    names = sorted(paths)
+    if not names:
+        return []
+    more = f", and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return [f"{what}: {', '.join(line(well_formed(name), 200) for name in names[:_MAX_NAMED])}{more}."]
+
+
+@dataclass(frozen=True)
+class _Tree:
+    oid: str
+    diff: dict[str, Difference]
+    attributes: dict[tuple[str, str], str]
+    """The value of each attribute that is set, by path and name."""
+
+
+@dataclass(frozen=True)
+class Capturer:
+    script: SaveScript
+    site: Site
+    source: Source
+    base: str
+    copies: Sequence[str]
+    submodules: Submodules
+
+    async def capture(self) -> Capture:
+        clone, baseline = await asyncio.gather(
+            Inspection.of(self.script), Baseline.load(self.site, self.source, self.base)
+        )
+        capture = Capture(clone.head)
+        listing, ignored = await list_unignored(self.script, self.site.workspace, _tracked(baseline, clone))
+        links, roots = await self._links(capture, baseline, clone, listing)
+
+        # From here on, only the files that belong in this repository's own tree count.
+        files = _outside(listing.files, [*roots, *self.copies])
+        in_base = _outside(baseline.files, baseline.links)
+        changed = await baseline.changed(files) | (files.keys() - in_base.keys())
+        off_disk = {path for path in clone.sparse if path not in files}
+        removed = {
+            path
+            for path in in_base.keys() - files.keys() - off_disk
+            if not is_within(path, listing.unreadable)
+        }
+        removed |= baseline.links.keys() - roots
+
+        entries = [f"0 {'0' * len(self.base)}\t{path}" for path in removed]
+        entries += [f"{GITLINK} {commit}\t{path}" for path, commit in links.items()]
+        tree, refused = await self._build(capture, entries, sorted(changed))
+        capture.tree = tree.oid
+
+        capture.problems += naming("These folders cannot be read", listing.unreadable)
+        capture.problems += naming(
+            "A sparse checkout hides these changed files", off_disk & clone.index.keys()
+        )
+        capture.problems += naming(
+            "Git does not store these paths", _unlike(tree, files, in_base, changed - refused, removed)
+        )
+        capture.problems += naming(
+            "These files kept changing", await asyncio.to_thread(self._unstable, files, changed)
+        )
+        self._check_filters(capture, clone, tree)
+        await self._check_finished(capture, clone, tree, changed)
+
+        hidden = await hidden_by_own_rules(
+            ignored, self.site, baseline.after_setup, self.source.path, self.base
+        )
+        by_setup = [path for path in tree.diff if baseline.after_setup.get(path) != baseline.files.get(path)]
+        only_in_git = [path for path, entry in clone.index.items() if entry.status == "M" and path in files]
+        capture.warnings += [
+            *naming(
+                "The agent's own ignore rules keep these off the branch",
+                _outside(dict.fromkeys(hidden), self.copies),
+            ),
+            *naming("`setup` changed these files, so they are on the branch", by_setup),
+            *naming(
+                "The agent changed these only in git and not on disk, so they stay as they were",
+                set(only_in_git) - changed - tree.diff.keys(),
+            ),
+            *naming(
+                "These nested repositories are saved as plain files, without their history",
+                _outside(dict.fromkeys(listing.repositories), [*roots, *self.copies]),
+            ),
+            *naming("These are sockets, pipes or devices, which git cannot hold", listing.special),
+        ]
+        return capture
+
+    async def _links(
+        self, capture: Capture, baseline: Baseline, clone: Inspection, listing: Listing
+    ) -> tuple[dict[str, str], set[str]]:
+        """The submodules that point to a new commit, and the paths of all submodules that remain.
+
+        A link in the agent's index that `.gitmodules` does not declare is only a nested repository.
+        """
+        staged = {path: entry.oid for path, entry in clone.index.items() if entry.mode == GITLINK}
+        roots = {path for path in baseline.links if path not in clone.index or path in staged}
+        roots |= staged.keys() & clone.submodules
+        roots = {path for path in roots if path in clone.sparse or (self.site.workspace / path).is_dir()}
+        moved: dict[str, str] = {}
+        for root in sorted(roots):
+            before, now = _inside(baseline.files, root), _inside(listing.files, root)
+            if root not in staged and (now == before or not now):
+                continue
+            if commit := await self.submodules.published_commit(root, staged.get(root)):
+                moved[root] = commit
+            else:
+                paths = {path for path in before.keys() | now.keys() if before.get(path) != now.get(path)}
+                what = f"Submodule {line(well_formed(root))} has changes that are not on its remote"
+                capture.problems += naming(what, paths or [root])
+        return moved, roots
+
+    async def _build(self, capture: Capture, entries: list[str], paths: list[str]) -> tuple[_Tree, set[str]]:
+        """Build the tree from all `paths` that git takes. Also returns the others, which become problems."""
+        try:
+            return await self._try_to_build(entries, paths), set()
+        except ScriptFailed:
+            await self._try_to_build(entries, [])  # If this fails too, no path is to blame.
+        refused = await self._refused(paths, _MAX_NAMED)
+        if len(refused) >= _MAX_NAMED:
+            paths = [path for path in paths if path < max(refused)]
+            capture.problems.append("The search for further files that git cannot store was given up.")
+        for path, cause in refused.items():
+            capture.problems += naming(f"Git cannot store this file ({line(cause, 300)})", [path])
+        attributes = await self._attributes_of(list(refused))
+        capture.withheld |= any(name == "filter" for _, name in attributes)
+        return await self._try_to_build(entries, [path for path in paths if path not in refused]), set(
+            refused
+        )
+
+    async def _refused(self, paths: list[str], limit: int) -> dict[str, str]:
+        """Find, by halving, up to `limit` of the paths on which git fails, each with its error."""
+        if limit <= 0 or not paths:
+            return {}
+        try:
+            await self._try_to_build([], paths)
+        except ScriptFailed as error:
+            if len(paths) == 1:
+                return {paths[0]: error.stderr.strip()}
+            first = await self._refused(paths[: len(paths) // 2], limit)
+            return first | await self._refused(paths[len(paths) // 2 :], limit - len(first))
+        return {}
+
+    async def _try_to_build(self, entries: list[str], paths: list[str]) -> _Tree:
+        output = await self.script.run(
+            "build", inputs={"entries": nul_list(entries), "paths": nul_list(paths)}
+        )
+        listed, _, attributes = output.partition(b"\0\0attributes\0")
+        found = sections(listed + b"\0")
+        return _Tree(found["tree"][0], differences(found["diff"]), _attributes(attributes))
+
+    async def _attributes_of(self, paths: list[str]) -> dict[tuple[str, str], str]:
+        return _attributes(await self.script.run("attributes", inputs={"paths": nul_list(paths)}))
+
+    def _unstable(self, files: dict[str, Stamp], changed: Collection[str]) -> list[str]:
+        return [path for path in changed if stamp_of(self.site.workspace / path) != files[path]]
+
+    def _check_filters(self, capture: Capture, clone: Inspection, tree: _Tree) -> None:
+        """Git stores a file as it is if its filter is not defined. For an encrypting filter, that is a leak."""
+        filters = {path: value for (path, name), value in tree.attributes.items() if name == "filter"}
+        for name in sorted(set(filters.values()) - clone.filters):
+            what = (
+                f"The worker's git config defines no filter {line(well_formed(name))}, which these files need"
+            )
+            capture.problems += naming(what, [path for path, value in filters.items() if value == name])
+            capture.withheld = True
+
+    async def _check_finished(
+        self, capture: Capture, clone: Inspection, tree: _Tree, changed: set[str]
+    ) -> None:
+        if clone.operation:
+            capture.unfinished.append(f"Git is in the middle of {clone.operation}.")
+        if not (clone.operation or clone.may_have_conflicted):
+            return  # Then anything that looks like a marker was written on purpose.
+        suspects = [path for path in changed if (path, "conflict-marker-size") not in tree.attributes]
+        marked = await asyncio.to_thread(lambda: [path for path in suspects if self._markers_on_disk(path)])
+        new = [path for path in marked if self._markers_on_disk(path) > await self._markers_in_base(path)]
+        capture.unfinished += naming("These files have conflict markers", new)
+
+    def _markers_on_disk(self, path: str) -> int:
+        try:
+            return _conflicts_in(read_untrusted(self.site.workspace / path, _MAX_MARKED_BYTES))
+        except OSError:
+            return 0  # Git could not read it either, which is a problem already.
+
+    async def _markers_in_base(self, path: str) -> int:
+        text = await ask_git(self.source.path, "cat-file", "blob", f"{self.base}:{path}") or ""
+        return _conflicts_in(text.encode(errors="surrogateescape"))
+
+
+def _tracked(baseline: Baseline, clone: Inspection) -> set[str]:
+    """The paths to which no ignore rule applies. The index counts here, so `git add -f` and `git rm --cached` work."""
+    tracked = set(baseline.files)
+    for path, entry in clone.index.items():
+        if entry.mode == ABSENT and entry.status != "U":
+            tracked.discard(path)
+        elif entry.mode != GITLINK:
+            tracked.add(path)
+    return tracked
+
+
+def _unlike(
+    tree: _Tree, files: dict[str, Stamp], in_base: dict[str, Stamp], changed: set[str], removed: set[str]
+) -> set[str]:
+    """The proof: the paths at which the tree is not what the disk says that it should be."""
+
+    def mode_in_tree(path: str) -> str:
+        if path in tree.diff:
+            return tree.diff[path].mode
+        return git_mode(in_base[path]) if path in in_base else ABSENT
+
+    missing = {path for path in changed if mode_in_tree(path) != git_mode(files[path])}
+    lingering = {path for path in removed - changed if mode_in_tree(path) not in (ABSENT, GITLINK)}
+    uncalled_for = {path for path, entry in tree.diff.items() if entry.mode != GITLINK} - changed - removed
+    return missing | lingering | uncalled_for
+
+
+def _attributes(output: bytes) -> dict[tuple[str, str], str]:
+    fields = os.fsdecode(output).split("\0")[:-1]
+    triples = zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+    return {(path, name): value for path, name, value in triples if value and value not in _NO_VALUE}
+
+
+def _conflicts_in(data: bytes) -> int:
+    return min(len(marker.findall(data)) for marker in _MARKERS)
+
+
+def _inside(files: dict[str, Stamp], folder: str) -> dict[str, Stamp]:
+    return {path: stamp for path, stamp in files.items() if path.startswith(f"{folder}/")}
+
+
+def _outside(files: dict[str, T], folders: Collection[str]) -> dict[str, T]:
+    if not folders:
+        return files
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    return {
+        path: value for path, value in files.items() if path not in folders and not path.startswith(prefixes)
+    }
