@@ -93,9 +93,8 @@ class Workspace:
             "checkpoint", path, capture.head, capture.tree, before or "", environment=await self._committer()
         )
         commit = re.fullmatch(rb"([0-9a-f]{40,64})\n", printed)
-        return (
-            commit[1].decode() if commit and await asyncio.to_thread(self._take_out, file, target) else None
-        )
+        taken = await asyncio.to_thread(self._take_out, file, target)
+        return commit[1].decode() if commit and taken else None
 
     async def restore(self, checkpoint: str) -> None:
         """Bring a fresh clone to a checkpoint, from the bundles in the control folder."""
