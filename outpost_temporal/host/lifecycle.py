@@ -8,11 +8,11 @@ import structlog
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Address, Open, Opened, Saved, TurnEnded
 from outpost_temporal.domain.errors import OutpostError, Retry
-from outpost_temporal.domain.plan import Previous
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
 from outpost_temporal.host.checkpoints import restore
 from outpost_temporal.host.commands import run_setup
+from outpost_temporal.host.continuation import ending_of
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.engine import Engine
 from outpost_temporal.host.host import Host
@@ -20,7 +20,6 @@ from outpost_temporal.host.manifest import MANIFEST
 from outpost_temporal.host.saving import landed, ready_mark
 from outpost_temporal.sandbox.capabilities import DiscardsWorkspace
 from outpost_temporal.store.store import Record, read_unflushed
-from outpost_temporal.store.turns import Ending
 
 _log = structlog.get_logger()
 
@@ -88,7 +87,7 @@ async def close(host: Host, dispatch: LocalDispatch) -> None:
     await dispatch.processes.uninstall()
     await dispatch.records.journal.append("close", [events.Closed()])
     await dispatch.records.journal.finish()
-    ending = _ending(dispatch, landing or await landed(dispatch, "partial-landing") or Saved())
+    ending = ending_of(dispatch, landing or await landed(dispatch, "partial-landing") or Saved())
     await dispatch.records.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
     if landing:
         for epoch in range(dispatch.epoch + 1):  # A lost host may have shared this repository.
@@ -126,21 +125,6 @@ def _note_start(dispatch: LocalDispatch) -> None:
             transcript=previous.transcript,
             prompts=[*previous.prompts[-9:], *prompts],
         )
-
-
-def _ending(dispatch: LocalDispatch, saved: Saved) -> Ending:
-    plan, base, position = dispatch.manifest.plan, dispatch.manifest.base, dispatch.position.read()
-    previous = Previous(
-        entries=plan.entries,
-        engine=plan.engine.kind,
-        branch=saved.branch or base.branch,
-        head=saved.head or base.commit,
-        landed=base.exists or saved.branch is not None,
-        conversation=position.conversation,
-        transcript=position.transcript,
-        prompts=position.prompts,
-    )
-    return Ending(previous=previous)
 
 
 async def _clone(dispatch: LocalDispatch) -> list[str]:

@@ -8,18 +8,18 @@ from outpost_temporal.agents.agent import Agent
 from outpost_temporal.domain.calls import MakePlan
 from outpost_temporal.domain.errors import Code, OutpostError
 from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Previous, grant
-from outpost_temporal.domain.request import Branch, Options, default_branch
+from outpost_temporal.domain.request import Options
+from outpost_temporal.host.continuation import branch_for, previous_of
 from outpost_temporal.host.host import Host
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.schemas import schema_fault
 from outpost_temporal.store.prune import note_lineage
-from outpost_temporal.store.turns import Ending
 
 
 async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) -> Plan:
     """Check a request against this worker's config, and decide all that the workflow needs to know."""
     catalog, options = host.catalog, call.options
-    previous = await _previous(host, options)
+    previous = await previous_of(host, options)
     implied = previous.entries if previous else options
     agent_name, agent = catalog.agent(options.agent or implied.agent)
     repository_name, repository = catalog.repository(options.repository or implied.repository)
@@ -38,7 +38,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         raise _refusal(f"Invalid request: response.schema is no valid JSON Schema: {fault}.")
     source = catalog.source(repository, host.settings.mirrors)
     await source.verify()
-    branch = _branch(call, previous, name)
+    branch = branch_for(call, previous, name)
     if options.idempotency_key is None:  # A repeat would trip over the first one's branch, and needs none.
         await source.base(branch)
     await note_lineage(host.store, name, previous)  # Now, so that `prune` spares it while this waits.
@@ -63,25 +63,6 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         max_history_events=host.settings.max_history_events,
         guards=(*options.guards, *repository.guards),
     )
-
-
-async def _previous(host: Host, options: Options) -> Previous | None:
-    """What the dispatch that this one continues has left, if it is a continuation."""
-    if (wanted := options.continuation) is None:
-        return None
-    ending = await host.store.get(Ending, host.ending(wanted.dispatch))
-    if ending is None:
-        if wanted.if_missing == "start":
-            return None
-        raise _refusal(
-            f"No dispatch {wanted.dispatch} has ended here, or it was pruned. Wait for its end, or start a new one.",
-            "conversation",
-        )
-    for key, entry in ending.previous.entries:
-        asked, kept = getattr(options, key), host.catalog.known_as(entry)
-        if asked and host.catalog.known_as(asked) != kept:
-            raise _refusal(f"A continuation keeps its {key}, which is {kept}. Leave {key} out.")
-    return ending.previous
 
 
 def _engine(agent: Agent, sandbox: Sandbox) -> LoopPlan | CliPlan:
@@ -125,23 +106,6 @@ def _check_binary(adapter: Adapter, path: str | None) -> None:
         raise _refusal(
             f"The worker cannot find the program {binary}. Install it, or set the agent's `binary`."
         )
-
-
-def _branch(call: MakePlan, previous: Previous | None, name: str) -> Branch:
-    """The branch to work on, and where it starts if it does not exist."""
-    asked, own = call.options.branch, default_branch(call.dispatch_id)
-    if previous is None:
-        return asked.model_copy(update={"name": asked.name or own})
-    if asked.name:
-        chosen = asked.name
-    elif not call.options.forks:
-        chosen = previous.branch
-    else:
-        chosen = own if own != previous.branch else f"{own}-{name[-6:]}"
-    # If the earlier branch was made and is now gone, it was merged or given up. It then starts again from HEAD.
-    same_branch = chosen == previous.branch and previous.landed
-    base = asked.base or (None if same_branch else previous.head)
-    return asked.model_copy(update={"name": chosen, "base": base})
 
 
 def _refusal(message: str, code: Code = "configuration") -> OutpostError:

@@ -128,7 +128,10 @@ async def _land(dispatch: LocalDispatch, bundle: Path, earlier: Saved, *, only_r
     await dispatch.records.fence.check()
     rescue = f"outpost-rescue/{dispatch.name}"
     saved = await land(
-        dispatch.source, Delivery(bundle, dispatch.manifest.base, rescue, earlier.head, only_rescue)
+        dispatch.source,
+        Delivery(
+            bundle, dispatch.manifest.base, rescue, dispatch.workspace.send_content, earlier.head, only_rescue
+        ),
     )
     mask = dispatch.mask  # Not for the branch, which the request named and the user has to find.
     return saved.model_copy(

@@ -7,7 +7,7 @@ store shows as a difference between the two, whether or not anyone foresaw its c
 import asyncio
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,17 +15,17 @@ from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.files import read_untrusted
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace.baseline import Baseline
-from outpost_temporal.workspace.disk import Listing, Stamp, git_mode, is_within, stamp_of
+from outpost_temporal.workspace.disk import Stamp, git_mode, is_within, stamp_of
 from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored
 from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Difference, Inspection, differences
+from outpost_temporal.workspace.naming import MAX_NAMED, naming
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, nul_list, sections
 from outpost_temporal.workspace.source import Source
 from outpost_temporal.workspace.submodules import Submodules
 
 T = TypeVar("T")
 
-_MAX_NAMED = 20
 _MAX_MARKED_BYTES = 16 * 2**20
 _MARKERS = (re.compile(rb"^<{7}( |\r?$)", re.MULTILINE), re.compile(rb"^>{7}( |\r?$)", re.MULTILINE))
 _NO_VALUE = ("unspecified", "unset", "set")
@@ -44,15 +44,6 @@ class Capture:
     withheld: bool = False
     """Whether a content filter could not run. Then no commit may leave the clone, as it may hold what that hides."""
     warnings: list[str] = field(default_factory=list)
-
-
-def naming(what: str, paths: Iterable[str]) -> list[str]:
-    """A sentence that lists the paths, or none if there are none."""
-    names = sorted(paths)
-    if not names:
-        return []
-    more = f", and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return [f"{what}: {', '.join(line(well_formed(name), 200) for name in names[:_MAX_NAMED])}{more}."]
 
 
 @dataclass(frozen=True)
@@ -78,7 +69,7 @@ class Capturer:
         )
         capture = Capture(clone.head)
         listing, ignored = await list_unignored(self.script, self.site.workspace, _tracked(baseline, clone))
-        links, roots = await self._links(capture, baseline, clone, listing)
+        links, roots, capture.problems = await self.submodules.links(baseline, clone, listing)
 
         # From here on, only the files that belong in this repository's own tree count.
         files = _outside(listing.files, [*roots, *self.copies])
@@ -133,38 +124,14 @@ class Capturer:
         ]
         return capture
 
-    async def _links(
-        self, capture: Capture, baseline: Baseline, clone: Inspection, listing: Listing
-    ) -> tuple[dict[str, str], set[str]]:
-        """The submodules that point to a new commit, and the paths of all submodules that remain.
-
-        A link in the agent's index that `.gitmodules` does not declare is only a nested repository.
-        """
-        staged = {path: entry.oid for path, entry in clone.index.items() if entry.mode == GITLINK}
-        roots = {path for path in baseline.links if path not in clone.index or path in staged}
-        roots |= staged.keys() & clone.submodules
-        roots = {path for path in roots if path in clone.sparse or (self.site.workspace / path).is_dir()}
-        moved: dict[str, str] = {}
-        for root in sorted(roots):
-            before, now = _inside(baseline.files, root), _inside(listing.files, root)
-            if root not in staged and (now == before or not now):
-                continue
-            if commit := await self.submodules.published_commit(root, staged.get(root)):
-                moved[root] = commit
-            else:
-                paths = {path for path in before.keys() | now.keys() if before.get(path) != now.get(path)}
-                what = f"Submodule {line(well_formed(root))} has changes that are not on its remote"
-                capture.problems += naming(what, paths or [root])
-        return moved, roots
-
     async def _build(self, capture: Capture, entries: list[str], paths: list[str]) -> tuple[_Tree, set[str]]:
         """Build the tree from all `paths` that git takes. Also returns the others, which become problems."""
         try:
             return await self._try_to_build(entries, paths), set()
         except ScriptFailed:
             await self._try_to_build(entries, [])  # If this fails too, no path is to blame.
-        refused = await self._refused(paths, _MAX_NAMED)
-        if len(refused) >= _MAX_NAMED:
+        refused = await self._refused(paths, MAX_NAMED)
+        if len(refused) >= MAX_NAMED:
             paths = [path for path in paths if path < max(refused)]
             capture.problems.append("The search for further files that git cannot store was given up.")
         for path, cause in refused.items():
@@ -270,10 +237,6 @@ def _attributes(output: bytes) -> dict[tuple[str, str], str]:
 
 def _conflicts_in(data: bytes) -> int:
     return min(len(marker.findall(data)) for marker in _MARKERS)
-
-
-def _inside(files: dict[str, Stamp], folder: str) -> dict[str, Stamp]:
-    return {path: stamp for path, stamp in files.items() if path.startswith(f"{folder}/")}
 
 
 def _outside(files: dict[str, T], folders: Collection[str]) -> dict[str, T]:

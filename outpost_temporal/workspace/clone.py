@@ -4,6 +4,7 @@ import asyncio
 import re
 import shutil
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from outpost_temporal.files import open_untrusted
 from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.workspace.baseline import note_checkout
 from outpost_temporal.workspace.capture import Capture, Capturer
+from outpost_temporal.workspace.content import missing_content
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, Scripts
 from outpost_temporal.workspace.source import Base, Source
@@ -31,7 +33,7 @@ class Workspace:
         self._base = base
         self._repository = repository
         self._scripts = Scripts(processes, mask)
-        self._submodules = Submodules()
+        self._submodules = Submodules(self._site)
         # A checkpoint may still be running when a save begins, so each has its own git folder.
         self._saving = SaveScript(self._scripts, "save", base.commit)
         self._checkpointing = SaveScript(self._scripts, "checkpoint", base.commit)
@@ -51,7 +53,7 @@ class Workspace:
             raise OutpostError(
                 "workspace", f"The repository could not be checked out: {cut(error.stderr, 2000)}"
             ) from None
-        return warnings
+        return warnings + await missing_content(self._source, self._base.commit)
 
     async def capture(self) -> Capture:
         """Make a tree of the files as they are, and say where it falls short of them."""
@@ -76,6 +78,9 @@ class Workspace:
             environment=await self._committer(),
         )
         return await asyncio.to_thread(self._take_out, file, target)
+
+    async def send_content(self, tips: Sequence[str]) -> None:
+        """Send what the new commits need beside git's own objects. They are in the source, and on no branch yet."""
 
     async def reset(self, commit: str) -> None:
         """Make the files and the agent's HEAD those of a saved commit. Ignored files stay, so the workspace is warm."""

@@ -1,6 +1,7 @@
 """Landing: putting the commits from a sandbox on a branch of the source repository."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,8 @@ class Delivery:
     base: Base
     rescue: str
     """The branch for work that cannot go on the base's. Commits that the agent left aside go on numbered ones."""
+    send_content: Callable[[Sequence[str]], Awaitable[None]]
+    """Called with the new tips before any ref moves, to send what they need beside git's objects."""
     earlier: str | None = None
     """The commit to which an earlier save of this dispatch moved the branch."""
     only_rescue: bool = False
@@ -43,6 +46,7 @@ class _Lander:
     async def land(self, delivery: Delivery) -> Saved:
         base, rescue = delivery.base, delivery.rescue
         heads = await self._unbundle(delivery.bundle)
+        await delivery.send_content(list(heads.values()))
         head, warnings = heads.pop(_HEAD, None), []
         for commit in heads.values():
             await self._keep(branch := f"{rescue}-{commit[:8]}", commit)
@@ -116,7 +120,9 @@ class _Pusher(_Lander):
         except _NotPushed as error:
             mirror, name = self._source, f"{UNPUSHED}/{delivery.rescue.rpartition('/')[2]}"
             base = Base(branch=name, commit=delivery.base.commit, exists=False)
-            saved = await _Lander(mirror).land(Delivery(delivery.bundle, base, f"{name}-also"))
+            saved = await _Lander(mirror).land(
+                Delivery(delivery.bundle, base, f"{name}-also", delivery.send_content)
+            )
             message = f"The push to {mirror.url} failed: {error} On the worker, fetch branch {name} from {mirror.path}."
             return saved.model_copy(update={"failure": Failure(code="workspace", message=message)})
 

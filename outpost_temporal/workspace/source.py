@@ -1,13 +1,12 @@
 """The repository that a dispatch starts from, and to which its commits return."""
 
-import asyncio
 import codecs
 from dataclasses import dataclass
 from pathlib import Path
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.request import Branch
-from outpost_temporal.domain.text import line, well_formed
+from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import Value
 from outpost_temporal.workspace.git import GitError, ask_git, git
 
@@ -85,28 +84,6 @@ class Source:
         report = (await self.git("count-objects", "-v")).split("\n")
         others = [entry.removeprefix("alternate: ") for entry in report if entry.startswith("alternate: ")]
         return (await self.git_path("objects"), *(Path(_unquoted(other)) for other in others))
-
-    async def missing_content(self, commit: str) -> list[str]:
-        """Warnings about what a checkout of `commit` lacks."""
-        modules, attributes = await asyncio.gather(
-            ask_git(
-                self.path,
-                "config",
-                "--blob",
-                f"{commit}:.gitmodules",
-                "--get-regexp",
-                r"^submodule\..*\.path$",
-            ),
-            ask_git(self.path, "grep", "-hF", "filter=lfs", commit, "--", ":(glob)**/.gitattributes"),
-        )
-        warnings = []
-        if modules:
-            paths = [entry.partition(".path ")[2] for entry in modules.split("\n")]
-            warnings.append(f"These submodules are empty in the workspace: {', '.join(paths)}.")
-        if attributes:
-            patterns = [entry.split()[0] for entry in attributes.split("\n")]
-            warnings.append(f"These Git LFS files are only pointers in the workspace: {', '.join(patterns)}.")
-        return [well_formed(warning) for warning in warnings]
 
     async def resolve(self, revision: str) -> str | None:
         return await ask_git(

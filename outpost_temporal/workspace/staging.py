@@ -36,14 +36,13 @@ class Staging:
 
     async def stage(self) -> list[str]:
         """Returns warnings."""
-        warnings, missing, *_ = await asyncio.gather(
+        warnings, *_ = await asyncio.gather(
             stage_copies(self._site, self._source, self._base, self._copies),
-            self._source.missing_content(self._base.commit),
             self._stage_git_files(),
             self._stage_config(),
         )
         await asyncio.to_thread(_make_readable, self._site.control)
-        return warnings + missing
+        return warnings
 
     async def _stage_config(self) -> None:
         name, address = await identity(self._source, self._repository)
