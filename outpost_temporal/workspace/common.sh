@@ -8,7 +8,7 @@ export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_DEFAULT_REF_FORMAT=
 
 git() {
     command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.splitIndex=false \
-        -c core.excludesFile=/dev/null -c core.attributesFile=/dev/null "$@"
+        -c core.excludesFile=/dev/null -c core.attributesFile="$control/attributes" "$@"
 }
 
 # new_git_dir FOLDER BASE: make a git folder from the files that the worker has staged.
@@ -19,5 +19,32 @@ new_git_dir() (
     mkdir -p "$1/info" "$1/hooks"
     cp -R "$control/git/." "$1"
     git config core.bare false
-    git config include.path ../../control/gitconfig
+    # The worker's settings come first, so that those of `setup` and of the agent overrule them.
+    settings=$(cat "$1/config")
+    printf '[include]\n\tpath = ../../control/gitconfig\n%s\n' "$settings" >"$1/config"
 )
+
+# Write HEAD's files. If a required content filter cannot run here, as when its key is not in the sandbox, its files
+# are written as they are stored, and "unfiltered" is printed. The agent's git is told to pass over them, as it would
+# fail on them. The save does not, so a change to one is still noticed.
+check_out() {
+    filters=$(git config --name-only --get-regexp '^filter\..*\.required$' | grep -vx filter.lfs.required) || {
+        git -c checkout.workers=0 read-tree -u --reset HEAD
+        return
+    }
+    git -c checkout.workers=0 read-tree -u --reset HEAD || (
+        export GIT_CONFIG_COUNT=0
+        IFS='
+'
+        set -f --
+        for key in $filters; do
+            export "GIT_CONFIG_KEY_$GIT_CONFIG_COUNT=$key" "GIT_CONFIG_VALUE_$GIT_CONFIG_COUNT=false"
+            GIT_CONFIG_COUNT=$((GIT_CONFIG_COUNT + 1))
+            name=${key#filter.}
+            set -- "$@" ":(attr:filter=${name%.required})"
+        done
+        git read-tree -u --reset HEAD
+        git ls-files -z -- "$@" | git update-index -z --assume-unchanged --stdin
+        echo unfiltered
+    )
+}

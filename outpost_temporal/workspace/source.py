@@ -67,6 +67,11 @@ class Source:
             raise OutpostError(
                 "configuration", f"branch.base {branch.base!r} is no branch, tag or commit there."
             )
+        if tips:
+            raise OutpostError(
+                "configuration",
+                f"The repository's HEAD names no commit. Give branch.base, such as {min(tips)!r}.",
+            )
         raise OutpostError("configuration", f"{self.path} has no commit yet. Make one.")
 
     async def pin(self, name: str, commit: str) -> None:
@@ -78,6 +83,10 @@ class Source:
 
     async def git_path(self, name: str) -> Path:
         return Path(await self.git("rev-parse", "--path-format=absolute", "--git-path", name)).resolve()
+
+    async def common_folder(self) -> Path:
+        """The git folder, or for a linked worktree that of the repository which it belongs to."""
+        return Path(await self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
     async def object_folders(self) -> tuple[Path, ...]:
         """The repository's object folder, followed by its alternates."""

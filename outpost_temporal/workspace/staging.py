@@ -4,26 +4,22 @@
 """
 
 import asyncio
-import os
+import codecs
 import re
 from pathlib import Path
 
 from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.workspace import partial
 from outpost_temporal.workspace.copies import stage_copies
-from outpost_temporal.workspace.git import ask_git, git
+from outpost_temporal.workspace.gitconfig import UserConfig
+from outpost_temporal.workspace.refs import ref_files
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Base, Source
 
 
 async def identity(source: Source, repository: Repository) -> tuple[str, str]:
     """The name and the address for commits."""
-    if repository.author:
-        name, _, address = repository.author.removesuffix(">").rpartition(" <")
-        return name, address
-    configured_name, configured_address = await asyncio.gather(
-        ask_git(source.path, "config", "user.name"), ask_git(source.path, "config", "user.email")
-    )
-    return configured_name or "Outpost", configured_address or "outpost@localhost"
+    return (await UserConfig.of(source)).identity(repository)
 
 
 class Staging:
@@ -32,60 +28,40 @@ class Staging:
         self._source = source
         self._base = base
         self._repository = repository
-        self._copies = repository.copies
 
     async def stage(self) -> list[str]:
         """Returns warnings."""
-        warnings, *_ = await asyncio.gather(
-            stage_copies(self._site, self._source, self._base, self._copies),
-            self._stage_git_files(),
-            self._stage_config(),
+        config, refs, git_folder = await asyncio.gather(
+            UserConfig.of(self._source), ref_files(self._source, self._base), self._source.common_folder()
         )
-        await asyncio.to_thread(_make_readable, self._site.control)
+        warnings = await partial.complete(config, self._base.commit)
+        warnings += await stage_copies(self._site, self._source, self._base, self._repository.copies)
+        await asyncio.to_thread(self._write, config, refs, git_folder)
         return warnings
 
-    async def _stage_config(self) -> None:
-        name, address = await identity(self._source, self._repository)
-        settings = {
-            "user.name": name,
-            "user.email": address,
-            "commit.gpgSign": "false",
-            "gc.auto": "0",
-            "maintenance.auto": "false",
+    def _write(self, config: UserConfig, refs: dict[str, bytes], git_folder: Path) -> None:
+        copies = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) + "\n" for path in self._repository.copies]
+        ignored = _lines(config.ignore_file) + _lines(git_folder / "info/exclude") + "".join(copies).encode()
+        files = {
+            "gitconfig": config.for_clone(self._repository),
+            "attributes": _lines(config.attributes_file),
+            "git/objects/info/alternates": b"../../../objects\n",
+            "git/info/exclude": ignored,
+            "git/info/attributes": _lines(git_folder / "info/attributes"),
+            "git/shallow": _lines(git_folder / "shallow"),
+            **{f"git/{name}": data for name, data in refs.items()},
         }
-        # An object that git-lfs put aside would be lost with the clone.
-        settings |= {f"filter.lfs.{key}": "" for key in ("process", "clean", "smudge")} | {
-            "filter.lfs.required": "false"
-        }
-        for key, value in settings.items():
-            await git(
-                self._source.path, "config", "--file", str(self._site.control / "gitconfig"), key, value
-            )
+        for name, data in files.items():
+            if data:
+                (self._site.control / name).parent.mkdir(parents=True, exist_ok=True)
+                (self._site.control / name).write_bytes(data)
+        _make_readable(self._site.control)
 
-    async def _stage_git_files(self) -> None:
-        """Lay out what the clone's `.git` takes from the source's."""
-        source, folder = self._source, self._site.control / "git"
-        refs, shallow, exclude = await asyncio.gather(
-            source.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"),
-            source.git_path("shallow"),
-            source.git_path("info/exclude"),
-        )
-        copies = "".join("\n/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in self._copies)
 
-        def write() -> None:
-            files = {
-                "objects/info/alternates": b"../../../objects",
-                "info/exclude": (exclude.read_bytes() if exclude.exists() else b"") + copies.encode(),
-            }
-            if refs:
-                files["packed-refs"] = os.fsencode(refs.replace(" refs/heads/", " refs/remotes/origin/"))
-            if shallow.exists():
-                files["shallow"] = shallow.read_bytes().rstrip()
-            for name, data in files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(data + b"\n")
-
-        await asyncio.to_thread(write)
+def _lines(file: Path) -> bytes:
+    """A file's lines, fit to follow and be followed by others. Nothing, if there is no such file."""
+    data = file.read_bytes().removeprefix(codecs.BOM_UTF8) if file.is_file() else b""
+    return data.removesuffix(b"\n") + b"\n" if data else b""
 
 
 def _make_readable(folder: Path) -> None:
