@@ -5,7 +5,7 @@ JOBS ?= 4
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test quick slow tools lint soak bench constraints temporal agents s3 base-image deploy-tools
+.PHONY: demo test quick slow tools lint soak bench constraints temporal agents s3 gitea new-git base-image deploy-tools
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -28,7 +28,7 @@ slow: tools
 # Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
 FETCHABLE := temporal release
 FETCHABLE += $(if $(shell command -v npm),agents)
-FETCHABLE += $(if $(shell command -v micromamba),s3 deploy-tools)
+FETCHABLE += $(if $(shell command -v micromamba),s3 gitea new-git deploy-tools)
 
 tools: .venv/installed
 	@echo 'Fetching what the tests need. The first time takes a few minutes.'
@@ -111,6 +111,18 @@ s3: .tools/s3/bin/weed
 
 .tools/s3/bin/weed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/s3 --channel conda-forge seaweedfs
+
+# A git server, and the git-lfs client that the tests check it with. This needs micromamba.
+gitea: .tools/gitea/bin/gitea
+
+.tools/gitea/bin/gitea:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/gitea --channel conda-forge gitea=1.25.5 git-lfs
+
+# A git that can read reftable repositories. This needs micromamba.
+new-git: .tools/new-git/bin/git
+
+.tools/new-git/bin/git:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/new-git --channel conda-forge 'git>=2.45'
 
 # Pins every dependency, after a change to pyproject.toml.
 constraints:

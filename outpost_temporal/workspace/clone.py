@@ -22,6 +22,11 @@ from outpost_temporal.workspace.source import Base, Source
 from outpost_temporal.workspace.staging import Staging, identity
 from outpost_temporal.workspace.submodules import Submodules
 
+_UNFILTERED = (
+    "A required content filter cannot run in the sandbox, so its files are there as git stores them, and a change "
+    "to one cannot be saved."
+)
+
 
 class Workspace:
     def __init__(
@@ -45,7 +50,8 @@ class Workspace:
         (self._site.root / ".git").write_text("This is the top of a dispatch's folder, and no repository.\n")
         warnings = await Staging(self._site, self._source, self._base, self._repository).stage()
         try:
-            await self._scripts.run("clone.sh", "checkout", self._base.commit, self._base.branch)
+            if await self._scripts.run("clone.sh", "checkout", self._base.commit, self._base.branch):
+                warnings.append(_UNFILTERED)
             await note_checkout(self._site)
             if (self._site.control / "copy").exists():
                 await self._scripts.run("clone.sh", "copy")

@@ -9,7 +9,7 @@ checkout() {
     new_git_dir .git "$1"
     git symbolic-ref HEAD "refs/heads/$2"
     git update-ref HEAD "$1"
-    git -c checkout.workers=0 read-tree -u --reset HEAD
+    check_out
 }
 
 copy() { cp -RPp "$control/copy/." .; }

@@ -62,6 +62,11 @@ NEEDS = {
         implies=("loopback",),
     ),
     "s3": Need(_files("s3/bin/weed"), "install micromamba and run `make s3`"),
+    "gitea": Need(
+        _files("gitea/bin/gitea", "gitea/bin/git-lfs"),
+        "install micromamba and run `make gitea`",
+    ),
+    "new-git": Need(_files("new-git/bin/git"), "install micromamba and run `make new-git`"),
     "deploy-tools": Need(
         _files("compose/bin/docker-compose", "offline/node/ready", "offline/wheels/ready"),
         "install micromamba and run `make deploy-tools`",
