@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from outpost_temporal.domain.values import Input
+from outpost_temporal.sandbox.environment import redirected
 from outpost_temporal.sandbox.protocol import Site
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE")
@@ -38,7 +39,7 @@ class HostSandbox(Input):
             subprocess.Popen,
             arguments,
             cwd="/",
-            env={**basics(os.environ), **environment},
+            env=_own_variables() | await redirected(site, environment),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -54,3 +55,9 @@ class HostSandbox(Input):
 def basics(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that programs need to find each other and their user."""
     return {name: environ[name] for name in _INHERITED if name in environ}
+
+
+def _own_variables() -> dict[str, str]:
+    """For this package's own scripts. They run in the clone, where a relative PATH would find the agent's files."""
+    folders = filter(os.path.isabs, os.get_exec_path())
+    return basics(os.environ) | {"PATH": os.pathsep.join(folders)}
