@@ -63,14 +63,16 @@ def test_a_new_key_is_optional_and_left_out_unless_it_is_used(today, release):
 
 
 def test_a_new_key_goes_where_0_1_refuses_it_only_if_its_use_brings_a_guard(today):
-    """0.1.0 refuses unknown keys in what people write. Only requests and repositories turn theirs into guards."""
+    """0.1.0 refuses unknown keys in what people write. Only requests and repositories turn theirs into guards.
+
+    A plan's `branch` is its request's.
+    """
     strict = [path for path, shape in new_keys(today, recorded_shapes(FIRST)).items() if shape["strict"]]
-    assert [
-        path for path in strict if not re.search(r"\.(options|request)\.|^Manifest\.repository\.", path)
-    ] == []
+    guarded = r"\.(options|request)\.|^Manifest\.repository\.|(plan|Plan result|guarded)\.branch\."
+    assert [path for path in strict if not re.search(guarded, path)] == []
 
 
-USES_OF_NEW_REQUEST_KEYS = {}
+USES_OF_NEW_REQUEST_KEYS = {"branch.on_conflict": {"branch": {"on_conflict": "merge"}}}
 """For each request key that 0.1.0 did not have, options that use it."""
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBool
 
 from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import Count, Input, Name, Positive, Seconds
 
@@ -64,6 +65,8 @@ class Branch(Input):
     name: Annotated[Name, AfterValidator(_check_branch)] | None = None
     base: Annotated[Name, AfterValidator(_check_revision)] | None = None
     if_exists: Literal["continue", "fail"] = "continue"
+    on_conflict: Literal["rescue", "merge"] = added("rescue")
+    """What to do if the branch moves meanwhile: put the work on a rescue branch, or first try to merge."""
 
 
 class Continuation(Input):
@@ -106,8 +109,8 @@ class Options(Input):
 
     @property
     def guards(self) -> tuple[str, ...]:
-        """The guards for the keys in use that 0.1.0 did not have. There are no such keys yet."""
-        return ()
+        """The guards for the keys in use that 0.1.0 did not have."""
+        return ("on_conflict",) if self.branch.on_conflict == "merge" else ()
 
     def overdue(self, limit: Literal["deadline", "idle"]) -> str:
         """The message for a turn that ran out of time."""
