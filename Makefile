@@ -5,7 +5,7 @@ JOBS ?= 4
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test quick slow tools lint soak bench constraints temporal agents s3 gitea new-git base-image deploy-tools
+.PHONY: demo test quick slow tools lint soak oracle bench constraints temporal agents s3 gitea new-git base-image deploy-tools
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -55,6 +55,11 @@ DISPATCHES ?= 200
 
 soak: .venv/installed temporal agents base-image
 	tests/loopback-only tests/with-docker $(BIN)/python -m tests.soak --dispatches $(DISPATCHES) --seed $(SEED)
+
+SEQUENCES ?= 2000
+
+oracle: .venv/installed temporal base-image
+	tests/loopback-only tests/with-docker $(BIN)/python -m tests.oracle --sequences $(SEQUENCES) --seed $(SEED)
 
 bench: .venv/installed .tools/peers/installed temporal
 	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(ONLY)

@@ -16,6 +16,7 @@ from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.workspace.baseline import note_checkout
 from outpost_temporal.workspace.capture import Capture, Capturer
 from outpost_temporal.workspace.content import missing_content
+from outpost_temporal.workspace.copies import relocate_copies
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, Scripts
 from outpost_temporal.workspace.source import Base, Source
@@ -49,6 +50,7 @@ class Workspace:
         # If the agent removes its .git, git looks in the folders above, where the user's own may be. This stops it.
         (self._site.root / ".git").write_text("This is the top of a dispatch's folder, and no repository.\n")
         warnings = await Staging(self._site, self._source, self._base, self._repository).stage()
+        warnings += await relocate_copies(self._processes, self._source, self._repository.copies)
         try:
             if await self._scripts.run("clone.sh", "checkout", self._base.commit, self._base.branch):
                 warnings.append(_UNFILTERED)
