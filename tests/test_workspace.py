@@ -195,10 +195,11 @@ async def test_the_base_survives_the_sources_gc(rig):
     rig.repo.commit({"only-here": "content"})
     rig.repo.git("checkout", "-q", "main")
     await rig.serve()
+    rig.repo.git("branch", "unrelated", rig.repo.git("commit-tree", "-m", "Gone", "main^{tree}").strip())
     latch = rig.latch()
     run = await rig.start([shell(f"{latch.command}; touch new"), DONE], branch=Branch(base="doomed"))
     await latch.reached()
-    for command in ("branch -D doomed", "reflog expire --expire=now --all", "gc -q --prune=now"):
+    for command in ("branch -D doomed unrelated", "reflog expire --expire=now --all", "gc -q --prune=now"):
         rig.repo.git(*command.split())
     latch.open()
     assert rig.repo.show((await run.result()).branch, "only-here") == "content"

@@ -6,11 +6,12 @@ committed is written into the clone's own config, where it gives the same outcom
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
 
@@ -52,8 +53,8 @@ class UserConfig:
             return name, address
         return self.values.get("user.name") or "Outpost", self.values.get("user.email") or "outpost@localhost"
 
-    def for_clone(self, repository: Repository) -> bytes:
-        """A config file for the clone. It holds no remote, credential or hook."""
+    def for_clone(self, repository: Repository, filters: Collection[str]) -> bytes:
+        """A config file for the clone. It holds no remote, credential or hook. `filters` are those in use."""
         name, address = self.identity(repository)
         settings = _FIXED | {key: self.values.get(key, usual) for key, usual in _LINE_ENDINGS.items()}
         for section in ("user", "author", "committer"):
@@ -65,6 +66,10 @@ class UserConfig:
         ):  # Not always, since `pre-commit install` refuses to work beside it.
             settings["core.hooksPath"] = ".git/hooks"
         settings |= {key: value for key, value in self.values.items() if _FILTER_KEY.fullmatch(key)}
+        defined = {key.rpartition(".")[0] for key in settings}
+        for name in filters:
+            if f"filter.{name}" not in defined:
+                settings |= _refusing_filter(name)
         return os.fsencode("".join(_entry(key, value) for key, value in settings.items()))
 
     @property
@@ -78,6 +83,23 @@ class UserConfig:
     def _global_file(self, key: str, name: str) -> Path:
         usual = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/{name}"
         return self.source.path / os.path.expanduser(self.values.get(key, usual))
+
+
+async def filters_named(source: Source, commit: str) -> set[str]:
+    """The content filters that a commit's attributes name, apart from LFS."""
+    files = ":(glob)**/.gitattributes"
+    found = await ask_git(source.path, "grep", "-hF", "--no-line-number", "filter=", commit, "--", files)
+    return set(re.findall(r"^[^#\n].*\sfilter=([\w.-]+)", found or "", re.MULTILINE | re.ASCII)) - {"lfs"}
+
+
+def _refusing_filter(name: str) -> dict[str, str]:
+    """Git stores a file as it is if its filter is not defined. For an encrypting filter, that would be a leak."""
+    refuse = f"echo 'The filter {name} is not defined in the git config of the worker.' >&2; false"
+    return {
+        f"filter.{name}.clean": refuse,
+        f"filter.{name}.smudge": refuse,
+        f"filter.{name}.required": "true",
+    }
 
 
 def _entry(key: str, value: str) -> str:

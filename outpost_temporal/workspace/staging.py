@@ -11,7 +11,7 @@ from pathlib import Path
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace import partial
 from outpost_temporal.workspace.copies import stage_copies
-from outpost_temporal.workspace.gitconfig import UserConfig
+from outpost_temporal.workspace.gitconfig import UserConfig, filters_named
 from outpost_temporal.workspace.refs import ref_files
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Base, Source
@@ -36,14 +36,15 @@ class Staging:
         )
         warnings = await partial.complete(config, self._base.commit)
         warnings += await stage_copies(self._site, self._source, self._base, self._repository.copies)
-        await asyncio.to_thread(self._write, config, refs, git_folder)
+        filters = await filters_named(self._source, self._base.commit)
+        await asyncio.to_thread(self._write, config, filters, refs, git_folder)
         return warnings
 
-    def _write(self, config: UserConfig, refs: dict[str, bytes], git_folder: Path) -> None:
+    def _write(self, config: UserConfig, filters: set[str], refs: dict[str, bytes], git_folder: Path) -> None:
         copies = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) + "\n" for path in self._repository.copies]
         ignored = _lines(config.ignore_file) + _lines(git_folder / "info/exclude") + "".join(copies).encode()
         files = {
-            "gitconfig": config.for_clone(self._repository),
+            "gitconfig": config.for_clone(self._repository, filters),
             "attributes": _lines(config.attributes_file),
             "git/objects/info/alternates": b"../../../objects\n",
             "git/info/exclude": ignored,

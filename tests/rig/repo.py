@@ -16,11 +16,11 @@ class Repo:
             self.git("init", "-q", "-b", "main")
             self.commit({"calc.py": BROKEN, "test_calc.py": TEST, ".gitignore": "__pycache__/\n.env\n"})
 
-    def git(self, *arguments):
+    def git(self, *arguments, errors="strict"):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
         done = subprocess.run(["git", *identity, *arguments], cwd=self.path, capture_output=True, check=False)
         assert done.returncode == 0, done.stderr.decode()
-        return done.stdout.decode()
+        return done.stdout.decode(errors=errors)
 
     def commit(self, files, message="Add files"):
         for name, content in files.items():
