@@ -3,6 +3,7 @@
 from outpost_temporal.wire.payloads import (
     CLAIM_UPDATE,
     COORDINATOR_TYPE,
+    CHECK_MEMO,
     HOST_MEMO,
     PROGRESS_SIGNAL,
     SEARCH_ATTRIBUTES,
@@ -20,6 +21,7 @@ from outpost_temporal.wire.payloads import (
 __all__ = [
     "CLAIM_UPDATE",
     "COORDINATOR_TYPE",
+    "CHECK_MEMO",
     "HOST_MEMO",
     "PROGRESS_SIGNAL",
     "SEARCH_ATTRIBUTES",

@@ -16,6 +16,7 @@ from outpost_temporal.domain.result import Result
 WORKFLOW_TYPE = "OutpostDispatch"
 COORDINATOR_TYPE = "OutpostCoordinator"
 HOST_MEMO = "outpost_host"
+CHECK_MEMO = "outpost_check"
 CLAIM_UPDATE = "claim"
 WAKE_SIGNAL = "outpost_wake"
 SEARCH_ATTRIBUTES = tuple(
