@@ -35,16 +35,6 @@ async def test_steers_arrive_once_and_in_order_and_keep_a_finishing_model_going(
     assert (result.text, result.turns) == ("Done.", 1)
 
 
-async def test_a_steer_after_the_answer_is_reported_undelivered(rig):
-    latch = rig.latch()
-    await rig.serve(repository=Repository(path=rig.repo.path, check=latch.command))
-    run = await rig.start()
-    await latch.reached()
-    await run.steer("too late")
-    latch.open()
-    assert deliveries(await run.result()) == [("too late", "undelivered")]
-
-
 async def test_malformed_signals_become_warnings(rig):
     await rig.serve(rig.agent(requires_approval=True))
     run = await rig.start()

@@ -23,7 +23,7 @@ from outpost_temporal.domain.values import Value
 from outpost_temporal.engines.cli_agent import probe, turn
 from outpost_temporal.engines.loop import compaction, step, tool_call
 from outpost_temporal.engines.selection import engine_of
-from outpost_temporal.host import answers, commands, lifecycle, saving
+from outpost_temporal.host import answers, commands, lifecycle, rounds
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.planning import make_plan
@@ -73,7 +73,7 @@ class Handlers:
             *serve(catalog, calls.Stop, self._stop),
             *serve(catalog, calls.Save, self._save),
             *self._on_dispatch(calls.RunCheck, commands.run_check),
-            *serve(catalog, calls.Reopen, self._reopen),
+            *self._on_dispatch(calls.Reopen, rounds.reopen),
             *serve(catalog, calls.Close, self._close),
         ]
 
@@ -183,14 +183,9 @@ class Handlers:
         )
 
     async def _save(self, call: calls.Save, address: Address) -> calls.Saved:
-        dispatch = self.host.find(address.site)
-        saved = await saving.save(dispatch, call) if dispatch else calls.Saved()
+        saved = await rounds.save_round(self.host, address, call)
         _log.info("saved", branch=saved.branch, commits=len(saved.commits))
         return saved
-
-    async def _reopen(self, call: calls.Reopen, address: Address) -> Done:
-        await saving.reopen(self.host.require(address), call)
-        return Done()
 
     async def _close(self, call: calls.Close, address: Address) -> Done:
         if dispatch := self.host.find(address.site):

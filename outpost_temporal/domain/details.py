@@ -1,5 +1,6 @@
 """A dispatch's status as Markdown, for the Temporal UI. Text from users and agents stays in code spans."""
 
+from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.state import State
 from outpost_temporal.domain.text import code_span
 
@@ -21,6 +22,8 @@ def details(state: State) -> str:
     if plan := state.plan:
         branch = code_span((state.work.saved and state.work.saved.branch) or plan.branch.name or "")
         lines.append(f"- **Work:** {code_span(plan.agent)} on {code_span(plan.repository)}, for {branch}")
+    if check := state.work.check:
+        lines.append(_check_line(state, check))
     if state.turn.cli and state.turn.cli.action:
         lines.append(f"- **Latest action:** {code_span(state.turn.cli.action)}")
     for approval in state.approvals.pending.values():
@@ -28,3 +31,13 @@ def details(state: State) -> str:
     lines += [f"- **Steer,** {steer.delivery}: {code_span(steer.text)}" for steer in state.inbox.log[-5:]]
     lines += [f"- **Warning:** {code_span(warning)}" for warning in state.warnings[-3:]]
     return "\n".join(lines)
+
+
+def _check_line(state: State, check: Check) -> str:
+    used, allowed = state.rounds.failed_checks, state.plan.check_rounds if state.plan else 0
+    rounds = f" (check_rounds: {used} of {allowed} used)" if allowed else ""
+    if check.passed:
+        return f"- **Check:** passed{rounds}"
+    last_line = check.output.strip().rpartition("\n")[2]
+    ending = f": {code_span(last_line)}" if last_line else ""
+    return f"- **Check: FAILED** with exit code {check.exit_code}{rounds}{ending}"

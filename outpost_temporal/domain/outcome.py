@@ -58,6 +58,14 @@ class Failure(Value):
         return OutpostError(self.code, self.message)
 
 
+RESET = Failure(
+    code="workspace",
+    message="Temporal reset the dispatch, but the agent's work and conversation cannot be wound back. "
+    "Any work is saved on its branch. Go on with a continuation, or start a new dispatch.",
+)
+"""How a dispatch ends that is reset once it has had a workspace. The workflow or the host may be the one to notice."""
+
+
 class Commit(Value):
     oid: str
     subject: str
@@ -68,6 +76,10 @@ class Check(Value):
 
     exit_code: int
     output: str
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
 
 
 class Result(Value, Generic[Answer]):

@@ -56,3 +56,7 @@ class Status(Value):
     result: Result[object] | None
     refusals: tuple[Refusal, ...] = added(())
     """The latest signals that had no effect. Each is in `warnings` too."""
+    check: Check | None = added(None)
+    """The latest check, for as long as the work that it ran on is what the branch holds."""
+    check_round: int = added(0)
+    """How many failed checks have gone back to the agent."""

@@ -21,6 +21,7 @@ from outpost_temporal.domain.state_parts import (
     Part,
     Published,
     Relocation,
+    Rounds,
     Turn,
     Work,
 )
@@ -52,6 +53,7 @@ class State(BaseModel):
     refusals: tuple[Refusal, ...] = added(())
 
     work: Work = Field(default_factory=Work)
+    rounds: Rounds = Field(default_factory=Rounds)
     relocation: Relocation = Field(default_factory=Relocation)
     gates: Gates = Field(default_factory=Gates)
     audit: AuditLog = Field(default_factory=AuditLog)
@@ -84,11 +86,16 @@ class State(BaseModel):
     def time_left_s(self) -> float:
         return round(self.options.deadline_s - self.counters.active_s, 3)
 
+    @property
+    def can_resume(self) -> bool:
+        """Whether the agent can be told more in the conversation that it has had."""
+        return bool(self.plan and self.plan.engine.resumable and self.conversation.transcript)
+
     def rely_on(self, guards: tuple[str, ...]) -> None:
         """From now on, keep the dispatch from workers that lack these guards. Raises if this is such a worker."""
         require_guards(guards)
-        if guards:
-            self.address = self.address.model_copy(update={"guards": guards})
+        if new := tuple(guard for guard in guards if guard not in self.address.guards):
+            self.address = self.address.model_copy(update={"guards": self.address.guards + new})
 
     def leave_host(self) -> None:
         """Give up on the current host. With a shared store, a new epoch then fences that host off."""
@@ -136,11 +143,31 @@ class State(BaseModel):
             self.ledger.running, running.action = progress.usage, progress.action
             self.inbox.settle(progress.injected, "injected")
 
+    def record_save(self, saved: Saved) -> None:
+        """Take in where the work is now. A check of any other commit no longer says anything of it."""
+        if self.work.saved is None or self.work.saved.head != saved.head:
+            self.work.check = None
+        self.work.saved, self.work.reopened = saved, False
+        self.warn(*saved.warnings)
+
+    def begin_round(self) -> None:
+        self.work.reopened = True
+        self.rounds.reopenings += 1
+        self.counters.repairs = 0
+
     def begin_pass(self) -> None:
         assert self.work.opened is not None
         self.counters.passes += 1
         self.counters.repairs = 0
         self.conversation.restart(self.work.opened.brief)
+
+    def close_inbox(self) -> None:
+        """Give up on the steers that are still waiting, and say so."""
+        if late := [self.inbox.log[steer.number].id for steer in self.inbox.pending]:
+            self.warn(
+                f"The dispatch ended with steers undelivered. Send them to a continuation: {', '.join(late)}."
+            )
+        self.inbox.close()
 
     def refuse(self, signal: str, id: str | None, message: str | None) -> None:
         """Note that a signal had no effect, if there is a `message` that says why."""
@@ -198,5 +225,7 @@ class State(BaseModel):
             warnings=self.warnings,
             audit=self.audit.entries,
             refusals=self.refusals,
+            check=self.work.check,
+            check_round=self.rounds.failed_checks,
             result=result,
         )

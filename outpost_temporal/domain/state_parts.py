@@ -8,6 +8,7 @@ from outpost_temporal.domain.calls import ConversationPosition, Coordinate, Open
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Check, Phase
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.usage import Usage
@@ -31,6 +32,23 @@ class Work(Part):
     opened: Opened | None = None
     saved: Saved | None = None
     check: Check | None = None
+    """Always of the commit in `saved`."""
+    reopened: bool = added(False)
+    """Whether the agent may have worked since `saved`."""
+
+    @property
+    def is_saved(self) -> bool:
+        return self.saved is not None and not self.reopened
+
+
+class Rounds(Part):
+    """How often the agent has been sent back to work after an answer, and why."""
+
+    reopenings: int = added(0)
+    failed_checks: int = added(0)
+    """Those that went back to the agent. `check_rounds` limits them."""
+    told_to_finish: bool = added(False)
+    """Whether this round began because a merge or a rebase was unfinished. The agent is not told twice in a row."""
 
 
 class Relocation(Part):
@@ -38,6 +56,8 @@ class Relocation(Part):
 
     needs_host: bool = Field(default=False, alias="unsettled")
     agent_must_be_told: bool = Field(default=False, alias="moved")
+    reset: str | None = added(None)
+    """Names the latest reset, if the workflow was reset to before it had a workspace."""
 
 
 class Gates(Part):
@@ -77,6 +97,7 @@ class Published(Part):
 
     phase: Phase | None = Field(default=None, alias="published_phase")
     usage: Usage = Field(default=Usage(), alias="metered")
+    check_verdict: str | None = added(None)
 
 
 class Counters(Part):

@@ -11,6 +11,8 @@ from pathlib import Path
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.outcome import RESET
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import locked, remove_tree, write_atomically
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -31,6 +33,8 @@ class Start(Record):
     """The commit that a dispatch started from."""
 
     base: Base
+    reset: str | None = added(None)
+    """That of the `Open` which began it."""
 
 
 class Host:
@@ -82,6 +86,8 @@ class Host:
 
     async def admit(self, address: Address, call: Open) -> LocalDispatch | None:
         """Create a dispatch's folder, or find it. None if the host is full."""
+        if call.brief is not None and await self._was_opened_before_reset(address, call):
+            raise RESET.error()
         if dispatch := self.find(address.site):
             return dispatch
         if not await self.reserve(address):
@@ -101,6 +107,13 @@ class Host:
             (self._work / f".reserved-{address.site}").unlink(missing_ok=True)
         return self.require(address)
 
+    async def _was_opened_before_reset(self, address: Address, call: Open) -> bool:
+        """Whether an earlier run had this workspace. Its stored outcomes would pass for the new run's."""
+        if (start := await self.store.get(Start, f"{address.name}/start")) is None:
+            return False
+        # The workflow of 0.1.0 does not notice a reset, but work that has landed gives one away.
+        return start.reset != call.reset or await self.store.read(f"{address.name}/landing") is not None
+
     async def _manifest(self, address: Address, call: Open) -> Manifest:
         _, repository = self.catalog.repository(call.plan.entries.repository)
         source, sandbox = (
@@ -111,10 +124,11 @@ class Host:
         # Whichever host takes over starts from the same commit, though the branch may have moved.
         if (start := await self.store.get(Start, f"{address.name}/start")) is None:
             await self.store.put(
-                f"{address.name}/start", start := Start(base=await source.base(call.plan.branch))
+                f"{address.name}/start",
+                start := Start(base=await source.base(call.plan.branch), reset=call.reset),
             )
         return Manifest(
-            version=2 if call.plan.guards else 1,
+            version=2 if address.guards else 1,
             address=address,
             dispatch_id=call.dispatch_id,
             first_run_id=call.first_run_id,

@@ -44,7 +44,7 @@ class CliAgent:
                 return
 
     async def _resumes_for_steer(self) -> bool:
-        if not (self._plan.resumable and self._state.conversation.transcript):
+        if not self._state.can_resume:
             return False
         return await self._context.should_go_on_for_steer(self._state.counters.turn + 1)
 

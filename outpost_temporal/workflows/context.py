@@ -19,6 +19,7 @@ from outpost_temporal.workflows.calling import execute
 from outpost_temporal.workflows.carrying import continue_as_new
 from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
+from outpost_temporal.workflows.rewinding import Rewinding
 
 
 class Context:
@@ -27,6 +28,7 @@ class Context:
     def __init__(self, state: State) -> None:
         self.state = state
         self.placement = Placement(state, lambda: self.during("awaiting_host"), self.check_cancelled)
+        self.rewinding = Rewinding(state)
         self._last_shared: tuple[float, str, Claim] | None = None
 
     @property
@@ -51,9 +53,21 @@ class Context:
         )
 
     def check_cancelled(self) -> None:
-        """Raise if a cancellation was requested. The SDK swallows one if the awaited activity completes anyway."""
-        if self.cancelled and not self.state.stopping:
-            raise asyncio.CancelledError
+        """Raise if the work must stop, for a cancellation or because Temporal has wound the dispatch back.
+
+        The SDK swallows a cancellation if the awaited activity completes anyway.
+        """
+        if not self.state.stopping:
+            self.rewinding.notice(has_workspace=self.placement.used)
+            if self.cancelled or self.rewinding.failure:
+                raise asyncio.CancelledError
+
+    async def interrupt_when_reset(self, work: asyncio.Task[object]) -> None:
+        """Cancel `work` after a reset that ends the dispatch, since it may be waiting for a turn that takes hours."""
+        while not self.rewinding.failure:
+            await workflow.wait_condition(lambda: self.rewinding.is_news or bool(self.rewinding.failure))
+            self.rewinding.notice(has_workspace=self.placement.used)
+        work.cancel()
 
     def maybe_continue_as_new(self) -> None:
         """Continue as new if history is long. Call it only where the state alone says how to go on."""

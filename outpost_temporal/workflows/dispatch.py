@@ -13,7 +13,6 @@ from outpost_temporal.domain.calls import (
     Close,
     Locate,
     MakePlan,
-    RunCheck,
     Save,
     Stop,
 )
@@ -22,14 +21,13 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.text import cut
 from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute, sweep
 from outpost_temporal.workflows.carrying import carried_state
 from outpost_temporal.workflows.context import Context
-from outpost_temporal.workflows.passes import run_passes
 from outpost_temporal.workflows.publishing import publish
+from outpost_temporal.workflows.rounds import run_rounds, save
 from outpost_temporal.workflows.signals import Signals
 
 
@@ -60,8 +58,7 @@ class OutpostDispatch(Signals):
     async def run(self, *arguments: RawValue) -> RawValue:
         state, context = self._state, self._context
         if not self._failure:
-            with self._failing(), suppress(asyncio.CancelledError):
-                await self._work()
+            await self._work_until_stopped()
         cancelled = context.cancelled
 
         state.stopping, state.phase = True, "closing"
@@ -72,7 +69,7 @@ class OutpostDispatch(Signals):
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(closing)
 
-        state.inbox.close()
+        state.close_inbox()
         state.phase = "done"
         self._result = state.result(self._failure, cancelled=cancelled)
         if self._earlier and not cancelled:
@@ -86,6 +83,18 @@ class OutpostDispatch(Signals):
             raise wire.to_failure(OutpostError(self._failure.code, self._failure.message, self._result))
         return wire.whole(self._result)
 
+    async def _work_until_stopped(self) -> None:
+        """Work until that is done, fails, is cancelled, or is wound back by Temporal."""
+        context, task = self._context, asyncio.current_task()
+        assert task is not None
+        watching = asyncio.create_task(context.interrupt_when_reset(task))
+        with self._failing(), suppress(asyncio.CancelledError):
+            await self._work()
+        watching.cancel()
+        context.rewinding.notice(has_workspace=context.placement.used)
+        if context.rewinding.failure:
+            self._fail(context.rewinding.failure)
+
     async def _work(self) -> None:
         """Do the dispatch's work. A run that continued as new starts here too, and skips what is done."""
         state, context = self._state, self._context
@@ -97,10 +106,7 @@ class OutpostDispatch(Signals):
                 return
             await context.record_audit()
             await self._open()
-        await run_passes(context)
-        await self._save(Save(answer=cut(state.answer.text, 4000)))
-        if context.plan.checks and not self._failure:
-            state.work.check = await context.on_host(RunCheck(), "Run the check")
+        await run_rounds(context)
 
     async def _plan(self) -> None:
         """Have a worker check the request against its config. A continuation may need its earlier host for that."""
@@ -132,21 +138,13 @@ class OutpostDispatch(Signals):
         state.conversation.prompts.append(state.work.opened.brief)
         state.warn(*state.work.opened.warnings)
 
-    async def _save(self, call: Save) -> None:
-        state = self._state
-        state.phase = "closing"
-        state.work.saved = await self._context.on_host(call, "Save the work")
-        state.warn(*state.work.saved.warnings)
-        if state.work.saved.failure:
-            self._fail(state.work.saved.failure)
-
     async def _close(self, *, cancelled: bool) -> None:
         """Stop what still runs, save the work and release all claims, however the dispatch ended."""
         state, context = self._state, self._context
         if context.placement.used:
             await self._close_workspace()
         with self._warning():
-            state.inbox.close()
+            state.close_inbox()
             succeeded = not (self._failure or cancelled or self._earlier)
             await release(
                 context,
@@ -157,13 +155,14 @@ class OutpostDispatch(Signals):
 
     async def _close_workspace(self) -> None:
         state, on_host = self._state, self._context.on_host
-        if state.work.saved is None:
+        if not state.work.is_saved:
             with self._warning():
                 stopped = await on_host(Stop(key=state.counters.key), "Stop the agent")
                 if state.counters.key > state.ledger.settled_key:
                     state.record_turn(stopped)
             with self._failing():
-                await self._save(Save())
+                if failure := (await save(self._context, Save())).failure:
+                    self._fail(failure)
         with self._warning():
             await self._context.record_audit()
             await on_host(Close(), "Close the workspace")

@@ -33,8 +33,7 @@ def _ask_for_repair(context: Context, response: Response, assessed: Assessed) ->
     """Make the problem the agent's next prompt, or fail if it has had all its tries."""
     counters, conversation = context.state.counters, context.state.conversation
     assert assessed.repair is not None
-    can_resume = context.plan.engine.resumable and conversation.transcript
-    if counters.repairs >= response.repairs or not can_resume:
+    if counters.repairs >= response.repairs or not context.state.can_resume:
         cause = f"The answer does not fit the schema after {counters.repairs} repairs: {assessed.problem}."
         raise OutpostError("response", f"{cause} Allow more repairs, or simplify the schema.")
     counters.repairs += 1

@@ -70,6 +70,7 @@ class Placement:
                 brief=state.brief or None,
                 setup=not state.stopping,
                 position=state.conversation.position if state.work.opened else None,
+                reset=state.relocation.reset,
             )
             try:
                 opened = await self._on_host(call, f"Open a workspace on {self._plan.repository}")

@@ -6,10 +6,13 @@ from outpost_temporal import wire
 from outpost_temporal.domain.details import details
 from outpost_temporal.domain.state import State
 
+CHECK_MEMO = "outpost_check"
+
 
 def publish(state: State, outcome: str | None = None) -> None:
     """Update the UI's details and, where they changed, the search attributes and the metrics."""
     workflow.set_current_details(details(state))
+    memo: dict[str, object] = {}
     if (plan := state.plan) and state.phase != state.published.phase:
         state.published.phase = state.phase
         values = {"agent": plan.agent, "repository": plan.repository, "phase": state.phase}
@@ -21,9 +24,27 @@ def publish(state: State, outcome: str | None = None) -> None:
                 ]
             )
         else:
-            workflow.upsert_memo({"outpost": values})
+            memo["outpost"] = values
+    verdict = _verdict(state)
+    if verdict != state.published.check_verdict and (memo or _may_add_memo(state, verdict)):
+        memo[CHECK_MEMO] = state.published.check_verdict = verdict  # None removes it.
+    if memo:
+        workflow.upsert_memo(memo)
     if outcome or state.ledger.settled is not state.published.usage:
         _count(state, outcome)
+
+
+def _verdict(state: State) -> str | None:
+    if state.work.check is None:
+        return None
+    return "passed" if state.work.check.passed else "failed"
+
+
+def _may_add_memo(state: State, verdict: str | None) -> bool:
+    """Whether to write a memo where 0.1.0 wrote none, which 0.1.0 cannot replay. Only a failed check is worth that."""
+    if state.address.guards:
+        return True
+    return verdict == "failed" and state.phase == "done" and workflow.patched("check-memo")
 
 
 def _count(state: State, outcome: str | None) -> None:

@@ -69,6 +69,8 @@ class Open(Call[Opened]):
     """None when a new host takes over, and restores the last checkpoint."""
     setup: bool
     position: ConversationPosition | None = None
+    reset: str | None = added(None)
+    """Names the latest reset of the workflow. A workspace that was opened before that is refused."""
 
 
 class Assessed(Value):
@@ -111,6 +113,8 @@ class Save(Call[Saved]):
     """The start of the agent's answer, for the commit message. None if it was stopped before it gave one."""
     may_ask: bool = added(False)
     """Whether the result may be a `prompt` for the agent."""
+    round: int = added(0)
+    """With an `answer`: how often the workspace has been reopened."""
 
 
 class RunCheck(Call[Check]):
@@ -120,11 +124,18 @@ class RunCheck(Call[Check]):
     """How often the workspace has been reopened."""
 
 
-class Reopen(Call[Done]):
+class Reopened(Value):
+    prompt: Ref | None = None
+    """What to tell the agent of the failed check."""
+
+
+class Reopen(Call[Reopened]):
     """Let the agent work on after a save. What the check changed is undone, and the next save builds on this one."""
 
     round: int
     """Counted from 1."""
+    check: Check | None = None
+    """The failed check, if that is why."""
 
 
 class Close(Call[Done]):
