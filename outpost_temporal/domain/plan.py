@@ -13,6 +13,10 @@ from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
 
 HEARTBEAT_TIMEOUT_S = 10.0
+RESCUE = "outpost-rescue"
+"""The folder of the branches for work that could not go on its own branch."""
+UNPUSHED = "outpost-unpushed"
+"""The folder of a mirror's branches for work that could not be pushed."""
 
 
 class Limits(Input):
@@ -74,6 +78,46 @@ class Previous(Value):
     transcript: str | None
     prompts: list[str]
     """What the agent was never told."""
+    dispatch: str | None = added(None)
+    """Its folder in the store."""
+    no_commits: bool = added(False)
+    """Whether `head` is only where it started, and holds no work of its own or of a dispatch that it continued."""
+    kept: str | None = added(None)
+    """Where its clone is, if that holds work which is on no branch."""
+    meant_for: str | None = added(None)
+    """The branch that the work was meant for, if it is on another."""
+    began_at: str | None = added(None)
+    """With `meant_for`: the commit from which the work started."""
+    tip: str | None = added(None)
+    """With `meant_for`: where that branch was then, if it existed."""
+
+    @property
+    def named_branch(self) -> str:
+        return self.meant_for or self.branch
+
+    @property
+    def has_work(self) -> bool:
+        return self.landed and not self.no_commits
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        """0.1.0 would start from the named branch, without the work that is elsewhere."""
+        return ("earlier_work",) if self.meant_for or self.kept else ()
+
+
+class Carried(Value):
+    """How a continuation's first commit stands to the earlier work."""
+
+    inherited: bool = False
+    """Whether it holds earlier work that belongs on the continuation's branch."""
+    tip: str | None = None
+    """Where that branch was, if it existed and the continuation starts somewhere else."""
+    warning: str | None = None
+    note: str | None = None
+    """What the agent has to be told."""
+
+    def briefing(self, brief: str) -> str:
+        return f"{brief}\n\n{self.note}" if self.note else brief
 
 
 class Plan(Value):

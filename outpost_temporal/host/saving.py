@@ -1,19 +1,22 @@
 """Saving a dispatch's work: capturing it, landing it, and keeping the clone if any of it could not be landed."""
 
 import asyncio
+from collections.abc import Iterable
 from pathlib import Path
 
 from outpost_temporal.domain.calls import Reopen, Save, Saved
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Failure
-from outpost_temporal.domain.text import cut
+from outpost_temporal.domain.text import cut, line
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.store.store import Record
 from outpost_temporal.workspace.capture import Capture
 from outpost_temporal.workspace.landing import Delivery, land
-from outpost_temporal.workspace.message import commit_message
+from outpost_temporal.workspace.merging import merge
+from outpost_temporal.workspace.message import TRAILER, commit_message
+from outpost_temporal.workspace.staging import identity
 
 _FINISH_IT = (
     "Your work cannot be saved yet. {} Resolve any conflicts, and finish or abort what git was doing. If a file is "
@@ -84,12 +87,15 @@ async def _save(dispatch: LocalDispatch, call: Save) -> Saved:
         if not await dispatch.workspace.bundle(
             bundle, capture, await _message(dispatch, call.answer), earlier.head
         ):
-            return Saved(warnings=warnings)
+            return _with_warnings(await _land(dispatch, None, earlier), warnings)
     if records.store.shared:
         await records.store.write(records.ref("work"), await asyncio.to_thread(bundle.read_bytes))
     captured = await records.store.get(Captured, records.ref("captured")) or Captured(warnings=[])
-    saved = await _land(dispatch, bundle, earlier)
-    return saved.model_copy(update={"warnings": [*saved.warnings, *captured.warnings]})
+    return _with_warnings(await _land(dispatch, bundle, earlier), captured.warnings)
+
+
+def _with_warnings(saved: Saved, warnings: Iterable[str]) -> Saved:
+    return saved.model_copy(update={"warnings": [*saved.warnings, *warnings]})
 
 
 async def _save_incomplete(dispatch: LocalDispatch, call: Save, capture: Capture, earlier: Saved) -> Saved:
@@ -107,10 +113,8 @@ async def _save_incomplete(dispatch: LocalDispatch, call: Save, capture: Capture
             saved = await _land(dispatch, bundle, earlier, only_rescue=True)
     where = f"What could be saved is on {saved.branch}." if saved.branch else ""
     message = " ".join(filter(None, [failure.message, saved.failure.message if saved.failure else where]))
-    warnings = [*saved.warnings, *map(dispatch.mask, capture.warnings)]
-    return _keeping_the_clone(
-        dispatch, saved.model_copy(update={"warnings": warnings}), Failure(code="workspace", message=message)
-    )
+    saved = _with_warnings(saved, map(dispatch.mask, capture.warnings))
+    return _keeping_the_clone(dispatch, saved, Failure(code="workspace", message=message))
 
 
 def _keeping_the_clone(dispatch: LocalDispatch, saved: Saved, failure: Failure) -> Saved:
@@ -124,15 +128,26 @@ async def _message(dispatch: LocalDispatch, answer: str | None) -> str:
     return commit_message(brief.decode(), answer, dispatch.manifest.dispatch_id)
 
 
-async def _land(dispatch: LocalDispatch, bundle: Path, earlier: Saved, *, only_rescue: bool = False) -> Saved:
+async def _land(
+    dispatch: LocalDispatch, bundle: Path | None, earlier: Saved, *, only_rescue: bool = False
+) -> Saved:
     await dispatch.records.fence.check()
-    rescue = f"outpost-rescue/{dispatch.name}"
-    saved = await land(
-        dispatch.source,
-        Delivery(
-            bundle, dispatch.manifest.base, rescue, dispatch.workspace.send_content, earlier.head, only_rescue
-        ),
+    manifest, source = dispatch.manifest, dispatch.source
+
+    async def take_in(tip: str, work: str) -> str:
+        message = f"Merge the agent's work into {manifest.base.branch}\n\n{TRAILER}: {line(manifest.dispatch_id, 1000)}"
+        return await merge(source, tip, work, message, await identity(source, manifest.repository))
+
+    delivery = Delivery(
+        bundle,
+        manifest.base,
+        dispatch.name,
+        dispatch.workspace.send_content,
+        earlier=earlier,
+        only_rescue=only_rescue,
+        merge=take_in if manifest.options.branch.on_conflict == "merge" else None,
     )
+    saved = await land(source, delivery)
     mask = dispatch.mask  # Not for the branch, which the request named and the user has to find.
     return saved.model_copy(
         update={
@@ -151,6 +166,10 @@ def _bundle_file(dispatch: LocalDispatch) -> Path:
 
 async def reset_to_saved(dispatch: LocalDispatch) -> None:
     """Make the workspace exactly what was saved: with what a merge took in, and without what has changed since."""
+    if await landed(dispatch, "partial-landing"):
+        raise OutpostError(
+            "workspace", f"Some work is only in {dispatch.site.workspace}, so that is left as it is."
+        )
     saved = await landed(dispatch) or await landed(dispatch, "earlier-landing") or Saved()
     await dispatch.workspace.reset(saved.head or dispatch.manifest.base.commit)
 

@@ -30,6 +30,12 @@ class Ending(Record):
     previous: Previous
 
 
+class Begun(Record):
+    """The latest dispatch of an id that has had a workspace. Until it has an `Ending`, its work is not saved."""
+
+    dispatch: str
+
+
 class TurnSoFar(Record):
     """The checkpoint of a turn in progress, recorded as if its host had been lost at that moment."""
 

@@ -1,9 +1,9 @@
 """What clients and workflows share: payloads, the arguments of a request, and the signals."""
 
 from outpost_temporal.wire.payloads import (
+    CHECK_MEMO,
     CLAIM_UPDATE,
     COORDINATOR_TYPE,
-    CHECK_MEMO,
     HOST_MEMO,
     PROGRESS_SIGNAL,
     SEARCH_ATTRIBUTES,
@@ -19,9 +19,9 @@ from outpost_temporal.wire.payloads import (
 )
 
 __all__ = [
+    "CHECK_MEMO",
     "CLAIM_UPDATE",
     "COORDINATOR_TYPE",
-    "CHECK_MEMO",
     "HOST_MEMO",
     "PROGRESS_SIGNAL",
     "SEARCH_ATTRIBUTES",

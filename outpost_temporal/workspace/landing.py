@@ -1,150 +1,240 @@
-"""Landing: putting the commits from a sandbox on a branch of the source repository."""
+"""Landing: putting the commits from a sandbox on a branch of the source repository.
+
+What to do is decided from where the branch is now, and never from a record of an earlier attempt. So a landing
+is safe to repeat after a crash, and after someone else has won a race for the branch.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from outpost_temporal.domain.calls import Saved
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.plan import RESCUE, UNPUSHED
 from outpost_temporal.domain.result import Commit, Failure
 from outpost_temporal.domain.text import line, well_formed
-from outpost_temporal.workspace.git import GitError, ask_git, git
-from outpost_temporal.workspace.mirror import UNPUSHED, Mirror
+from outpost_temporal.workspace.branches import InUse, LocalBranches, Refused, RemoteBranches
+from outpost_temporal.workspace.git import git
+from outpost_temporal.workspace.merging import NotMerged, descends
+from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.source import Base, Source
 
 MAX_COMMITS = 200
+_MAX_RACES = 8
 _HEAD = "refs/outpost/head"
 _PAUSES_S = (1, 3)
+
+Merge = Callable[[str, str], Awaitable[str]]
+"""Makes the merge commit of a branch's tip and the work, or raises `NotMerged`."""
 
 
 @dataclass(frozen=True)
 class Delivery:
     """A bundle from the sandbox, which is not trusted, and where its commits should go."""
 
-    bundle: Path
+    bundle: Path | None
+    """None if the agent made no commit."""
     base: Base
-    rescue: str
-    """The branch for work that cannot go on the base's. Commits that the agent left aside go on numbered ones."""
+    name: str
+    """The dispatch's, for the branches that take what cannot go on the base's."""
     send_content: Callable[[Sequence[str]], Awaitable[None]]
     """Called with the new tips before any ref moves, to send what they need beside git's objects."""
-    earlier: str | None = None
-    """The commit to which an earlier save of this dispatch moved the branch."""
+    earlier: Saved = field(default_factory=Saved)
+    """An earlier save of this dispatch. The bundle's head descends from its head."""
     only_rescue: bool = False
     """Set for work that is incomplete, and must stay off the base's branch."""
+    merge: Merge | None = None
+    """Set to take in what others have put on the branch meanwhile."""
+    inherited: bool = False
+    """Whether the base holds the work of an earlier dispatch. It then lands even with no commit on top."""
+    tip_at_start: str | None = None
+    """Where the branch was, if it existed and the base is somewhere else."""
+
+    @property
+    def known_tip(self) -> str | None:
+        """Where this dispatch last saw the branch."""
+        if self.earlier.branch == self.base.branch:
+            return self.earlier.head
+        return self.base.commit if self.base.exists else self.tip_at_start
+
+
+class _Obstacle(Exception):
+    """Why the work cannot go on a branch. The text completes "The branch …", and ends a sentence."""
 
 
 async def land(source: Source, delivery: Delivery) -> Saved:
-    """Move the branch to the bundle's head, or else put that on the rescue branch. Safe to repeat."""
-    lander = _Pusher(source) if isinstance(source, Mirror) else _Lander(source)
-    return await lander.land(delivery)
+    """Put the work on its branch, or else on a rescue branch. Raises if it could be put on none."""
+    heads = await unbundle(source, delivery.bundle) if delivery.bundle else {}
+    if head := heads.pop(_HEAD, None) or delivery.earlier.head:
+        heads[_HEAD] = head
+    elif delivery.inherited:
+        heads[_HEAD] = delivery.base.commit
+    if not heads:
+        return Saved()
+    await delivery.send_content(list(heads.values()))
+    try:
+        if isinstance(source, Mirror):
+            return await _push(source, delivery, heads)
+        return await _Lander(source, LocalBranches(source), delivery, RESCUE).land(heads)
+    except Refused as error:
+        raise OutpostError("workspace", f"No branch of {source.path} could take the work: {error}") from None
 
 
+async def unbundle(source: Source, bundle: Path) -> dict[str, str]:
+    """Check a bundle's objects and add them to the source. Returns its commits by ref."""
+    # Before 2.46, `git fetch` does not check the objects of a bundle.
+    listing = await source.git("bundle", "list-heads", str(bundle))
+    with bundle.open("rb", buffering=0) as file:
+        while file.readline() not in (b"\n", b""):
+            pass
+        await git(source.path, "index-pack", "--stdin", "--fix-thin", "--strict", stdin=file)
+    return {ref: commit for commit, ref in (entry.split(" ", 1) for entry in listing.split("\n")[:21])}
+
+
+async def _push(mirror: Mirror, delivery: Delivery, heads: dict[str, str]) -> Saved:
+    """Land on the remote. If that cannot be reached, or refuses, keep the work on a branch of the mirror."""
+    try:
+        return await _Lander(mirror, RemoteBranches(mirror), delivery, RESCUE).land(heads)
+    except Refused as error:
+        saved = await _Lander(mirror, LocalBranches(mirror), delivery, UNPUSHED).rescue(heads)
+        remedy = f"On the worker, fetch it from {mirror.path}."
+        if saved.branch:
+            remedy = (
+                f"Continue the dispatch, or on the worker fetch branch {saved.branch} from {mirror.path}."
+            )
+        message = f"The push to {mirror.url} failed: {error} {remedy}"
+        return saved.model_copy(update={"failure": Failure(code="workspace", message=message)})
+
+
+@dataclass(frozen=True)
 class _Lander:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    source: Source
+    branches: LocalBranches
+    delivery: Delivery
+    prefix: str
+    """Of the branches for what cannot go on the base's."""
 
-    async def land(self, delivery: Delivery) -> Saved:
-        base, rescue = delivery.base, delivery.rescue
-        heads = await self._unbundle(delivery.bundle)
-        await delivery.send_content(list(heads.values()))
-        head, warnings = heads.pop(_HEAD, None), []
-        for commit in heads.values():
-            await self._keep(branch := f"{rescue}-{commit[:8]}", commit)
-            warnings.append(f"The agent left commits off its branch. They are on {branch}.")
-        if head is None:
+    async def land(self, heads: dict[str, str]) -> Saved:
+        branch, work = self.delivery.base.branch, heads.get(_HEAD)
+        if work is None or self.delivery.only_rescue:
+            return await self.rescue(heads)
+        warnings = await self._keep_strays(heads)
+        try:
+            head = await self._advance(branch, lambda tip: self._next_tip(tip, work))
+        except _Obstacle as obstacle:
+            rescue = await self._keep(work)
+            remedy = "merge it from there, or continue the dispatch"
+            message = f"Branch {branch} {obstacle} The work is on {rescue}: {remedy}."
+            saved = await self._describe(rescue, work, work, warnings)
+            return saved.model_copy(update={"failure": Failure(code="conflict", message=message)})
+        if self.delivery.merge is None:
+            head = work  # Others may have built on it since an earlier attempt.
+        elif head != work:
+            warnings.append(f"Branch {branch} moved while the agent worked. The new commits were merged in.")
+        return await self._describe(branch, work, head, warnings)
+
+    async def rescue(self, heads: dict[str, str]) -> Saved:
+        """Put the work on branches of its own, and leave the base's alone."""
+        warnings = await self._keep_strays(heads)
+        if (work := heads.get(_HEAD)) is None:
             return Saved(warnings=warnings)
-        log = await self._source.git(
-            "rev-list", f"-{MAX_COMMITS + 1}", "--no-commit-header", "--format=%H %s", head, f"^{base.commit}"
+        return await self._describe(await self._keep(work), work, work, warnings)
+
+    async def _next_tip(self, tip: str | None, work: str) -> str:
+        """Where the base's branch should go from `tip`."""
+        source, known = self.source, self.delivery.known_tip
+        if tip is None:
+            if known:
+                raise _Obstacle("was deleted while the agent worked.")
+            return work
+        if await descends(source, tip, work):
+            return tip
+        if known and not await descends(source, tip, known):
+            # To go on would bring back the commits that someone took off it.
+            raise _Obstacle("was rewound or rewritten while the agent worked.")
+        if await descends(source, work, tip):
+            return work
+        if not await descends(source, work, self.delivery.base.commit):
+            raise _Obstacle("would lose commits, since the agent rewrote its history.")
+        moved = "has commits that the agent did not merge" if tip == known else "moved while the agent worked"
+        if self.delivery.merge is None:
+            raise _Obstacle(f"{moved}.")
+        try:
+            return await self.delivery.merge(tip, work)
+        except NotMerged as why:
+            raise _Obstacle(f"{moved}. {why}") from None
+
+    async def _advance(self, branch: str, next_tip: Callable[[str | None], Awaitable[str]]) -> str:
+        """Move a branch to where `next_tip` says, asking again whenever someone else has moved it first."""
+        pauses_s, seen = list(_PAUSES_S), set[str | None]()
+        while len(seen) < _MAX_RACES:
+            try:
+                tip = await self.branches.tip(branch)
+                first_try = tip not in seen
+                seen.add(tip)
+                if (commit := await next_tip(tip)) != tip:
+                    try:
+                        await self.branches.move(branch, tip, commit)
+                    except Refused:
+                        if first_try:  # Before any pause, see whether that was a lost race.
+                            continue
+                        raise
+                return commit
+            except InUse as use:
+                raise _Obstacle(f"{use}.") from None
+            except Refused as error:
+                if pauses_s:
+                    await asyncio.sleep(pauses_s.pop(0))
+                elif isinstance(self.branches, RemoteBranches):
+                    raise
+                else:
+                    raise _Obstacle(f"could not be moved: {error}") from None
+        raise _Obstacle("kept moving while the work was being saved.")
+
+    async def _keep(self, commit: str, *, stray: bool = False) -> str:
+        """Put a commit on a branch of the dispatch's own, and return its name.
+
+        An earlier save may have made that branch, and someone may have used it since. It is then left to them.
+        """
+
+        async def forward(tip: str | None) -> str:
+            if tip is None or await descends(self.source, commit, tip):
+                return commit
+            if await descends(self.source, tip, commit):
+                return tip
+            raise _Obstacle("holds other work.")
+
+        own = f"{self.prefix}/{self.delivery.name}"
+        for branch in [own, f"{own}-{commit[:8]}"][stray:]:
+            try:
+                await self._advance(branch, forward)
+                return branch
+            except _Obstacle as obstacle:
+                problem = f"Branch {branch} {obstacle}"
+        raise Refused(problem)
+
+    async def _keep_strays(self, heads: dict[str, str]) -> list[str]:
+        return [
+            f"The agent left commits off its branch. They are on {await self._keep(commit, stray=True)}."
+            for ref, commit in heads.items()
+            if ref != _HEAD
+        ]
+
+    async def _describe(self, branch: str, work: str, head: str, warnings: list[str]) -> Saved:
+        """The commits listed are the dispatch's own, and not those that a merge took in."""
+        earlier = self.delivery.earlier
+        before = [f"^{commit}" for commit in (self.delivery.base.commit, earlier.head) if commit]
+        commits = [*earlier.commits, *await self._log(f"-{MAX_COMMITS + 1}", work, *before)]
+        if head != work:
+            commits += await self._log("-1", head)
+        if len(commits) > MAX_COMMITS:
+            warnings = [*warnings, f"Only the last {MAX_COMMITS} commits are listed."]
+        return Saved(branch=branch, head=head, commits=commits[-MAX_COMMITS:], warnings=warnings)
+
+    async def _log(self, *arguments: str) -> list[Commit]:
+        log = await self.source.git(
+            "rev-list", "--reverse", "--no-commit-header", "--format=%H %s", *arguments
         )
         entries = [entry.partition(" ") for entry in log.split("\n") if entry]
-        commits = [Commit(oid=oid, subject=line(well_formed(subject), 200)) for oid, _, subject in entries]
-        if len(commits) > MAX_COMMITS:
-            warnings.append(f"Only the last {MAX_COMMITS} commits are listed.")
-        saved = Saved(branch=base.branch, head=head, commits=commits[:MAX_COMMITS][::-1], warnings=warnings)
-        if delivery.only_rescue:
-            await self._keep(rescue, head)
-            return saved.model_copy(update={"branch": rescue})
-        expected = (
-            Base(branch=base.branch, commit=delivery.earlier, exists=True) if delivery.earlier else base
-        )
-        if obstacle := await self._move(expected, head):
-            await self._keep(rescue, head)
-            message = f"Branch {base.branch} {obstacle}. The work is on {rescue}: merge it from there."
-            return saved.model_copy(
-                update={"branch": rescue, "failure": Failure(code="conflict", message=message)}
-            )
-        return saved
-
-    async def _unbundle(self, bundle: Path) -> dict[str, str]:
-        # Before 2.46, `git fetch` does not check the objects of a bundle.
-        listing = await self._source.git("bundle", "list-heads", str(bundle))
-        with bundle.open("rb", buffering=0) as file:
-            while file.readline() not in (b"\n", b""):
-                pass
-            await git(self._source.path, "index-pack", "--stdin", "--fix-thin", "--strict", stdin=file)
-        return {ref: commit for commit, ref in (entry.split(" ", 1) for entry in listing.split("\n")[:21])}
-
-    async def _move(self, base: Base, head: str) -> str | None:
-        """Move the branch, only if it is still at the base. Returns why it could not be moved, or None."""
-        ref = f"refs/heads/{base.branch}"
-        if await self._source.resolve(ref) == head:
-            return None
-        if f"branch {ref}" in (await self._source.git("worktree", "list", "--porcelain")).split("\n"):
-            return "is checked out"
-        if (
-            base.exists
-            and await ask_git(self._source.path, "merge-base", "--is-ancestor", base.commit, head) is None
-        ):
-            return "would lose commits, since the agent rewrote its history"
-        moved = await ask_git(
-            self._source.path, "update-ref", "-m", "outpost", ref, head, base.commit if base.exists else ""
-        )
-        return "moved while the agent worked" if moved is None else None
-
-    async def _keep(self, branch: str, commit: str) -> None:
-        await self._source.git("update-ref", f"refs/heads/{branch}", commit)
-
-
-class _NotPushed(Exception):
-    pass
-
-
-class _Pusher(_Lander):
-    """Lands on a remote, with a push that is never forced."""
-
-    _source: Mirror
-
-    async def land(self, delivery: Delivery) -> Saved:
-        try:
-            return await super().land(delivery)
-        except _NotPushed as error:
-            mirror, name = self._source, f"{UNPUSHED}/{delivery.rescue.rpartition('/')[2]}"
-            base = Base(branch=name, commit=delivery.base.commit, exists=False)
-            saved = await _Lander(mirror).land(
-                Delivery(delivery.bundle, base, f"{name}-also", delivery.send_content)
-            )
-            message = f"The push to {mirror.url} failed: {error} On the worker, fetch branch {name} from {mirror.path}."
-            return saved.model_copy(update={"failure": Failure(code="workspace", message=message)})
-
-    async def _move(self, base: Base, head: str) -> str | None:
-        return None if await self._push(base.branch, head) else "moved on the remote, or would lose commits"
-
-    async def _keep(self, branch: str, commit: str) -> None:
-        if not await self._push(branch, commit):
-            raise _NotPushed(f"{branch} exists there.")
-
-    async def _push(self, branch: str, commit: str) -> bool:
-        """False if it would not be a fast-forward."""
-        for pause_s in (*_PAUSES_S, None):
-            try:
-                await self._source.remote(
-                    "push", "--quiet", "--no-signed", "--", self._source.url, f"{commit}:refs/heads/{branch}"
-                )
-                break
-            except GitError as error:
-                if "[rejected]" in error.stderr:
-                    return False
-                if pause_s is None:
-                    raise _NotPushed(line(error.stderr, 500)) from None
-                await asyncio.sleep(pause_s)
-        return True
+        return [Commit(oid=oid, subject=line(well_formed(subject), 200)) for oid, _, subject in entries]
