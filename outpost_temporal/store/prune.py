@@ -9,10 +9,11 @@ from datetime import datetime
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.store.backends import Entry
 from outpost_temporal.store.store import Record, Store
-from outpost_temporal.store.turns import Ending
+from outpost_temporal.store.turns import Begun, Ending
 
 _DISPATCH = re.compile("[a-z0-9-]+-[0-9a-f]{16}")
 _ENDED = "ended"
+_BEGUN = "begun"
 
 
 class Lineage(Record):
@@ -25,6 +26,7 @@ class Lineage(Record):
 class Expired:
     dispatches: Mapping[str, list[Entry]]
     endings: list[Entry]
+    """With the `Begun` records, which also point to dispatches."""
 
     @property
     def entries(self) -> list[Entry]:
@@ -32,14 +34,21 @@ class Expired:
         return [*self.endings, *(entry for entries in self.dispatches.values() for entry in entries)]
 
 
-def _folders_of(previous: Previous) -> set[str]:
-    names = [previous.transcript, *previous.prompts]
-    return {name.partition("/")[0] for name in names if name and _DISPATCH.match(name)}
+def folders_of(previous: Previous) -> list[str]:
+    """The dispatches whose records a continuation reads. The last is the one that it continues."""
+    names = [previous.transcript, *previous.prompts, previous.dispatch]
+    return [name.partition("/")[0] for name in names if name and _DISPATCH.match(name)]
+
+
+async def note_discarded(store: Store, dispatch: str) -> None:
+    """Let the records of a dispatch whose work never landed expire, now that its clone is gone."""
+    if store.shared:
+        await store.write(f"{dispatch}/discarded", b"")
 
 
 async def note_lineage(store: Store, dispatch: str, previous: Previous | None) -> None:
     if previous:
-        await store.put(f"{dispatch}/lineage", Lineage(earlier=sorted(_folders_of(previous))))
+        await store.put(f"{dispatch}/lineage", Lineage(earlier=sorted(set(folders_of(previous)))))
 
 
 async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) -> Expired:
@@ -49,7 +58,7 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
         folders[entry.name.partition("/")[0]].append(entry)
     dispatches = {name: entries for name, entries in folders.items() if _DISPATCH.fullmatch(name)}
     endings = {
-        entry: _folders_of(ending.previous)
+        entry: set(folders_of(ending.previous))
         for entry in folders[_ENDED]
         if (ending := await store.get(Ending, entry.name))
     }
@@ -57,15 +66,27 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
     recent.update(*(needs for entry, needs in endings.items() if entry.modified >= cutoff))
     names = {entry.name for entries in dispatches.values() for entry in entries}
     # In a shared store, one that a host has taken and not yet landed may be live on any host.
-    recent.update(name for name in dispatches if f"{name}/tenure" in names and f"{name}/landing" not in names)
+    recent.update(
+        name
+        for name in dispatches
+        if f"{name}/tenure" in names and names.isdisjoint([f"{name}/landing", f"{name}/discarded"])
+    )
     kept = await _with_ancestors(store, {*in_use, *recent})
+    beginnings = [
+        entry
+        for entry in folders[_BEGUN]
+        if entry.modified < cutoff
+        and (begun := await store.get(Begun, entry.name))
+        and begun.dispatch not in kept
+    ]
     return Expired(
         dispatches={name: dispatches[name] for name in sorted(dispatches.keys() - kept)},
         endings=[
             entry
             for entry, needs in endings.items()
             if entry.modified < cutoff and not (needs and needs <= kept)
-        ],
+        ]
+        + beginnings,
     )
 
 
