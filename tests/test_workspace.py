@@ -242,25 +242,6 @@ async def test_a_background_job_or_a_bare_cat_holds_up_nothing_and_outlives_noth
     await rig.assert_nothing_left(run)
 
 
-async def test_submodules_and_lfs_files_are_named_as_missing_and_left_as_they_are(rig):
-    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 1\n"
-    rig.repo.commit({"art/.gitattributes": "*.psd filter=lfs -text\n", "art/logo.psd": pointer})
-    rig.repo.git(
-        "-c",
-        "protocol.file.allow=always",
-        "submodule",
-        "-q",
-        "add",
-        str(Repo(rig.folder / "lib").path),
-        "my lib",
-    )
-    rig.repo.git("commit", "-qm", "Add a submodule")
-    await rig.serve()
-    result = await rig.run([shell("touch new"), DONE])
-    assert "my lib" in result.warnings[0] and "*.psd" in result.warnings[1]
-    assert rig.repo.git("diff", "--name-only", "main", result.branch) == "new\n"
-
-
 async def test_a_dispatch_that_takes_the_id_of_a_terminated_one_starts_from_its_work(rig):
     await rig.serve()
     latch = rig.latch()

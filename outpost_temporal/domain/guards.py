@@ -22,6 +22,7 @@ SUPPORTED: frozenset[str] = frozenset(
         "lfs",
         "submodule_hosts",
         "on_conflict",
+        "earlier_work",
         "reopen",
     }
 )

@@ -11,6 +11,7 @@ from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Previ
 from outpost_temporal.domain.request import Options
 from outpost_temporal.host.continuation import branch_for, previous_of
 from outpost_temporal.host.host import Host
+from outpost_temporal.host.start import Starter
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.schemas import schema_fault
 from outpost_temporal.store.prune import note_lineage
@@ -40,7 +41,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     await source.verify()
     branch = branch_for(call, previous, name)
     if options.idempotency_key is None:  # A repeat would trip over the first one's branch, and needs none.
-        await source.base(branch)
+        await Starter(host.store, source, repository).choose(options, branch, previous)
     await note_lineage(host.store, name, previous)  # Now, so that `prune` spares it while this waits.
     return Plan(
         agent=catalog.known_as(agent_name),
@@ -61,7 +62,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         host_timeout_s=host.settings.host_timeout_s if host.store.shared else None,
         max_history_events=host.settings.max_history_events,
-        guards=(*options.guards, *repository.guards),
+        guards=(*options.guards, *repository.guards, *(previous.guards if previous else ())),
     )
 
 

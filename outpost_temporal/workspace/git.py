@@ -39,9 +39,9 @@ _SETTINGS = {
 
 
 class GitError(OutpostError):
-    def __init__(self, command: str, folder: Path, stderr: str) -> None:
+    def __init__(self, command: str, folder: Path, stderr: str, stdout: str = "") -> None:
         super().__init__("workspace", f"git {command} failed in {folder}: {stderr}")
-        self.stderr = stderr
+        self.stderr, self.stdout = stderr, stdout
 
 
 async def git(
@@ -73,7 +73,7 @@ async def git(
         if process.returncode is None:
             process.terminate()
     if process.returncode:
-        raise GitError(arguments[0], folder, stderr.decode(errors="replace").strip())
+        raise GitError(arguments[0], folder, stderr.decode(errors="replace").strip(), os.fsdecode(stdout))
     return stdout.decode(errors="surrogateescape").removesuffix("\n")
 
 

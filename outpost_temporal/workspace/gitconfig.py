@@ -70,7 +70,7 @@ class UserConfig:
         for name in filters:
             if f"filter.{name}" not in defined:
                 settings |= _refusing_filter(name)
-        return os.fsencode("".join(_entry(key, value) for key, value in settings.items()))
+        return os.fsencode("".join(config_entry(key, value) for key, value in settings.items()))
 
     @property
     def ignore_file(self) -> Path:
@@ -102,7 +102,8 @@ def _refusing_filter(name: str) -> dict[str, str]:
     }
 
 
-def _entry(key: str, value: str) -> str:
+def config_entry(key: str, value: str) -> str:
+    """One setting, as a config file has it."""
     section, _, rest = key.partition(".")
     subsection, _, name = rest.rpartition(".")
     header = f"{section} {_quoted(subsection)}" if subsection else section

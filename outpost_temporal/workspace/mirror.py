@@ -5,14 +5,15 @@ import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.plan import UNPUSHED
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
 from outpost_temporal.workspace.git import GitError, git
 from outpost_temporal.workspace.source import Source
 
-UNPUSHED = "outpost-unpushed"
 _HEAD = "refs/origin/HEAD"
 _HELPER = '!f() { echo username=x-access-token; echo "password=$OUTPOST_GIT_TOKEN"; }; f'
 
@@ -78,8 +79,9 @@ async def remote_git(folder: Path, url: str, token: str | None, *arguments: str)
         ("http.lowSpeedTime", "120"),
         (f"protocol.{scheme}.allow", "always"),  # The worker's owner has chosen this URL.
     ]
-    if token:
-        settings += [("credential.helper", ""), ("credential.helper", _HELPER)]
+    if token and scheme in ("http", "https"):  # For this host alone, and not for one to which it redirects.
+        host = f"{scheme}://{urlsplit(url).netloc}"
+        settings += [("credential.helper", ""), (f"credential.{host}.helper", _HELPER)]
     environment, first = {"OUTPOST_GIT_TOKEN": token or ""}, int(os.environ.get("GIT_CONFIG_COUNT", 0))
     for number, (key, value) in enumerate(settings, first):
         environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
