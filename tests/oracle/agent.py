@@ -1,12 +1,12 @@
 """The scripted agent's hands: random operations on the workspace in which this program is started.
 
-    agent.py NOTES SEED [told]
+    agent.py NOTES SEED [work | told | look]
 
-It keeps notes in the files NOTES.before, NOTES.after and NOTES.log. `told` is its reaction when it is asked to finish.
-It runs in the sandbox, so it uses only the standard library. An operation may fail, as a real agent's may.
+It keeps notes in the files NOTES.before, NOTES.after and NOTES.log. `told` is its reaction when it is asked to finish,
+and `look` only takes the notes. It runs in the sandbox, so it uses only the standard library.
 
-A weight says how often an operation is drawn. Everyday ones are the most common, but every oddity is far more common
-here than in real work, and none is held back because it makes a dispatch fail.
+An operation may fail, as a real agent's may. Its weight says how often it is drawn. Everyday ones are the most
+common, but every oddity is far more common here than in real work, and none is left out for making a dispatch fail.
 """
 
 import json
@@ -52,6 +52,18 @@ SETTINGS = [
     *("core.autocrlf true", "core.fileMode false", "core.symlinks false", "core.ignoreCase true"),
     *("core.ignoreStat true", "core.splitIndex true", "core.trustctime false", "index.version 4"),
     *("status.showUntrackedFiles no", "core.untrackedCache true", "merge.conflictStyle diff3"),
+]
+CONTENTS = [
+    *(
+        "{}\n",
+        "{}\nmore\n",
+        "{}\nmore\n",
+        "{}\r\ncrlf\r\n",
+        "{}\r\nmixed\n",
+        "\0\xff{}\r\n",
+        "\xef\xbb\xbf{}",
+    ),
+    *("$Id: {} $\n", ""),
 ]
 WEIGHTS = {}
 
@@ -132,16 +144,7 @@ class Agent:
         return path
 
     def content(self):
-        forms = [
-            "{}\n",
-            "{}\nmore\n",
-            "{}\nmore\n",
-            "{}\r\ncrlf\r\n",
-            "{}\r\nmixed\n",
-            "\0\xff{}\r\n",
-            "\xef\xbb\xbf{}",
-        ]
-        return self.one_of(*forms, "$Id: {} $\n", "").format(self.word()).encode("latin-1")
+        return self.dice.choice(CONTENTS).format(self.word()).encode("latin-1")
 
     def put(self, path, data, mode="wb"):
         self.say(f"  {'append to' if mode == 'ab' else 'write'} {path}: {data!r}")
@@ -395,7 +398,7 @@ def _write(path, note):
     os.replace(f"{path}.draft", path)
 
 
-def main(notes, seed, told=None):
+def main(notes, seed, task="work"):
     import witness
 
     if "OUTPOST_PROCESS" not in os.environ:
@@ -411,9 +414,9 @@ def main(notes, seed, told=None):
         os.unlink(f"{notes}.after")  # If this program is stopped now, nobody knows what it left.
     with open(f"{notes}.log", "a") as log:
         agent = Agent(seed, log)
-        if not told:
+        if task == "work":
             agent.work()
-        elif agent.chance(0.75):
+        elif task == "told" and agent.chance(0.75):
             agent.attempt(Agent.finish)
     _write(f"{notes}.after", witness.disk() | witness.repository())
 
