@@ -165,7 +165,7 @@ async def test_the_private_home_gets_credentials_and_its_transcript_is_kept_mask
     assert (result.text, result.usage.input) == ("600 [secret MYCLI_KEY]", 1)
 
     result = await rig.run(brief="cd; printf '1\\n2\\n' >> .mycli/log; cat .mycli/log", continuation=first.id)
-    assert (result.text, result.usage.input) == ('{"key": "**************"}\n1\n2\n', 2)
+    assert (result.text, result.usage.input) == ('{"key": "[secret MYCLI_KEY]"}\n1\n2\n', 2)
 
 
 async def test_a_continuation_whose_transcript_is_gone_fails_once(rig):

@@ -29,7 +29,7 @@ _QUIET = {
 
 class ClaudeCode(Adapter):
     model_options = ("reasoning", "max_output_tokens")
-    resumable = forkable = requires_finished = reports_usd = True
+    resumable = forkable = requires_finished = requires_answer = reports_usd = True
     key_variables: ClassVar[Mapping[Auth, str]] = {
         "api_key": "ANTHROPIC_API_KEY",
         "token": "CLAUDE_CODE_OAUTH_TOKEN",

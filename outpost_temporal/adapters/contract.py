@@ -101,6 +101,8 @@ class Adapter(ABC):
     forkable: ClassVar[bool] = False
     requires_finished: ClassVar[bool] = False
     """Whether an exit without a `Finished` event is a failure."""
+    requires_answer: ClassVar[bool] = False
+    """Whether a turn must end with words. If it does not, the agent is asked again a few times, and then fails."""
     reports_usd: ClassVar[bool] = False
     key_variables: ClassVar[Mapping[Auth, str]] = {}
     """For each kind of `auth` with a secret, the variable in which the CLI looks for it."""

@@ -37,6 +37,8 @@ class Tally:
         self.over_budget = False
         self.finished = False
         """Whether it has answered, and not gone back to work since, as a background job can make it."""
+        self.answered = False
+        """Whether it has said something since it was last spoken to, and since its last tool call."""
         self.quota: str | None = None
         self.reset_at: datetime | None = None
         self.action: events.Tool | None = None
@@ -78,6 +80,7 @@ class Tally:
         match event:
             case events.TextDelta() if not event.subagent:
                 self.active, self.in_tool, self.finished = True, False, False
+                self.answered |= bool(event.text.strip())
                 self._deltas.add(event.text)
             case events.Spend():
                 return self._spend(event)
@@ -87,13 +90,15 @@ class Tally:
             case events.Tool():
                 self.active = self.in_tool = True
                 self.action, self.finished = event, self.finished and bool(event.subagent)
+                self.answered &= bool(event.subagent)
             case _ if event.subagent:
                 pass
             case events.Text():
                 self.active, self.in_tool, self.finished = True, False, False
+                self.answered |= bool(event.text.strip())
                 self._text.add(event.text)
             case events.Answer():
-                self._answer = event.text
+                self._answer, self.answered = event.text, bool(event.text.strip())
             case events.Conversation():
                 if event.id == self.conversation:
                     return None

@@ -3,7 +3,9 @@
 import importlib
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, TypedDict, Unpack
+from typing import Annotated, Literal, TypedDict, Unpack
+
+from pydantic import Field
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
@@ -15,6 +17,7 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.domain.values import Input, Variable
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.harness.tool import Tool
 from outpost_temporal.sandbox.protocol import Sandbox
@@ -33,10 +36,15 @@ class PolicyOptions(TypedDict, total=False):
     on_limit: Literal["wait", "refuse"]
 
 
+class _Plain(Input):
+    variables: Mapping[Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]]
+
+
 class Agent:
     """The built-in loop or a CLI's adapter, with a model, and the terms on which clients may use them.
 
-    `env` names the variables of the worker that its commands get. `budget` is both default and ceiling.
+    `env` names the variables of the worker that its commands get, which are masked as secrets. `variables` are
+    plain values for its commands, which are not. `budget` is both default and ceiling.
     `requires_approval` defaults to whether it can run commands on the host.
     """
 
@@ -47,6 +55,7 @@ class Agent:
         model: str | Model | None = None,
         sandbox: Sandbox | None = None,
         env: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
         budget: Budget | None = None,
         price: Price | Mapping[str, Price] | None = None,
         evaluators: Sequence[Evaluator] = (),
@@ -65,6 +74,11 @@ class Agent:
         self.model = chosen or Model(name="default")
         self.sandbox = sandbox
         self.env = tuple(env)
+        self.plain_variables = parse(_Plain, {"variables": variables or {}}, "agent").variables
+        if both := sorted(set(self.env) & set(self.plain_variables)):
+            raise OutpostError(
+                "configuration", f"{both[0]} is in both env and variables. Remove one of them."
+            )
         self.budget = budget or Budget()
         self.price = price
         self.evaluators = tuple(evaluators)
@@ -74,6 +88,11 @@ class Agent:
 
     def variables(self, sandbox: Sandbox) -> list[str]:
         """The names of all that it needs from the worker's environment. Their values are secrets."""
+        passed_on = [name for agent in reversed(self.family) for name in agent.env]
+        return list(dict.fromkeys([*self.credentials(sandbox), *passed_on]))
+
+    def credentials(self, sandbox: Sandbox) -> list[str]:
+        """The names of the variables with which it signs in to models and MCP servers."""
         if isinstance(self.harness, Adapter):
             names = [credentials(self.harness, isolated=sandbox.isolated).variable]
         else:
@@ -86,8 +105,18 @@ class Agent:
             ]
         for tool in self._agent_tools:
             tool.check(sandbox)
-            names += tool.agent.variables(sandbox)
-        return [name for name in dict.fromkeys([*names, *self.env]) if name]
+            names += tool.agent.credentials(sandbox)
+        return [name for name in names if name]
+
+    @property
+    def family(self) -> list["Agent"]:
+        """Itself, and the agents that it has as tools."""
+        return [self, *(tool.agent for tool in self._agent_tools)]
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        """The keys in use that 0.1.0 did not have. A worker without one of them would skip it."""
+        return ("variables",) if any(agent.plain_variables for agent in self.family) else ()
 
     @property
     def runs_commands(self) -> bool:

@@ -28,7 +28,9 @@ class Catalog:
         self.repositories: dict[str, Repository] = {}
         self._sandboxes: dict[str, Sandbox] = {}
         self._variables: dict[str, list[str]] = {}
+        self._credentials: dict[str, list[str]] = {}
         self._tokens: dict[str, str] = {}
+        self._setup_values: dict[str, str] = {}
         self._environs: dict[str, Mapping[str, str]] = {}
         self._masker = Masker()
 
@@ -43,6 +45,7 @@ class Catalog:
         for name, agent in agents.items():
             chosen = agent.sandbox or sandbox or HostSandbox()
             self._variables[name] = agent.variables(chosen)
+            self._credentials[name] = agent.credentials(chosen)
             self._sandboxes[name] = chosen
             self._environs[name] = environ
             self.agents[name] = agent
@@ -53,6 +56,7 @@ class Catalog:
                 )
             if (variable := repository.token_env) and (token := environ.get(variable, "").strip()):
                 self._tokens[variable] = token
+            self._setup_values |= {each: environ[each] for each in repository.setup_env if environ.get(each)}
         self.repositories.update(repositories)
         self.masker()  # Running dispatches hold it, and a key may reach the worker after they do.
 
@@ -84,9 +88,26 @@ class Catalog:
         )
 
     def missing_token(self, repository: Repository) -> str | None:
+        """A message about the first secret that the repository needs and the worker lacks."""
         if repository.token_env and not self._tokens.get(repository.token_env):
             return f"The worker lacks {repository.token_env}, the repository's token. Set it, and restart."
+        return self.missing_setup_variable(repository)
+
+    def missing_setup_variable(self, repository: Repository) -> str | None:
+        for name in repository.setup_env:
+            if name not in self._setup_values:
+                return (
+                    f"The worker lacks {name}, which the repository's setup_env names. Set it, and restart."
+                )
         return None
+
+    def setup_variables(self, repository: Repository, agent: str) -> dict[str, str]:
+        """The values of `setup_env`. Those that came with the agent win, so each terminal's dispatch gets its own."""
+        values = {
+            name: self.environ(agent).get(name) or self._setup_values[name] for name in repository.setup_env
+        }
+        self._masker.learn(values.items())
+        return values
 
     def sandbox(self, agent: str) -> Sandbox:
         return self._sandboxes[self.agent(agent)[0]]
@@ -114,12 +135,13 @@ class Catalog:
 
     def masker(self) -> Masker:
         """For every agent's secrets: on the host, one agent can come upon another's."""
-        self._masker.learn(
-            (variable, self._environs[name].get(variable, ""))
-            for name in self.agents
-            for variable in self.variables(name)
-        )
-        self._masker.learn(self._tokens.items())
+        for name, agent in self.agents.items():
+            for variable in self.variables(name):
+                value = self._environs[name].get(variable, "")
+                self._masker.learn([(variable, value)], credentials=variable in self._credentials[name])
+            self._masker.exempt(value for each in agent.family for value in each.plain_variables.values())
+        self._masker.learn([*self._tokens.items(), *self._setup_values.items()])
+        self._masker.exempt(value for each in self.repositories.values() for value in each.variables.values())
         return self._masker
 
 

@@ -42,6 +42,7 @@ class _Table(ModelKeys, Policy):
 
     sandbox: BuiltinSandbox | None = None
     env: tuple[Variable, ...] = ()
+    plain_variables: dict[Variable, str] = Field(default_factory=dict, alias="variables")
     budget: Budget | None = None
     price: _Prices | None = None
     evaluators: tuple[str, ...] = ()
@@ -52,6 +53,7 @@ class _Table(ModelKeys, Policy):
             model=self.build_model(),
             sandbox=self.sandbox,
             env=self.env,
+            variables=self.plain_variables,
             budget=self.budget,
             price=self.price,
             evaluators=[resolve(name, folder) for name in self.evaluators],

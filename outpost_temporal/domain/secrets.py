@@ -1,8 +1,12 @@
 """Keeping the values of secrets out of everything that is stored, logged or shown."""
 
+import bisect
+import functools
+import hashlib
+import hmac
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pydantic import JsonValue
 
@@ -11,31 +15,107 @@ from outpost_temporal.domain.text import well_formed
 MIN_SECRET_LENGTH = 8
 """A shorter value, such as the `1` of `CI=1`, is no secret, and masking it would ruin the text."""
 
+MASK = re.compile(r"\[secret ([^][\s]+)\]")
+"""What stands in for a value. The group is the name of its variable."""
+
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|PW|CRED|AUTH", re.IGNORECASE)
+_SHORT_WORDS = re.compile(r"[\w ./-]{1,19}")
+
 
 class Masker:
-    """Replaces each secret's value by its name, also where JSON has escaped it."""
+    """Replaces each secret's value by its name.
+
+    A value is recognised in several *forms*: with either line ending, escaped by JSON, and line by line.
+    """
 
     def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
-        self._names: dict[str, str] = {}
+        self._names: dict[str, list[str]] = {}
+        """For each value, the variables that have held it."""
+        self._values: dict[str, str] = {}
+        """For each form, its value."""
+        self._credentials: set[str] = set()
+        self._public: set[str] = set()
+        self._index()
         self.learn(secrets)
 
-    def learn(self, secrets: Iterable[tuple[str, str]]) -> None:
-        """Mask these too, from now on."""
-        self._names = self._names | {
-            form: f"[secret {name}]"
-            for name, value in secrets
-            if len(value.strip()) >= MIN_SECRET_LENGTH
-            for form in (value.strip(), json.dumps(value.strip())[1:-1])
+    def learn(self, secrets: Iterable[tuple[str, str]], *, credentials: bool = True) -> None:
+        """Mask these too, from now on. The values that `env` names are not `credentials`."""
+        changed = False
+        for name, padded in secrets:
+            if len(value := padded.strip()) < MIN_SECRET_LENGTH:
+                continue
+            if name not in self._names.setdefault(value, []):
+                self._names[value].append(name)
+                self._values = dict.fromkeys(_forms(value), value) | self._values | {value: value}
+                changed = True
+            if credentials and value not in self._credentials:
+                self._credentials.add(value)
+                changed = True
+        if changed:
+            self._index()
+
+    def exempt(self, values: Iterable[str]) -> None:
+        """Stop masking these values, which the config spells out in `variables`. A credential stays masked."""
+        if new := {value.strip() for value in values} - self._public:
+            self._public |= new
+            self._index()
+
+    def _index(self) -> None:
+        public = self._public - self._credentials
+        self._masks = {
+            form: f"[secret {self._names[value][-1]}]"
+            for form, value in self._values.items()
+            if value not in public
         }
-        longest_first = sorted(self._names, key=len, reverse=True)
+        self._sorted = sorted(self._masks)
+        longest_first = sorted(self._masks, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self._beginnings = {form[:length] for form in self._names for length in range(1, len(form))}
-        self.longest_bytes = max((len(well_formed(form).encode()) for form in self._names), default=0)
+        self._by_fingerprint: dict[str, str] = {}
+        self.longest_bytes = max((len(well_formed(form).encode()) for form in self._masks), default=0)
 
     def __call__(self, text: str) -> str:
-        if any(form in text for form in self._names):
-            text = self._pattern.sub(lambda match: self._names[match[0]], text)
+        if self._holds_any(text):
+            text = self._pattern.sub(lambda match: self._masks.get(match[0], "[secret]"), text)
         return text if text.isascii() else well_formed(text)
+
+    def _holds_any(self, text: str) -> bool:
+        return any(form in text for form in self._masks)  # Much faster than the pattern.
+
+    def find(self, text: str) -> Iterator[re.Match[str]]:
+        """Each piece of `text` that would be masked."""
+        return self._pattern.finditer(text) if self._holds_any(text) else iter(())
+
+    def forms_of(self, name: str) -> list[str]:
+        """All that the mask with this name may stand for, longest first."""
+        forms = [form for form, value in self._values.items() if name in self._names[value]]
+        return sorted(forms, key=len, reverse=True)
+
+    def masks_in(self, text: str) -> list[str]:
+        """The masks that `text` spells out, if they name a known secret."""
+        return [match[0] for match in MASK.finditer(text) if self.forms_of(match[1])]
+
+    def fingerprint(self, form: str) -> str:
+        """A short name by which a worker that has the same value finds this form again."""
+        return hmac.digest(_stretched(self._values[form]), _bytes(form), "sha256")[:4].hex()
+
+    def recall(self, fingerprint: str) -> str | None:
+        """The form with this fingerprint. None if this worker does not have its value."""
+        if fingerprint not in self._by_fingerprint:
+            self._by_fingerprint = {self.fingerprint(form): form for form in self._values}
+        return self._by_fingerprint.get(fingerprint)
+
+    def value_of(self, form: str) -> str:
+        return self._values[form]
+
+    def is_setting(self, form: str) -> bool:
+        """Whether this is a mere setting, such as `production`, that may be published.
+
+        `env` carries tokens as well, so the value must be short words, and its name must not suggest a secret.
+        """
+        value = self._values[form]
+        if value in self._credentials or any(map(_SECRET_NAME.search, self._names[value])):
+            return False
+        return bool(_SHORT_WORDS.fullmatch(value))
 
     def data(self, value: JsonValue) -> JsonValue:
         match value:
@@ -47,13 +127,6 @@ class Masker:
                 return {self(key): self.data(item) for key, item in value.items()}
         return value
 
-    def in_place(self, data: bytes) -> bytes:
-        """Mask a file without moving any of its bytes, on which its format may rely."""
-        for form in self._names:
-            secret = well_formed(form).encode()
-            data = data.replace(secret, b"*" * len(secret))
-        return data
-
     def after(self, text: str, start: int) -> str:
         """Mask `text[start:]`, with all of a secret that begins earlier and reaches into it."""
         for match in self._pattern.finditer(text, 0, start + self.longest_bytes):
@@ -64,8 +137,33 @@ class Masker:
     def split(self, text: str) -> tuple[str, str]:
         """Part a stream's text into what is safe to show, masked, and an end that may begin a secret."""
         for at in range(max(0, len(text) - self.longest_bytes), len(text)):
-            if text[at:] in self._beginnings:
+            if self._may_go_on(text[at:]):
                 inside = (match for match in self._pattern.finditer(text) if match.start() < at < match.end())
                 at = next((match.start() for match in inside), at)
                 return self(text[:at]), text[at:]
         return self(text), ""
+
+    def _may_go_on(self, text: str) -> bool:
+        """Whether a longer form begins with `text`. If any does, the next in sorted order does."""
+        following = bisect.bisect_right(self._sorted, text)
+        return following < len(self._sorted) and self._sorted[following].startswith(text)
+
+
+def _forms(value: str) -> set[str]:
+    """Lines count by themselves, since tools number, indent and filter them."""
+    lines = re.split(r"\r?\n", value)
+    forms = {value, "\n".join(lines), "\r\n".join(lines)}
+    forms |= {line.strip() for line in lines if len(line.strip()) >= MIN_SECRET_LENGTH}
+    for _ in range(2):  # A JSON file in a tool call's arguments is escaped twice.
+        forms |= {json.dumps(form, ensure_ascii=ascii)[1:-1] for form in forms for ascii in (True, False)}
+    return forms | {form.replace("/", "\\/") for form in forms}
+
+
+@functools.cache
+def _stretched(value: str) -> bytes:
+    """A slow hash, since fingerprints are stored, and a value may be a password that could be guessed."""
+    return hashlib.pbkdf2_hmac("sha256", _bytes(value), b"outpost mask", 20_000)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

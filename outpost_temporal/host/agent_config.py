@@ -7,6 +7,7 @@ from outpost_temporal.domain.plan import Plan
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.sandbox.host import basics
 from outpost_temporal.sandbox.protocol import Sandbox
+from outpost_temporal.workspace.repository import Repository
 
 
 class AgentConfig:
@@ -16,7 +17,8 @@ class AgentConfig:
     and the activity is retried until a worker has it again.
     """
 
-    def __init__(self, catalog: Catalog, plan: Plan, *, isolated: bool) -> None:
+    def __init__(self, catalog: Catalog, plan: Plan, repository: Repository, *, isolated: bool) -> None:
+        self._repository = repository
         self._catalog = catalog
         self._entry = plan.entries.agent
         self._name = plan.agent
@@ -43,10 +45,28 @@ class AgentConfig:
         """The value of one of the worker's variables that the agent names."""
         return self._catalog.environ(self._entry)[name]
 
+    def secrets(self) -> list[str]:
+        """The values of all the worker's variables that the agent names."""
+        _require_entry(self._catalog, self._entry)
+        environ = self._catalog.environ(self._entry)
+        return [environ.get(name, "") for name in self._catalog.variables(self._entry)]
+
+    def own_environment(self, agent: Agent) -> dict[str, str]:
+        """The `variables` and `env` of the dispatch's agent, or of one that it has as a tool."""
+        return {**agent.plain_variables, **{name: self.variable(name) for name in agent.env}}
+
+    @property
+    def setup_environment(self) -> dict[str, str]:
+        """What `setup` gets: the same as other commands, and the repository's `setup_env`."""
+        environment = self.environment
+        if problem := self._catalog.missing_setup_variable(self._repository):
+            raise Retry(problem)
+        return environment | self._catalog.setup_variables(self._repository, self._entry)
+
     @property
     def environment(self) -> dict[str, str]:
-        """What commands get: the variables that the agent names and, on the host, basics such as PATH."""
-        named = {name: self.variable(name) for name in self.agent.env}
+        """What commands get: the repository's variables, the agent's and, on the host, basics such as PATH."""
+        named = {**self._repository.variables, **self.own_environment(self.agent)}
         if self._isolated:
             return named
         return basics(self._catalog.environ(self._entry)) | named

@@ -3,23 +3,48 @@
 import asyncio
 import json
 import re
+from collections.abc import Collection, Iterator
 
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
 from outpost_temporal.domain.calls import Assess, Assessed
 from outpost_temporal.domain.request import Options, Response
+from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.text import digest
 from outpost_temporal.host.records import Records
 from outpost_temporal.schemas import value_fault
 
 MAX_ANSWER = 64_000
+MAX_EMPTY_REPLIES = 3
+"""How many replies in a row may hold neither an answer nor a tool call, before the turn fails."""
+NO_ANSWER = "Your last reply was empty. Go on with the task or, if it is done, give your final answer."
 _MAX_VALUE_BYTES = 256 * 1024
 _FENCED = re.compile(r"^[ \t]*```[^`\n]*\n(.*?)```[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 
 
 async def keep_answer(records: Records, key: int, text: str) -> str:
-    """Cut the answer of effect `key` to a size that a workflow can carry. The whole stays in the store."""
-    return await records.store.excerpt(records.ref(f"{key}.answer"), text, MAX_ANSWER)
+    """Mask the answer of effect `key`, and cut it to a size that a workflow can carry. The whole stays in the store."""
+    masked = await records.hide(_masks_name(records, records.mask(text)), text)
+    return await records.store.excerpt(records.ref(f"{key}.answer"), masked, MAX_ANSWER)
+
+
+def _masks_name(records: Records, answer: str) -> str:
+    """An answer's masks are found by its masked text, since that is all that the workflow hands back."""
+    return records.ref(f"answer-{digest(answer)}")
+
+
+async def for_publishing(records: Records, answer: str | None) -> tuple[str, str | None]:
+    """The brief and the answer for a commit message: mere settings read as written, and secrets stay masked."""
+
+    async def restored(name: str, masked: str) -> str:
+        return records.masking.restore_settings([masked], await records.masks_of(name, masked))[0]
+
+    brief = (await records.store.read(records.ref("brief")) or b"").decode()
+    return (
+        await restored(records.ref("brief"), brief),
+        answer and await restored(_masks_name(records, answer), answer),
+    )
 
 
 def with_format(brief: str, response: Response | None) -> str:
@@ -31,25 +56,51 @@ async def assess(records: Records, options: Options, call: Assess) -> Assessed:
     whole = (
         await records.store.read(records.ref(f"{call.key}.answer")) if len(call.text) > MAX_ANSWER else None
     )
-    text = call.text if whole is None else whole.decode()
+    masked = call.text if whole is None else whole.decode()
+    masks = await records.masks_of(_masks_name(records, masked), masked)
+    (text,) = records.masking.restore_known([masked], masks)
     marker = next((marker for marker in options.until if marker in text), None)
     if options.response is None:
         return Assessed(marker=marker)
-    value, problem = await asyncio.to_thread(_value, text, options.response)
+    value, problem = await asyncio.to_thread(_value, text, options.response, records.mask)
     if problem is None:
         return Assessed(marker=marker, value=value)
     repair = records.ref(f"{call.key}.repair")
     words = f"Your answer was rejected: {problem}. Only answer again. {_format(options.response)}"
-    await records.store.write(repair, words.encode())
+    await records.keep_prompt(repair, words)
     return Assessed(problem=problem, repair=repair)
+
+
+def _masked(value: JsonValue, mask: Masker, spelled: Collection[str]) -> JsonValue:
+    """Mask a typed value, but for the keys and choices that its schema spells out. History has those already."""
+    match value:
+        case str() if value not in spelled:
+            return mask(value)
+        case list():
+            return [_masked(item, mask, spelled) for item in value]
+        case dict():
+            return {
+                str(_masked(key, mask, spelled)): _masked(item, mask, spelled) for key, item in value.items()
+            }
+        case int() if (masked := mask(str(value))) != str(value):
+            return masked
+    return value
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _format(response: Response) -> str:
     return f"Your final answer must be one JSON value that fits this JSON Schema:\n{json.dumps(response.json_schema)}"
 
 
-def _value(text: str, response: Response) -> tuple[JsonValue, str | None]:
-    """The whole text if it is JSON, and otherwise the last fenced block that is."""
+def _value(text: str, response: Response, mask: Masker) -> tuple[JsonValue, str | None]:
+    """The whole text if it is JSON, and otherwise the last fenced block that is. It is judged as written."""
     for candidate in (text, *reversed(_FENCED.findall(text))):
         try:
             value: JsonValue = from_json(candidate, allow_inf_nan=False)
@@ -57,7 +108,10 @@ def _value(text: str, response: Response) -> tuple[JsonValue, str | None]:
             continue
         if len(to_json(value)) > _MAX_VALUE_BYTES or _depth(value) > 64:
             return None, "it is over 256 KiB, or nested more than 64 deep"
-        return value, value_fault(response.json_schema, value)
+        schema = response.json_schema
+        masked = _masked(value, mask, set(_strings(schema)))
+        # A fault quotes the value, cut short, so the quote must come from the masked one.
+        return masked, value_fault(schema, value) and (value_fault(schema, masked) or "it does not fit")
     return None, "it is not JSON, and has no fenced block of JSON"
 
 

@@ -1,6 +1,7 @@
 """Running the repository's own commands, `setup` and `check`."""
 
 import itertools
+from collections.abc import Mapping
 
 from outpost_temporal.domain.calls import RunCheck
 from outpost_temporal.domain.errors import OutpostError
@@ -17,7 +18,7 @@ from outpost_temporal.workspace.baseline import note_setup
 async def run_setup(dispatch: LocalDispatch) -> None:
     commands, records = dispatch.manifest.repository.setup, dispatch.records
     for number, command in enumerate(commands):
-        done = await _run(dispatch, f"setup-{number}", command)
+        done = await _run(dispatch, f"setup-{number}", command, dispatch.config.setup_environment)
         if done.exit_code:
             ending = "ran out of time" if done.stopped == "deadline" else f"exited with {done.exit_code}"
             output = await records.store.excerpt(records.ref("setup"), done.output, 2000)
@@ -36,7 +37,9 @@ async def run_check(dispatch: LocalDispatch, call: RunCheck) -> Check:
     async def work() -> Check:
         if not dispatch.processes[f"{key}-0"].started:
             await reset_to_saved(dispatch)
-        done = await _run(dispatch, key, dispatch.manifest.repository.check or ":")
+        done = await _run(
+            dispatch, key, dispatch.manifest.repository.check or ":", dispatch.config.environment
+        )
         output = done.output + ("\nThe check ran out of time." if done.stopped == "deadline" else "")
         return Check(
             exit_code=done.exit_code, output=await records.store.excerpt(records.ref(key), output, 16_000)
@@ -45,9 +48,9 @@ async def run_check(dispatch: LocalDispatch, call: RunCheck) -> Check:
     return await dispatch.effects.once(key, work)
 
 
-async def _run(dispatch: LocalDispatch, key: str, command: str) -> Completed:
+async def _run(dispatch: LocalDispatch, key: str, command: str, environment: Mapping[str, str]) -> Completed:
     """Run one of the repository's own commands. It starts again only if its process was lost."""
-    launch = Launch(command, dispatch.config.environment, deadline_s=dispatch.manifest.repository.timeout_s)
+    launch = Launch(command, environment, deadline_s=dispatch.manifest.repository.timeout_s)
     for attempt in itertools.count():
         done = await complete(dispatch.processes[f"{key}-{attempt}"], launch, dispatch.mask, MAX_OUTPUT_BYTES)
         if done.stopped not in ("lost", "orphan") or attempt == 2:

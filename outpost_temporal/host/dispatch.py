@@ -5,6 +5,7 @@ from pathlib import Path
 
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.guards import require_guards
+from outpost_temporal.domain.masks import Masking
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.host.agent_config import AgentConfig, configured_sandbox
@@ -35,8 +36,9 @@ class LocalDispatch:
         self.settings = settings
         self.mask = catalog.masker()
         self.site = Site(root.name, root, manifest.borrowed)
-        self.records = Records(store, manifest.address, self.mask)
-        self.config = AgentConfig(catalog, manifest.plan, isolated=sandbox.isolated)
+        self.config = AgentConfig(catalog, manifest.plan, manifest.repository, isolated=sandbox.isolated)
+        masking = Masking(self.mask, manifest.plan.agent, self.config.secrets)
+        self.records = Records(store, manifest.address, self.mask, masking)
         self.position = PositionFile(root)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
         self.effects = Effects(root / "effects")

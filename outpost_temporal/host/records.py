@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from outpost_temporal.domain.calls import GO_ON, MOVED, Address
-from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.masks import Masking, Masks
+from outpost_temporal.domain.secrets import MASK, Masker
 from outpost_temporal.domain.steering import Steer
+from outpost_temporal.domain.text import well_formed
 from outpost_temporal.host.fence import Fence
 from outpost_temporal.store.shared_journal import journal_of
-from outpost_temporal.store.store import Store
+from outpost_temporal.store.store import Record, Store
 from outpost_temporal.store.transcript import Transcripts
 
 _STANDARD_PROMPTS = {
@@ -17,25 +19,51 @@ _STANDARD_PROMPTS = {
 }
 
 
+class StoredMasks(Record):
+    """What it takes to restore a text that is stored masked."""
+
+    masks: Masks | None
+
+
 class Records:
     """A dispatch's records, journal and transcripts, with the masker that keeps secrets out of them.
 
     In a shared store every write first checks the fence, so a host that has lost the dispatch writes nothing.
     """
 
-    def __init__(self, store: Store, address: Address, mask: Masker) -> None:
+    def __init__(self, store: Store, address: Address, mask: Masker, masking: Masking) -> None:
         self.fence = Fence(store, address)
         self.store = store.guarded(self.fence.check) if store.shared else store
         self.journal = journal_of(self.store, address.name, address.epoch)
-        self.transcripts = Transcripts(self.store)
+        self.transcripts = Transcripts(self.store, masking)
         self.mask = mask
+        self.masking = masking
         self._name = address.name
 
     def ref(self, record: str | int) -> str:
         """The name in the store of one of this dispatch's records."""
         return f"{self._name}/{record}"
 
+    async def hide(self, name: str, text: str) -> str:
+        """Mask a text, and store under `name` what it takes to restore it."""
+        (masked,), masks = self.masking.hide([text])
+        if MASK.search(masked):
+            await self.store.put(f"{name}.masks", StoredMasks(masks=masks))
+        return masked
+
+    async def masks_of(self, name: str, masked: str) -> Masks | None:
+        """What `hide` stored for this text. None if nothing was masked, or 0.1.0 masked it."""
+        stored = await self.store.get(StoredMasks, f"{name}.masks") if MASK.search(masked) else None
+        return stored.masks if stored else None
+
+    async def keep_prompt(self, name: str, text: str) -> None:
+        """Store a prompt masked. The agent will get it as written."""
+        await self.store.write(name, (await self.hide(name, text)).encode())
+
     async def prompt_texts(self, prompts: Sequence[str], steers: Sequence[Steer]) -> list[str]:
-        """What to tell the agent, in order: the prompts with these names, then the steers."""
-        stored = [_STANDARD_PROMPTS.get(name) or await self.store.text(name) for name in prompts]
-        return [*stored, *(self.mask(steer.text) for steer in steers)]
+        """What to tell the agent, as written and in order: the prompts with these names, then the steers."""
+        texts = []
+        for name in prompts:
+            masked = _STANDARD_PROMPTS.get(name) or await self.store.text(name)
+            texts += self.masking.restore([masked], await self.masks_of(name, masked))
+        return [*texts, *(well_formed(steer.text) for steer in steers)]

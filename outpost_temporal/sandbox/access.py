@@ -1,15 +1,18 @@
 """How tools and hooks run commands and reach files in the sandbox."""
 
 import asyncio
+import itertools
 import os
 import shlex
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from outpost_temporal.domain.errors import ToolError
-from outpost_temporal.domain.secrets import Masker
+from outpost_temporal.domain.masks import bytes_of, text_of
+from outpost_temporal.domain.secrets import MASK, Masker
 from outpost_temporal.domain.text import digest
+from outpost_temporal.domain.write_back import keep_values
 from outpost_temporal.files import write_atomically
 from outpost_temporal.sandbox.output import Completed, complete, tail
 from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes, Stream
@@ -32,10 +35,15 @@ class SandboxAccess:
         self._processes = processes
         self._key = key
         self._environment = environment
-        self._mask = mask
+        self.mask = mask
         self._deadline_s = deadline_s
         self._started: list[Process] = []
         self._commands: list[Process] = []
+        self._stored_as: dict[str, str] = {}
+
+    def note_stored(self, script: str, masked: str) -> None:
+        """Name the process of `script` after its stored text. A retry then finds it, on a worker of any release."""
+        self._stored_as[script] = masked
 
     async def run(self, command: str | Sequence[str], *, stdin: str | None = None) -> Completed:
         """Run a shell script, or a program with its arguments. The last 16 MiB of each stream are kept.
@@ -50,7 +58,7 @@ class SandboxAccess:
             None if stdin is None else stdin.encode(),
             deadline_s=self._deadline_s,
         )
-        return await complete(process, launch, self._mask, MAX_OUTPUT_BYTES)
+        return await complete(process, launch, self.mask, MAX_OUTPUT_BYTES)
 
     async def read(self, path: str) -> bytes:
         """The content of a regular file, up to 16 MiB."""
@@ -76,7 +84,10 @@ class SandboxAccess:
             raise ToolError(f"{path}: {error.strerror}.") from None
 
     async def write(self, path: str, data: bytes) -> None:
-        """Create or replace a file, with the folders above it."""
+        """Create or replace a file, with the folders above it. A mask that would replace its value keeps the value."""
+        if b"[secret " in data and os.path.isfile(self._locate(path)):
+            old = text_of(await self.read(path))
+            data = bytes_of(await asyncio.to_thread(keep_values, old, text_of(data), self.mask))
         if self._processes.sandbox.isolated:
             await self._on_file(
                 path, '[ ! -p "$1" ] || fail It is not a file; mkdir -p "${1%/*}" && cat >"$1"', data
@@ -94,7 +105,32 @@ class SandboxAccess:
             raise ToolError(f"{path}: {error.strerror}.") from None
 
     def relative(self, path: str) -> str:
-        """`path` relative to the workspace, with symlinks resolved. Raises `ToolError` if it leads outside."""
+        """`path` relative to the workspace, with symlinks resolved. Raises `ToolError` if it leads outside.
+
+        A listing shows names masked, so a name with a mask means the existing one that reads the same.
+        """
+        if not MASK.search(path):
+            return self._resolve(path)
+        known = PurePosixPath()
+        for part in PurePosixPath(path).parts:
+            spellings = (known / name for name in self._spellings(part))
+            known = next(filter(self._exists, spellings), known / part)
+        return self._resolve(str(known))
+
+    def _spellings(self, name: str) -> Iterator[str]:
+        pieces = [
+            [f"[secret {piece}]", *self.mask.forms_of(piece)] if number % 2 else [piece]
+            for number, piece in enumerate(MASK.split(name))
+        ]
+        return map("".join, itertools.islice(itertools.product(*pieces), 1000))
+
+    def _exists(self, path: PurePosixPath) -> bool:
+        try:
+            return os.path.lexists(self._processes.site.workspace / self._resolve(str(path)))
+        except ToolError:
+            return False
+
+    def _resolve(self, path: str) -> str:
         inside, top = PurePosixPath(path), self._processes.root / "workspace"
         if inside.is_relative_to(top):
             inside = inside.relative_to(top)
@@ -113,7 +149,7 @@ class SandboxAccess:
         """End the commands of this call that still run, and return the last that they printed."""
         running = [process for process in self._started if not process.exit]
         await asyncio.gather(*(process.stop("deadline") for process in running))
-        return "".join(tail(process, stream, 20_000, self._mask) for process in running for stream in STREAMS)
+        return "".join(tail(process, stream, 20_000, self.mask) for process in running for stream in STREAMS)
 
     def discard(self) -> None:
         """Delete the raw output of this call's commands, which may hold secrets."""
@@ -121,7 +157,8 @@ class SandboxAccess:
             process.discard()
 
     def _next_process(self, script: str) -> Process:
-        self._started.append(self._processes[f"{self._key}-{digest(str(len(self._started)), script)[:8]}"])
+        name = digest(str(len(self._started)), self._stored_as.get(script, script))[:8]
+        self._started.append(self._processes[f"{self._key}-{name}"])
         return self._started[-1]
 
     async def _on_file(self, path: str, script: str, stdin: bytes | None = None) -> Process:
@@ -134,7 +171,7 @@ class SandboxAccess:
         )
         process = self._next_process(script)
         done = await complete(
-            process, Launch(script, stdin=stdin, deadline_s=self._deadline_s), self._mask, 1000
+            process, Launch(script, stdin=stdin, deadline_s=self._deadline_s), self.mask, 1000
         )
         if done.exit_code:
             raise ToolError(

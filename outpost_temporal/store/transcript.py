@@ -9,9 +9,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from outpost_temporal.domain.messages import Message, ToolResult
+from outpost_temporal.domain.masked_messages import (
+    MessageMasks,
+    hide_messages,
+    restore_call,
+    restore_messages,
+)
+from outpost_temporal.domain.masks import Masking
+from outpost_temporal.domain.messages import Message, ToolCall, ToolResult
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.store.store import Record, Store, Stored, lost
 
@@ -41,6 +49,34 @@ class Segment(Record):
     after_refusal: bool = False
     builtins: str | None = added(None)
     """The name of the default prompt and tool schemas that the conversation began with. None for 0.1.0's."""
+    masks: MessageMasks | None = added(None)
+    """What it takes to restore `said`, `reply` and `history`, which are stored masked."""
+
+    def masked(self, masking: Masking) -> "Segment":
+        return self._with(*hide_messages(self._messages, masking))
+
+    def as_written(self, masking: Masking) -> "Segment":
+        """With the values back that this worker has. If it has lost one, that stays masked."""
+        if self.masks is None:
+            return self
+        return self._with(restore_messages(self._messages, self.masks, masking), None)
+
+    def call_as_written(self, index: int, masking: Masking) -> ToolCall:
+        """A tool call of the reply, to be run. Raises `Retry` if this worker lacks a value in it."""
+        call = self.reply.calls[index]
+        if self.masks is None:
+            return call
+        return restore_call(self._messages, self.masks, masking, call)
+
+    @property
+    def _messages(self) -> list[Message]:
+        return [self.said, self.reply, *(self.history or ())]
+
+    def _with(self, messages: Sequence[Message], masks: MessageMasks | None) -> "Segment":
+        said, reply, *history = messages
+        return self.model_copy(
+            update={"said": said, "reply": reply, "history": self.history and tuple(history), "masks": masks}
+        )
 
 
 class ToolOutcome(Record):
@@ -57,8 +93,9 @@ def outcome_name(segment: str, index: int) -> str:
 class Transcripts:
     """Reads conversations, and remembers the latest so that a step reads only what is new."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, masking: Masking | None = None) -> None:
         self._store = store
+        self._masking = masking or Masking(Masker())
         self._recent: dict[str, Record] = {}
         self._latest: dict[str | None, tuple[Message, ...]] = {}
 
@@ -79,11 +116,14 @@ class Transcripts:
         raise lost(name)
 
     async def messages(self, end: str | None) -> tuple[Message, ...]:
-        """The conversation through segment `end`, with one result for each tool call, in order."""
+        """The conversation through segment `end`, with one result for each tool call, in order.
+
+        What the user and the model wrote is as they wrote it. The tools' results are masked.
+        """
         newer: list[Sequence[Message]] = []
         name = end
         while name is not None and name not in self._latest:
-            segment = await self.segment(name)
+            segment = (await self.segment(name)).as_written(self._masking)
             newer.append(segment.history or await self._messages_of(name, segment))
             name = None if segment.history else segment.parent
         messages = (*self._latest.pop(name, ()), *(message for step in reversed(newer) for message in step))

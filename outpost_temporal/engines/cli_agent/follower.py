@@ -9,6 +9,7 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
+from outpost_temporal.domain.text import well_formed
 from outpost_temporal.engines.cli_agent.runner import Runner
 from outpost_temporal.host.narration import CliRecorder
 from outpost_temporal.lines import Lines
@@ -138,7 +139,7 @@ class Follower:
         if 0 < self.confirmed <= len(self._steers):
             self._recorder.add(events.Steered(text=self._steers[self.confirmed - 1].text))
         self.confirmed += 1
-        self.tally.finished = False
+        self.tally.finished = self.tally.answered = False
 
     def _redo_writes(self) -> None:
         """Replay an earlier follower's steers into the session, at the same lines, so that it reaches the same
@@ -165,7 +166,7 @@ class Follower:
 
     def _write_steer(self) -> None:
         assert self._session is not None
-        text = self._session.encode(self._dispatch.mask(self._steers[self._written].text))
+        text = self._session.encode(well_formed(self._steers[self._written].text))
         if self._written >= len(self._written_at):
             self._send(f"steer-{self._written}@{self._line_count}", text)
         self._written += 1

@@ -6,10 +6,12 @@ import io
 import shlex
 import tarfile
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.masks import Masks
+from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.domain.text import cut, digest
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.sandbox.output import complete
@@ -51,10 +53,10 @@ class Home:
         def repack() -> tuple[dict[str, bytes], bytes]:
             if process.size("out") > MAX_TRANSCRIPT_BYTES:
                 raise OutpostError("conversation", "The CLI's transcript is over 256 MiB.")
-            files = _unpack(process.read("out", 0, MAX_TRANSCRIPT_BYTES))
+            files = {path: data for path, data, _ in _unpack(process.read("out", 0, MAX_TRANSCRIPT_BYTES))}
             process.discard()
-            masked = {path: self._dispatch.mask.in_place(data) for path, data in files.items()}
-            return masked, _pack(masked)
+            masked = {path: self._dispatch.records.masking.hide_file(data) for path, data in files.items()}
+            return {path: data for path, (data, _) in masked.items()}, gzip.compress(_pack(masked), 3)
 
         files, archive = await asyncio.to_thread(repack)
         await self._dispatch.records.store.write(name, archive)
@@ -62,12 +64,20 @@ class Home:
         return files
 
     async def restore(self, name: str) -> None:
-        """Bring back what `capture` stored, unless it came from this home."""
+        """Bring back what `capture` stored, as the CLI wrote it, unless it came from this home."""
         if (self._dispatch.site.root / f"holds-{digest(name)}").exists():
             return
         if (archive := await self._dispatch.records.store.read(name)) is None:
             raise lost(name)
-        await self._run("tar -xmf -", stdin=await asyncio.to_thread(gzip.decompress, archive))
+
+        def unmasked() -> bytes:
+            masking, files = self._dispatch.records.masking, {}
+            for path, data, comment in _unpack(gzip.decompress(archive)):
+                masks = read_recorded(Masks, comment.encode()) if comment else None
+                files[path] = (masking.restore_file(data, masks), None)
+            return _pack(files)
+
+        await self._run("tar -xmf -", stdin=await asyncio.to_thread(unmasked))
         await self._mark(name)
 
     async def _mark(self, name: str) -> None:
@@ -97,21 +107,22 @@ def _inside(name: str) -> PurePosixPath:
     return path
 
 
-def _unpack(archive: bytes) -> dict[str, bytes]:
-    files = {}
+def _unpack(archive: bytes) -> Iterator[tuple[str, bytes, str | None]]:
+    """The path, content and comment of each regular file."""
     if archive:
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
             for member in tar:
                 if member.isreg() and not member.issparse() and (file := tar.extractfile(member)):
-                    files[str(_inside(member.name))] = file.read()
-    return files
+                    yield str(_inside(member.name)), file.read(), member.pax_headers.get("comment")
 
 
-def _pack(files: Mapping[str, bytes]) -> bytes:
+def _pack(files: Mapping[str, tuple[bytes, Masks | None]]) -> bytes:
+    """A file's masks go in its comment, which `tar` passes over. So 0.1.0 can still unpack the archive."""
     archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=3) as tar:
-        for path, data in files.items():
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for path, (data, masks) in files.items():
             member = tarfile.TarInfo(path)
             member.size, member.mode = len(data), 0o600
+            member.pax_headers = {"comment": masks.model_dump_json()} if masks else {}
             tar.addfile(member, io.BytesIO(data))
     return archive.getvalue()

@@ -6,11 +6,13 @@ import uuid
 from outpost_temporal.adapters.contract import Adapter, Command, Turn
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.cli_tool import CliTool
-from outpost_temporal.domain.calls import RunTurn
+from outpost_temporal.domain.calls import GO_ON, RunTurn
 from outpost_temporal.domain.errors import Retry
+from outpost_temporal.domain.secrets import MASK
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.engines.cli_agent.home import Home
 from outpost_temporal.engines.loop.scope import Scope
+from outpost_temporal.host.answers import NO_ANSWER
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.store.store import lost
 from outpost_temporal.store.turns import Probed, TurnRecord
@@ -62,10 +64,13 @@ class Runner:
         """What the adapter is told about this turn."""
         dispatch, call, sandbox = self.dispatch, self.call, self.dispatch.processes.sandbox
         variable = self.credentials.variable
+        texts = await dispatch.records.prompt_texts(call.prompts, call.steers)
+        if earlier and earlier.empty_turns and call.prompts[:1] == [GO_ON]:
+            texts[0] = NO_ANSWER
         return Turn(
-            text="\n\n".join(await dispatch.records.prompt_texts(call.prompts, call.steers)),
+            text="\n\n".join(texts),
             id=str(uuid.uuid5(uuid.NAMESPACE_URL, self.name)),
-            workspace=str(dispatch.processes.root / "workspace" / (call.tool.cwd if call.tool else "")),
+            workspace=str(dispatch.processes.root / "workspace" / self._folder()),
             resume=earlier.ended.conversation if earlier else None,
             fork=call.fork,
             live=sandbox.live_input and self.adapter.has("live_input"),
@@ -74,6 +79,14 @@ class Runner:
             key=dispatch.config.variable(variable).strip() if variable else None,
             usd_left=call.allowance.bounds.get("usd") if self.agent.price is None else None,
         )
+
+    def _folder(self) -> str:
+        """Where in the workspace it works. A tool's folder crosses history, so it comes masked."""
+        if (tool := self.call.tool) is None:
+            return ""
+        if not MASK.search(tool.cwd):
+            return tool.cwd
+        return Scope(self.dispatch, tool.agent).context(str(self.call.key)).sandbox.relative(tool.cwd)
 
     async def prepare_home(self, turn: Turn, earlier: TurnRecord | None) -> None:
         """Install credentials and config in the private home, with the transcript of the `earlier` turn."""
@@ -87,9 +100,7 @@ class Runner:
         return f"cd {shlex.quote(turn.workspace)} && exec {shlex.join(words)}"
 
     def environment(self, command: Command, turn: Turn) -> dict[str, str]:
-        environment = self.dispatch.config.environment | {
-            name: self.dispatch.config.variable(name) for name in self.agent.env
-        }
+        environment = self.dispatch.config.environment | self.dispatch.config.own_environment(self.agent)
         if self.credentials.private_home:
             environment[self.adapter.home_variable] = str(self.home.path)
         if turn.key and (variable := self.adapter.key_variables.get(turn.auth, self.credentials.variable)):

@@ -14,7 +14,7 @@ from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.engines.cli_agent.follower import Follower
 from outpost_temporal.engines.cli_agent.runner import Runner
-from outpost_temporal.engines.cli_agent.verdict import judge
+from outpost_temporal.engines.cli_agent.verdict import judge, without_answer
 from outpost_temporal.host.answers import keep_answer
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -148,6 +148,10 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     stdout = await asyncio.to_thread(tail, process, "out", keep, dispatch.mask)
     stderr = await asyncio.to_thread(tail, process, "err", keep, dispatch.mask)
     verdict = judge(runner.adapter, runner.options, tally, exit, stderr, follower.fault)
+    if runner.adapter.requires_answer and not (tally.answered or verdict.failure or verdict.interrupted):
+        earlier = await runner.record(call.transcript)
+        may_resume = runner.adapter.resumable and not call.tool and bool(tally.conversation or turn.resume)
+        verdict = without_answer(runner.adapter, earlier.empty_turns if earlier else 0, may_resume=may_resume)
     if failure := verdict.failure:
         message = await dispatch.records.store.excerpt(
             f"{runner.name}.error", dispatch.mask(failure.message), 4000
@@ -170,7 +174,8 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     text = tally.text
     if text is None:  # The adapter found no answer, so a turn that went well has its plain output as one.
         text = "" if failure or verdict.interrupted else stdout
-    text = dispatch.mask(text)
+    if call.tool and tally.text:
+        text = keep_tail(dispatch.mask(text), keep)
     ended = TurnEnded(
         usage=usage + Usage(complete=not (cut_short or silent)),
         totalled=tally.totalled or recounted is not None,
@@ -178,16 +183,16 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         injected=injected if prompt_read else [],
         conversation=conversation,
         transcript=runner.name if conversation and not call.tool else None,
-        text=await keep_answer(
-            dispatch.records, call.key, keep_tail(text, keep) if call.tool and tally.text else text
-        ),
+        text=await keep_answer(dispatch.records, call.key, text),
         elapsed_s=process.age_s,
         failure=failure,
         interrupted=verdict.interrupted,
         reset_in_s=_wait_for(tally.reset_at) if failure and tally.reset_at else None,
         warnings=warnings,
     )
-    return TurnRecord(ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr)
+    return TurnRecord(
+        ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr, empty_turns=verdict.empty_turns
+    )
 
 
 def _prompt_was_read(follower: Follower, turn: Turn, exit: Exit) -> bool:

@@ -9,6 +9,7 @@ from outpost_temporal.domain.calls import Interruption
 from outpost_temporal.domain.errors import Code, OutpostError
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Failure
+from outpost_temporal.host.answers import MAX_EMPTY_REPLIES
 from outpost_temporal.sandbox.process import Exit
 
 
@@ -17,6 +18,8 @@ class Verdict:
     failure: Failure | None = None
     interrupted: Interruption | None = None
     warnings: tuple[str, ...] = ()
+    empty_turns: int = 0
+    """How many turns in a row, with this one, have ended without an answer."""
 
 
 def judge(
@@ -62,6 +65,18 @@ def judge(
     if adapter.requires_finished and not tally.finished:
         return _failed(adapter, tally, f"{adapter.name} exited without finishing its turn.{said}", stderr)
     return Verdict()
+
+
+def without_answer(adapter: Adapter, before: int, *, may_resume: bool) -> Verdict:
+    """The verdict on a turn that ended well but said nothing, after `before` others that did the same."""
+    if may_resume and before + 1 < MAX_EMPTY_REPLIES:
+        # The workflow of every release resumes the conversation of a lost process.
+        return Verdict(interrupted="lost", empty_turns=before + 1)
+    times = f" {before + 1} times in a row" if before else ""
+    message = (
+        f"{adapter.name} ended its turn without an answer{times}. Reword the brief, or use another model."
+    )
+    return Verdict(Failure(code="response", message=message))
 
 
 def _failed(adapter: Adapter, tally: Tally, message: str, stderr: str) -> Verdict:

@@ -53,24 +53,23 @@ async def prepare_cli_call(
         await scope.journal(f"{key}-evaluated", [decided], first=number)
         if opinion.refusal:
             raise ToolError(f"Denied by {opinion.by}: {opinion.refusal}")
-    await dispatch.records.store.write(
-        prompt := dispatch.records.ref(f"{key}.prompt"), inputs["prompt"].encode()
-    )
+    await dispatch.records.keep_prompt(prompt := dispatch.records.ref(f"{key}.prompt"), inputs["prompt"])
+    mask = dispatch.mask  # For all that follows, since it enters history.
     asks = agent.policy.requires_approval
     asks = not dispatch.processes.sandbox.isolated if asks is None else asks
     start = approval.model_copy(
         update={"id": f"{approval.id}-start", "expires_in_s": agent.policy.approval_expires_s}
     )
     return CliCall(
-        tool=AsTool(agent=list(scope.path), name=tool.name, cwd=cwd),
+        tool=AsTool(agent=list(scope.path), name=tool.name, cwd=mask(cwd)),
         prompt=prompt,
         probes=isinstance(agent.harness, Adapter) and agent.harness.has("usage_command"),
         admission=Admission(
             subject=approval.summary,
             policy=agent.policy,
             gate=name,
-            key=f"tool\n{name}\n{inputs['idempotency_key']}" if "idempotency_key" in inputs else None,
-            fingerprint=digest(plan.entries.repository, cwd, inputs["prompt"]),
+            key=f"tool\n{name}\n{mask(inputs['idempotency_key'])}" if "idempotency_key" in inputs else None,
+            fingerprint=digest(plan.entries.repository, mask(cwd), mask(inputs["prompt"])),
             approval=start if asks else None,
             suffix=f"/{key}",
         ),

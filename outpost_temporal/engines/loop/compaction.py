@@ -64,7 +64,7 @@ async def compact(dispatch: LocalDispatch, call: Compact) -> Replied:
                 usage=usage,
                 elapsed_s=elapsed_s,
                 builtins=parent and parent.builtins,
-            )
+            ).masked(dispatch.records.masking)
             await dispatch.records.store.put(name, segment)
         await scope.journal(
             str(call.key),
@@ -103,8 +103,10 @@ async def _summary(scope: Scope, requests: Requests, messages: Sequence[Message]
     """Have the model summarize `messages`. The summary is stored, so a retry does not pay for it again."""
     texts = list(dict.fromkeys(as_text(messages, size) for size in _SUMMARY_SIZES))
     subject = digest(texts[0])
+    records = scope.dispatch.records
+    name = records.ref(f"summary-{subject}")
     if known := requests.attempts.summaries.get(subject):
-        return known
+        return records.masking.restore_known([known], await records.masks_of(name, known))[0]
     for text in texts:
         try:
             reply = await requests.send(
@@ -114,10 +116,9 @@ async def _summary(scope: Scope, requests: Requests, messages: Sequence[Message]
         except TooLong:
             if text == texts[-1]:
                 raise
-    summary, earlier = scope.dispatch.mask(reply.message.text).strip(), requests.attempts
-    await requests.note(
-        Attempts(attempts=earlier.attempts, summaries={**earlier.summaries, subject: summary})
-    )
+    summary, earlier = reply.message.text.strip(), requests.attempts
+    summaries = {**earlier.summaries, subject: await records.hide(name, summary)}
+    await requests.note(Attempts(attempts=earlier.attempts, summaries=summaries))
     if not summary or reply.stop == "refusal":
         raise NoReply("response", 'The model gave no summary. Try a context of kind "shorten".')
     return summary

@@ -7,6 +7,7 @@ from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session
+from outpost_temporal.harness.tool import Tool
 from outpost_temporal.host.answers import keep_answer
 from outpost_temporal.host.narration import text_for_event
 from outpost_temporal.store.transcript import Segment
@@ -26,11 +27,13 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
         )
     await scope.journal(str(call.key), _events(name, segment))
     failure = _failure(scope, segment)
-    calls = [] if failure else [_requested(session, tool_call) for tool_call in reply.calls[:MAX_CALLS]]
+    written = segment.as_written(dispatch.records.masking)
+    pairs = zip(reply.calls[:MAX_CALLS], written.reply.calls, strict=False)
+    calls = [] if failure else [_requested(masked, session.tools.get(each.name)) for masked, each in pairs]
     if calls or scope.path:
         text = line(reply.text, 200)  # Only the dispatch's own answer is needed whole.
     else:
-        text = await keep_answer(dispatch.records, call.key, reply.text)
+        text = await keep_answer(dispatch.records, call.key, written.reply.text)
     return Replied(
         usage=segment.usage,
         delivered=segment.steers,
@@ -40,7 +43,7 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
         model=segment.model,
         text=text,
         calls=calls,
-        prompts=await _review(scope, call.key, segment, is_answer=not (calls or failure)),
+        prompts=await _review(scope, call.key, written, is_answer=not (calls or failure)),
     )
 
 
@@ -88,8 +91,7 @@ def _failure(scope: Scope, segment: Segment) -> Failure | None:
     return None
 
 
-def _requested(session: Session, call: ToolCall) -> Requested:
-    tool = session.tools.get(call.name)
+def _requested(call: ToolCall, tool: Tool | None) -> Requested:
     return Requested(
         summary=events.summary(call.name, call.input), read_only=tool is None or tool.traits.read_only
     )

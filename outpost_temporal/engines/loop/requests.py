@@ -12,9 +12,11 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
+from outpost_temporal.host.answers import MAX_EMPTY_REPLIES
 from outpost_temporal.host.narration import ReplyRecorder
 from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
 
+_EMPTY = "The model's reply held neither an answer nor a tool call."
 _MAX_FAULTS = 20
 _MAX_FAULTS_AT_FIRST = 3
 """For a server that has never answered, since a wrong address is likelier than an outage."""
@@ -73,6 +75,25 @@ class Requests:
         meter.tokens = reply.tokens or meter.tokens
         self.attempts = earlier.then(meter.attempt(complete=reply.tokens is not None))
         return reply
+
+    @property
+    def empty_replies(self) -> int:
+        return sum(attempt.fault == _EMPTY for attempt in self.attempts.attempts)
+
+    async def require_content(self, reply: Reply) -> None:
+        """Raise `Retry`, and in the end `NoReply`, for a reply that is empty or only reasoning. Its cost counts."""
+        if reply.stop != "end" or reply.message.calls or reply.message.text.strip():
+            return
+        *earlier, last = self.attempts.attempts
+        await self.note(Attempts(attempts=(*earlier, last.model_copy(update={"fault": _EMPTY}))))
+        source = f"{self._call.key}#{len(self.attempts.attempts)}!"
+        await self._scope.journal(source, [events.Discarded(reason=_EMPTY)])
+        if self.empty_replies < MAX_EMPTY_REPLIES:
+            raise Retry(_EMPTY, 0.1)
+        raise NoReply(
+            "response",
+            f"{_EMPTY} It was asked {self.empty_replies} times. Reword the brief, or use another model.",
+        )
 
     async def note(self, attempts: Attempts) -> None:
         self.attempts = attempts

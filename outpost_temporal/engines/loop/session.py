@@ -10,6 +10,8 @@ from pathlib import Path
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError, ToolError
+from outpost_temporal.domain.masks import Masks
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
 from outpost_temporal.engines.loop.mcp_tools import Listed, McpTool, list_tools
@@ -27,6 +29,8 @@ class StoredSession(Record):
     skills: list[tuple[str, str, str]]
     """The name, description and instructions of those found in the repository."""
     mcp_tools: list[Listed]
+    masks: Masks | None = added(None)
+    """Those in the instructions that the config spells out, which the model gets as written."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ async def session_of(scope: Scope, key: int, prompt: str = "", default_prompt: s
     tools += [McpTool(scope, listed) for listed in parts.mcp_tools]
     if skills:
         tools.append(_skill_loader(scope, key, skills))
-    system = "\n\n".join(filter(None, [parts.system, catalog(skills)]))
+    (instructions,) = dispatch.records.masking.restore_known([parts.system], parts.masks)
+    system = "\n\n".join(filter(None, [instructions, catalog(skills)]))
     return Session(scope, key, system, {tool.name: tool for tool in tools}, skills)
 
 
@@ -83,22 +88,24 @@ def _is_fixed(harness: Harness) -> bool:
 
 async def _work_out(scope: Scope, key: int, prompt: str, default_prompt: str) -> StoredSession:
     harness, context = scope.harness, scope.context(f"{key}-session")
-    parts: list[str | None] = []
+    mask, parts = scope.dispatch.mask, []
     for part in [default_prompt] if harness.has_default_prompt else harness.instructions:
         if isinstance(part, FromRepository):
-            parts.append(await _read(context, part.path))
+            parts.append(mask(await _read(context, part.path) or ""))
         elif isinstance(part, str):
             parts.append(part)
         else:
-            parts.append(await scope.call("instructions", part, context, returns=(str,)))
+            parts.append(mask(await scope.call("instructions", part, context, returns=(str,)) or ""))
     for hook in harness.hooks.session_start:
-        parts.append(await scope.call("session_start", hook, context, prompt, returns=(str,)))
-    mask, found = scope.dispatch.mask, []
+        parts.append(mask(await scope.call("session_start", hook, context, prompt, returns=(str,)) or ""))
+    (system,), masks = scope.dispatch.records.masking.hide(["\n\n".join(filter(None, map(str.strip, parts)))])
+    found = []
     for folder in harness.skills:
         if isinstance(folder, FromRepository):
             found += await _repository_skills(scope, context, folder.path)
     return StoredSession(
-        system=mask("\n\n".join(part.strip() for part in parts if part and part.strip())),
+        system=system,
+        masks=masks,
         skills=[(mask(skill.name), mask(skill.description), mask(skill.instructions)) for skill in found],
         mcp_tools=[listed for name in harness.mcp_servers for listed in await list_tools(scope, name)],
     )

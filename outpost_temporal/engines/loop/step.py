@@ -13,7 +13,6 @@ from outpost_temporal.domain.calls import AskModel, Replied, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
 from outpost_temporal.domain.model import Model
-from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.engines.loop.builtins import builtins_for
 from outpost_temporal.engines.loop.compaction import is_crowded
 from outpost_temporal.engines.loop.reply import report
@@ -21,6 +20,7 @@ from outpost_temporal.engines.loop.requests import NoReply, Requests, TooLong
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session, session_of
 from outpost_temporal.harness.model import ModelRequest, ToolSpec
+from outpost_temporal.host.answers import NO_ANSWER
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.narration import journal_steers
 from outpost_temporal.store.attempts import attempts_at
@@ -31,10 +31,11 @@ async def ask_model(dispatch: LocalDispatch, call: AskModel) -> Replied:
     records = dispatch.records
 
     async def work() -> Replied:
+        scope = Scope(dispatch, call.agent)
         said = Message.user(*await records.prompt_texts(call.prompts, call.steers))
         parent = await records.transcripts.segment(call.after) if call.after else None
         builtins_name, builtins = await builtins_for(records, call.key, parent)
-        session = await session_of(Scope(dispatch, call.agent), call.session, said.text, builtins.prompt)
+        session = await session_of(scope, call.session, said.text, builtins.prompt)
         outcome: Segment | Replied | None = await records.store.get(Segment, records.ref(call.key))
         if outcome is None:
             specs = [builtins.spec_of(tool) for tool in session.tools.values()]
@@ -71,8 +72,10 @@ async def _ask(
     if parent and is_crowded(scope, parent):
         return Replied(crowded="reported")
     history = await dispatch.records.transcripts.messages(call.after)
-    messages = (*history, said) if said.blocks else history
     requests = await Requests.resume(scope, call)
+    if requests.empty_replies:  # The same request would most likely get the same reply.
+        said = Message(role="user", blocks=(*said.blocks, Text(text=NO_ANSWER)))
+    messages = (*history, said) if said.blocks else history
     model = await _route(scope, call, messages)
     for hook in scope.harness.hooks.before_model:
         await scope.call(
@@ -85,6 +88,7 @@ async def _ask(
     await _journal_exchange(scope, call.key, "model-request", request)
     try:
         reply = await requests.send(request, streamed_to_journal=True)
+        await requests.require_content(reply)
     except NoReply as error:
         if isinstance(error, TooLong) and scope.harness.context and parent and not parent.after_refusal:
             return Replied(
@@ -98,7 +102,7 @@ async def _ask(
         subagent=scope.name,
         model=model.name,
         said=said,
-        reply=_normalized(reply.message, history, dispatch.mask),
+        reply=_normalized(reply.message, history),
         stop=reply.stop,
         usage=requests.attempts.usage,
         size=size,
@@ -106,7 +110,7 @@ async def _ask(
         elapsed_s=requests.attempts.elapsed_s,
         steers=[steer.number for steer in call.steers],
         builtins=builtins,
-    )
+    ).masked(dispatch.records.masking)
     await dispatch.records.transcripts.add(dispatch.records.ref(call.key), segment)
     await _journal_exchange(scope, call.key, "model-response", segment.reply)
     return segment
@@ -159,8 +163,8 @@ async def _route(scope: Scope, call: AskModel, messages: Sequence[Message]) -> M
     return routing.models.get(choice or "", scope.model)
 
 
-def _normalized(reply: Message, history: Sequence[Message], mask: Masker) -> Message:
-    """Mask the reply, and give each call an id of its own: some servers repeat them, or send none."""
+def _normalized(reply: Message, history: Sequence[Message]) -> Message:
+    """Give each call an id of its own: some servers repeat them, or send none."""
     used = {"", *(block.id for message in history for block in message.blocks if block.type == "tool_call")}
     blocks: list[Block] = []
     for block in reply.blocks:
@@ -169,7 +173,7 @@ def _normalized(reply: Message, history: Sequence[Message], mask: Masker) -> Mes
             while name in used:
                 name = f"call_{len(used)}" if name == block.id else f"{name}_"
             used.add(name)
-            blocks.append(ToolCall(id=name, name=mask(block.name), arguments=mask(block.arguments)))
+            blocks.append(block.model_copy(update={"id": name}))
         elif isinstance(block, Text | Reasoning):
-            blocks.append(block.model_copy(update={"text": mask(block.text)}))
+            blocks.append(block)
     return Message(role="assistant", blocks=tuple(blocks))

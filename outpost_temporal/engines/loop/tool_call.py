@@ -42,6 +42,10 @@ _REBUILT = (
     "\n[The sandbox died, perhaps for lack of memory, and was rebuilt. The repository and your home are as "
     "they were. Background processes and all other files are gone.]"
 )
+_MASK_IN_COMMAND = (
+    "\n[The command holds a mask, which is taken as plain text and not as the variable's value. To change a file "
+    "that shows masks, use edit_file, which keeps the values.]"
+)
 _log = structlog.get_logger()
 
 
@@ -67,15 +71,17 @@ class _Execution:
         self._scope = scope = session.scope
         self._dispatch = scope.dispatch
         self._request = request
+        self._segment = segment
+        self._masking = scope.dispatch.records.masking
         self._call = segment.reply.calls[request.index]
+        """The call as it is stored and shown, masked."""
+        name = segment.as_written(self._masking).reply.calls[request.index].name
         self._name = outcome_name(request.reply, request.index)
         self.key = self._name.rpartition("/")[2]
-        self.tool = session.tools.get(self._call.name)
+        self.tool = session.tools.get(name)
         self._timeout_s = (self.tool and self.tool.traits.timeout_s) or scope.harness.tool_execution.timeout_s
         timeout_s = max(0.001, min(self._timeout_s, request.time_left_s))
-        self._context = scope.context(
-            self.key, model=segment.model, tool=self._call.name, timeout_s=timeout_s
-        )
+        self._context = scope.context(self.key, model=segment.model, tool=name, timeout_s=timeout_s)
         self._hook_context = scope.context(f"{self.key}-hook", model=segment.model)
 
     async def run(self) -> Ran:
@@ -86,13 +92,17 @@ class _Execution:
                 self.key,
                 [events.Tool(name=line(call.name), input=input_for_event(call.input), call_id=call.id)],
             )
-            vetted = await vet(self._session, call, self._name, self._hook_context)
-            ending = await self._outcome_or_request(vetted)
+            asked = self._segment.call_as_written(self._request.index, self._masking)
+            vetted = await vet(self._session, asked, self._name, self._hook_context)
+            written = vetted.as_written(self._masking)
+            ending = await self._outcome_or_request(vetted, written)
             if isinstance(ending, Ran):
                 return ending
-            content = await self._after_hooks(vetted.call, ending) + (
+            content = await self._after_hooks(written, ending) + (
                 _REBUILT if self._dispatch.processes.was_rebuilt() else ""
             )
+            if self.tool and self.tool.traits.command and self._dispatch.mask.masks_in(written.arguments):
+                content += _MASK_IN_COMMAND
             content = await store.excerpt(f"{self._name}.whole", self._dispatch.mask(content), MAX_RESULT)
             outcome = ending.model_copy(
                 update={"content": content, "elapsed_s": round(time.monotonic() - began, 3)}
@@ -117,7 +127,7 @@ class _Execution:
             failure=outcome.failure,
         )
 
-    async def _outcome_or_request(self, vetted: Vetted) -> ToolOutcome | Ran:
+    async def _outcome_or_request(self, vetted: Vetted, written: ToolCall) -> ToolOutcome | Ran:
         """The call's outcome, or what the workflow must do first: get an approval, or run a subagent or a CLI."""
         decision = self._request.decision
         if vetted.effect == "deny" or self.tool is None:
@@ -128,11 +138,9 @@ class _Execution:
             return _error(str(decision))
         if self._request.returned:
             return await self._returned(self._request.returned)
-        inputs = self.tool.bind(vetted.call.arguments)
+        inputs = self.tool.bind(written.arguments)
         if isinstance(self.tool, Subagent):
-            await self._dispatch.records.store.write(
-                prompt := f"{self._name}.prompt", inputs["prompt"].encode()
-            )
+            await self._dispatch.records.keep_prompt(prompt := f"{self._name}.prompt", inputs["prompt"])
             return Ran(delegates=Delegation(name=self.tool.name, prompt=prompt, plan=self.tool.harness.plan))
         if isinstance(self.tool, CliTool):
             try:
@@ -144,6 +152,8 @@ class _Execution:
                 )
             except ToolError as error:
                 return _error(str(error))
+        if (command := self.tool.traits.command) and isinstance(stored := vetted.call.input, dict):
+            self._context.sandbox.note_stored(str(inputs[command]), str(stored.get(command)))
         if not self._scope.harness.hooks.after_tool:
             return await self._execute(self.tool, inputs)
         # A crash in a hook must not cost the tool's result.
@@ -197,9 +207,10 @@ class _Execution:
             ):
                 content = await tool.run(inputs, self._context)
             if not tool.traits.read_only and (paths := tool.paths(inputs)):
+                shown = [line(self._dispatch.mask(path), 500) for path in paths[:100]]
                 await self._scope.journal(
                     f"{self.key}-changed",
-                    [events.FileChange(paths=[line(path, 500) for path in paths[:100]], call_id=call_id)],
+                    [events.FileChange(paths=shown, call_id=call_id)],
                 )
             return ToolOutcome(content=content)
         except ToolError as error:
@@ -249,7 +260,8 @@ class _Execution:
         """An error result for the model. With `on_error = "fail"` it fails the turn too."""
         if self._scope.harness.tool_execution.on_error != "fail":
             return _error(problem)
-        message = f'Tool {self._call.name} failed, and on_error is "fail": {cut(problem, 2000, self._name)}'
+        masked = self._dispatch.mask(problem)
+        message = f'Tool {self._call.name} failed, and on_error is "fail": {cut(masked, 2000, self._name)}'
         return _error(problem, Failure(code=code, message=message))
 
 

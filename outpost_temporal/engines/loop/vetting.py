@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import ToolError
+from outpost_temporal.domain.masks import Masking, Masks
 from outpost_temporal.domain.messages import ToolCall
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import line
@@ -15,6 +16,7 @@ from outpost_temporal.engines.loop.session import Session
 from outpost_temporal.harness.hooks import Deny, Rewrite
 from outpost_temporal.harness.permissions import Effect
 from outpost_temporal.harness.tool import ToolContext
+from outpost_temporal.host.records import Records
 from outpost_temporal.store.store import Record
 
 
@@ -26,10 +28,19 @@ class Vetted(Record):
     reason: str | None = None
     invalid: bool = added(False)
     """Whether it is denied for being malformed, and not by a rule or a hook. Only the latter is a decision."""
+    masks: Masks | None = added(None)
+    """What it takes to restore the call, which is kept masked."""
+
+    def as_written(self, masking: Masking) -> ToolCall:
+        name, arguments = masking.restore([self.call.name, self.call.arguments], self.masks)
+        return self.call.model_copy(update={"name": name, "arguments": arguments})
 
 
 async def vet(session: Session, call: ToolCall, name: str, context: ToolContext) -> Vetted:
-    """Decide on a call. Where rules or hooks apply the decision is stored, so a retry runs the call they allowed."""
+    """Decide on a call as it was written, and return it masked.
+
+    Where rules or hooks apply the decision is stored, so a retry runs the call that they allowed.
+    """
     scope, store = session.scope, session.scope.dispatch.records.store
     hooks = scope.harness.hooks.before_tool
     if scope.is_guarded and (stored := await store.get(Vetted, f"{name}.vetted")):
@@ -40,15 +51,15 @@ async def vet(session: Session, call: ToolCall, name: str, context: ToolContext)
             break
         match await scope.call("before_tool", hook, context, vetted.call, returns=(Deny, Rewrite)):
             case Deny(reason):
-                vetted = Vetted(
-                    call=vetted.call, effect="deny", reason=scope.dispatch.mask(f"Denied: {reason}")
-                )
+                vetted = Vetted(call=vetted.call, effect="deny", reason=f"Denied: {reason}")
             case Rewrite(input):
-                arguments = scope.dispatch.mask(to_json(input, fallback=str).decode())
+                arguments = to_json(input, fallback=str).decode()
                 vetted = await _check(session, call.model_copy(update={"arguments": arguments}), context)
+    vetted = _masked(vetted, scope.dispatch.records)
     if scope.is_guarded:
         if vetted.effect == "deny" and not vetted.invalid:
-            subject, reason = events.summary(call.name, call.input), line(vetted.reason or "", 1000)
+            subject = events.summary(vetted.call.name, vetted.call.input)
+            reason = line(vetted.reason or "", 1000)
             await scope.journal(
                 f"{name}-denied",
                 [
@@ -63,6 +74,13 @@ async def vet(session: Session, call: ToolCall, name: str, context: ToolContext)
             )
         await store.put(f"{name}.vetted", vetted)
     return vetted
+
+
+def _masked(vetted: Vetted, records: Records) -> Vetted:
+    (name, arguments), masks = records.masking.hide([vetted.call.name, vetted.call.arguments])
+    call = vetted.call.model_copy(update={"name": name, "arguments": arguments})
+    reason = vetted.reason and records.mask(vetted.reason)
+    return vetted.model_copy(update={"call": call, "reason": reason, "masks": masks})
 
 
 async def _check(session: Session, call: ToolCall, context: ToolContext) -> Vetted:
