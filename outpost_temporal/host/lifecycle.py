@@ -15,6 +15,7 @@ from outpost_temporal.host.commands import run_setup
 from outpost_temporal.host.continuation import ending_of
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.engine import Engine
+from outpost_temporal.host.environment import prepare_environment
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.manifest import MANIFEST
 from outpost_temporal.host.saving import landed, ready_mark
@@ -59,6 +60,7 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
         if call.brief is None:
             ready_mark(dispatch).touch()  # The restored work is to be saved even if `setup` fails here.
         if call.setup:
+            warnings = [*warnings, *await prepare_environment(dispatch)]
             await run_setup(dispatch)
         ready_mark(dispatch).touch()
         return Opened(

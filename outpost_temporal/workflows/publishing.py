@@ -6,8 +6,6 @@ from outpost_temporal import wire
 from outpost_temporal.domain.details import details
 from outpost_temporal.domain.state import State
 
-CHECK_MEMO = "outpost_check"
-
 
 def publish(state: State, outcome: str | None = None) -> None:
     """Update the UI's details and, where they changed, the search attributes and the metrics."""
@@ -27,7 +25,7 @@ def publish(state: State, outcome: str | None = None) -> None:
             memo["outpost"] = values
     verdict = _verdict(state)
     if verdict != state.published.check_verdict and (memo or _may_add_memo(state, verdict)):
-        memo[CHECK_MEMO] = state.published.check_verdict = verdict  # None removes it.
+        memo[wire.CHECK_MEMO] = state.published.check_verdict = verdict  # None removes it.
     if memo:
         workflow.upsert_memo(memo)
     if outcome or state.ledger.settled is not state.published.usage:
