@@ -60,12 +60,20 @@ class Runner:
         )
         return known.totals if known else None
 
+    async def empty_turns(self) -> int:
+        """How many turns in a row, just before this one, ended without an answer."""
+        before = self.call.transcript
+        return int((before and await self.dispatch.records.store.read(f"{before}.empty")) or 0)
+
+    async def note_empty_turns(self, count: int) -> None:
+        await self.dispatch.records.store.write(f"{self.name}.empty", str(count).encode())
+
     async def turn(self, earlier: TurnRecord | None) -> Turn:
         """What the adapter is told about this turn."""
         dispatch, call, sandbox = self.dispatch, self.call, self.dispatch.processes.sandbox
         variable = self.credentials.variable
         texts = await dispatch.records.prompt_texts(call.prompts, call.steers)
-        if earlier and earlier.empty_turns and call.prompts[:1] == [GO_ON]:
+        if call.prompts[:1] == [GO_ON] and await self.empty_turns():
             texts[0] = NO_ANSWER
         return Turn(
             text="\n\n".join(texts),

@@ -149,9 +149,9 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     stderr = await asyncio.to_thread(tail, process, "err", keep, dispatch.mask)
     verdict = judge(runner.adapter, runner.options, tally, exit, stderr, follower.fault)
     if runner.adapter.requires_answer and not (tally.answered or verdict.failure or verdict.interrupted):
-        earlier = await runner.record(call.transcript)
         may_resume = runner.adapter.resumable and not call.tool and bool(tally.conversation or turn.resume)
-        verdict = without_answer(runner.adapter, earlier.empty_turns if earlier else 0, may_resume=may_resume)
+        verdict = without_answer(runner.adapter, await runner.empty_turns(), may_resume=may_resume)
+        await runner.note_empty_turns(verdict.empty_turns)
     if failure := verdict.failure:
         message = await dispatch.records.store.excerpt(
             f"{runner.name}.error", dispatch.mask(failure.message), 4000
@@ -190,9 +190,7 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         reset_in_s=_wait_for(tally.reset_at) if failure and tally.reset_at else None,
         warnings=warnings,
     )
-    return TurnRecord(
-        ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr, empty_turns=verdict.empty_turns
-    )
+    return TurnRecord(ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr)
 
 
 def _prompt_was_read(follower: Follower, turn: Turn, exit: Exit) -> bool:
