@@ -62,7 +62,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         host_timeout_s=host.settings.host_timeout_s if host.store.shared else None,
         max_history_events=host.settings.max_history_events,
-        guards=(*options.guards, *repository.guards, *(previous.guards if previous else ())),
+        guards=(*options.guards, *agent.guards, *repository.guards, *(previous.guards if previous else ())),
     )
 
 
