@@ -12,7 +12,6 @@ from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.outcome import RESET
-from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.files import locked, remove_tree, write_atomically
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -20,21 +19,13 @@ from outpost_temporal.host.fence import Fence
 from outpost_temporal.host.manifest import MANIFEST, Manifest
 from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
+from outpost_temporal.host.start import Starter
 from outpost_temporal.sandbox.builtin import as_builtin
 from outpost_temporal.sandbox.capabilities import SweepsLeftovers
 from outpost_temporal.store.shared_journal import journal_of
-from outpost_temporal.store.store import Record
-from outpost_temporal.workspace.source import Base
+from outpost_temporal.store.turns import Begun
 
 _RESERVED_S = 60
-
-
-class Start(Record):
-    """The commit that a dispatch started from."""
-
-    base: Base
-    reset: str | None = added(None)
-    """That of the `Open` which began it."""
 
 
 class Host:
@@ -66,6 +57,10 @@ class Host:
         """The name in the store of the `Ending` of the latest dispatch with this id."""
         return f"ended/{digest(self._namespace_id, dispatch_id)}"
 
+    def beginning(self, dispatch_id: str) -> str:
+        """The name in a shared store of the `Begun` of this id."""
+        return f"begun/{digest(self._namespace_id, dispatch_id)}"
+
     async def reserve(self, address: Address) -> bool:
         """Hold a place for a dispatch until it opens its workspace. False if the host is at its capacity."""
         if self.settings.capacity is None:
@@ -86,8 +81,8 @@ class Host:
 
     async def admit(self, address: Address, call: Open) -> LocalDispatch | None:
         """Create a dispatch's folder, or find it. None if the host is full."""
-        if call.brief is not None and await self._was_opened_before_reset(address, call):
-            raise RESET.error()
+        if call.brief is not None:
+            await self._refuse_after_reset(address, call)
         if dispatch := self.find(address.site):
             return dispatch
         if not await self.reserve(address):
@@ -103,16 +98,21 @@ class Host:
             root = self._work / address.site
             (root / "effects").mkdir(parents=True, exist_ok=True)
             await asyncio.to_thread(write_atomically, root / MANIFEST, data, durable=True, replace=False)
+            if self.store.shared and not address.epoch:
+                await self.store.put(self.beginning(call.dispatch_id), Begun(dispatch=address.name))
         finally:
             (self._work / f".reserved-{address.site}").unlink(missing_ok=True)
         return self.require(address)
 
-    async def _was_opened_before_reset(self, address: Address, call: Open) -> bool:
-        """Whether an earlier run had this workspace. Its stored outcomes would pass for the new run's."""
-        if (start := await self.store.get(Start, f"{address.name}/start")) is None:
-            return False
+    async def _refuse_after_reset(self, address: Address, call: Open) -> None:
+        """Raise if a run before the latest reset had this workspace. Its stored outcomes would pass for new ones."""
+        store, name, reset = self.store, address.name, call.reset.encode() if call.reset else None
+        if await store.read(f"{name}/start") is None:
+            if reset:
+                await store.write(f"{name}/reset", reset)
         # The workflow of 0.1.0 does not notice a reset, but work that has landed gives one away.
-        return start.reset != call.reset or await self.store.read(f"{address.name}/landing") is not None
+        elif await store.read(f"{name}/reset") != reset or await store.read(f"{name}/landing") is not None:
+            raise RESET.error()
 
     async def _manifest(self, address: Address, call: Open) -> Manifest:
         _, repository = self.catalog.repository(call.plan.entries.repository)
@@ -121,12 +121,7 @@ class Host:
             self.catalog.sandbox(call.plan.entries.agent),
         )
         await source.verify()
-        # Whichever host takes over starts from the same commit, though the branch may have moved.
-        if (start := await self.store.get(Start, f"{address.name}/start")) is None:
-            await self.store.put(
-                f"{address.name}/start",
-                start := Start(base=await source.base(call.plan.branch), reset=call.reset),
-            )
+        start = await Starter(self.store, source, repository).settle(address, call)
         return Manifest(
             version=2 if address.guards else 1,
             address=address,
@@ -136,6 +131,7 @@ class Host:
             options=call.options,
             repository=repository,
             base=start.base,
+            carried=start.carried,
             borrowed=await source.object_folders(),
             sandbox=as_builtin(sandbox),
         )

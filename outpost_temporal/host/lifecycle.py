@@ -50,7 +50,11 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
 
     async def work() -> Opened:
         if call.brief is not None:
-            brief = dispatch.mask(with_format(call.brief, dispatch.manifest.options.response))
+            brief = dispatch.mask(
+                with_format(
+                    dispatch.manifest.carried.briefing(call.brief), dispatch.manifest.options.response
+                )
+            )
             await dispatch.records.store.write(dispatch.records.ref("brief"), brief.encode())
         _note_start(dispatch)
         if call.position:
@@ -138,5 +142,7 @@ async def _clone(dispatch: LocalDispatch) -> list[str]:
         cloned = Cloned(warnings=await dispatch.workspace.clone())
         if dispatch.epoch:
             await restore(dispatch)
+        if warning := dispatch.manifest.carried.warning:
+            cloned = Cloned(warnings=[warning, *cloned.warnings])
         write_atomically(mark, cloned.model_dump_json().encode())
     return cloned.warnings

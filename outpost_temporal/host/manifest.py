@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Literal
 
 from outpost_temporal.domain.calls import Address
-from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.plan import Carried, Plan
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.values import Value
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
@@ -26,6 +27,7 @@ class Manifest(Value):
     options: Options
     repository: Repository
     base: Base
+    carried: Carried = added(Carried())
     borrowed: tuple[Path, ...]
     """The object folders of the source repository, which the clone reads in place."""
     sandbox: BuiltinSandbox | None
