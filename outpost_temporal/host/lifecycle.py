@@ -50,12 +50,9 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
 
     async def work() -> Opened:
         if call.brief is not None:
-            brief = dispatch.mask(
-                with_format(
-                    dispatch.manifest.carried.briefing(call.brief), dispatch.manifest.options.response
-                )
-            )
-            await dispatch.records.store.write(dispatch.records.ref("brief"), brief.encode())
+            manifest = dispatch.manifest
+            brief = with_format(manifest.carried.briefing(call.brief), manifest.options.response)
+            await dispatch.records.keep_prompt(dispatch.records.ref("brief"), brief)
         _note_start(dispatch)
         if call.position:
             dispatch.position.update(**dict(call.position))
