@@ -9,6 +9,7 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
 from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.large_files import restore_large_files, store_large_files
 from outpost_temporal.store.store import Record, retry_until_stored
 
 _log = structlog.get_logger()
@@ -18,6 +19,12 @@ class Checkpoints(Record):
     """The checkpoint commits so far, oldest first. Each has a bundle of what is new since the one before."""
 
     commits: list[str]
+
+
+class LeftOut(Record):
+    """What each host's last checkpoint could not hold, such as edits in a submodule."""
+
+    by_epoch: dict[int, list[str]]
 
 
 async def checkpoint(dispatch: LocalDispatch) -> None:
@@ -30,7 +37,7 @@ async def _checkpoint(dispatch: LocalDispatch) -> None:
     async with locked(dispatch.site.root / "checkpoint.lock"):
         chain, file = await _chain(dispatch), dispatch.site.root / "checkpoint.bundle"
         try:
-            commit = await dispatch.workspace.checkpoint(file, chain[-1] if chain else None)
+            commit, left_out = await dispatch.workspace.checkpoint(file, chain[-1] if chain else None)
         except (
             OutpostError
         ) as error:  # The agent may still repair its clone, and the last checkpoint remains.
@@ -44,6 +51,8 @@ async def _checkpoint(dispatch: LocalDispatch) -> None:
                 f"checkpoint-{len(chain)}", [events.Notice(message=message)]
             )
             return
+        await store_large_files(dispatch)  # First, so that no stored pointer lacks its object.
+        await _note_left_out(dispatch, left_out)
         if commit:
             await dispatch.records.store.write(
                 dispatch.records.ref(f"{commit}.bundle"), await asyncio.to_thread(file.read_bytes)
@@ -53,8 +62,23 @@ async def _checkpoint(dispatch: LocalDispatch) -> None:
             )
 
 
+async def _note_left_out(dispatch: LocalDispatch, problems: list[str]) -> None:
+    by_epoch, masked = await _left_out(dispatch), [dispatch.mask(problem) for problem in problems]
+    if masked != by_epoch.get(dispatch.epoch, []):
+        record = LeftOut(by_epoch=by_epoch | {dispatch.epoch: masked})
+        await dispatch.records.store.put(dispatch.records.ref("left-out"), record)
+
+
+async def _left_out(dispatch: LocalDispatch) -> dict[int, list[str]]:
+    stored = await dispatch.records.store.get(LeftOut, dispatch.records.ref("left-out"))
+    return stored.by_epoch if stored else {}
+
+
 async def restore(dispatch: LocalDispatch) -> None:
     """Bring a fresh clone to the last checkpoint."""
+    await restore_large_files(dispatch)
+    if lost := [problem for problems in (await _left_out(dispatch)).values() for problem in problems]:
+        dispatch.workspace.note_lost(lost)
     chain = await _chain(dispatch)
     for number, commit in enumerate(chain):
         if (bundle := await dispatch.records.store.read(dispatch.records.ref(f"{commit}.bundle"))) is None:

@@ -1,22 +1,26 @@
 """A dispatch's private clone. It borrows the source's objects, and returns its commits as a bundle."""
 
 import asyncio
+import json
 import re
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
-from outpost_temporal.files import open_untrusted
+from outpost_temporal.files import open_untrusted, write_atomically
 from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.workspace.baseline import note_checkout
 from outpost_temporal.workspace.capture import Capture, Capturer
-from outpost_temporal.workspace.content import missing_content
+from outpost_temporal.workspace.content import content_of
 from outpost_temporal.workspace.copies import relocate_copies
+from outpost_temporal.workspace.lfs import LargeFiles
+from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, Scripts
 from outpost_temporal.workspace.source import Base, Source
@@ -27,19 +31,40 @@ _UNFILTERED = (
     "A required content filter cannot run in the sandbox, so its files are there as git stores them, and a change "
     "to one cannot be saved."
 )
+_UNPLANNED = {
+    "lfs": "Git LFS files are only pointers in the workspace, since the dispatch was planned without them.",
+    "submodules": "Submodules are empty in the workspace, since the dispatch was planned without them.",
+}
+
+
+class Checkpoint(NamedTuple):
+    commit: str | None
+    """None if the tree is that of the checkpoint before."""
+    left_out: list[str]
+    """What is on disk, and cannot be in a commit."""
 
 
 class Workspace:
     def __init__(
-        self, processes: Processes, source: Source, base: Base, repository: Repository, mask: Masker
+        self,
+        processes: Processes,
+        source: Source,
+        base: Base,
+        repository: Repository,
+        mask: Masker,
+        guards: Collection[str] = (),
     ) -> None:
+        """`guards` are the plan's. Without those for LFS and submodules, 0.1.0 might save this clone."""
+        self._guards = guards
         self._processes = processes
         self._site = processes.site
         self._source = source
         self._base = base
         self._repository = repository
         self._scripts = Scripts(processes, mask)
-        self._submodules = Submodules(self._site)
+        self._submodules = Submodules(self._scripts, source, base.commit, repository)
+        self.large_files = LargeFiles(processes, source, repository)
+        self._lost_file = self._site.root / "lost.json"
         # A checkpoint may still be running when a save begins, so each has its own git folder.
         self._saving = SaveScript(self._scripts, "save", base.commit)
         self._checkpointing = SaveScript(self._scripts, "checkpoint", base.commit)
@@ -51,9 +76,20 @@ class Workspace:
         (self._site.root / ".git").write_text("This is the top of a dispatch's folder, and no repository.\n")
         warnings = await Staging(self._site, self._source, self._base, self._repository).stage()
         warnings += await relocate_copies(self._processes, self._source, self._repository.copies)
+        content = await content_of(self._source, self._base.commit)
+        unplanned = [name for name in content if name not in self._guards]
+        warnings += [_UNPLANNED[name] for name in unplanned]
+        if "lfs" in unplanned:
+            self.large_files.disable_filter()
+        else:
+            self.large_files.install_filter()
+        if "lfs" in content:
+            warnings += await self._provide_large_files(self._base.commit)
         try:
             if await self._scripts.run("clone.sh", "checkout", self._base.commit, self._base.branch):
                 warnings.append(_UNFILTERED)
+            if "submodules" in content and "submodules" in self._guards and self._repository.submodules:
+                warnings += await self._submodules.check_out(self.large_files)
             await note_checkout(self._site)
             if (self._site.control / "copy").exists():
                 await self._scripts.run("clone.sh", "copy")
@@ -61,10 +97,22 @@ class Workspace:
             raise OutpostError(
                 "workspace", f"The repository could not be checked out: {cut(error.stderr, 2000)}"
             ) from None
-        return warnings + await missing_content(self._source, self._base.commit)
+        return warnings
+
+    async def _provide_large_files(self, commit: str) -> list[str]:
+        if "lfs" not in self._guards:
+            return []
+        return await self.large_files.provide(await self.large_files.own_store(), commit)
 
     async def capture(self) -> Capture:
         """Make a tree of the files as they are, and say where it falls short of them."""
+        capture = await self._capture_at_rest()
+        with suppress(FileNotFoundError):
+            lost = json.loads(self._lost_file.read_bytes())
+            capture.warnings += [f"This was lost with an earlier host. {problem}" for problem in lost]
+        return capture
+
+    async def _capture_at_rest(self) -> Capture:
         with suppress(ScriptFailed):
             if not (capture := await self._capture(self._saving)).problems:
                 return capture
@@ -89,14 +137,21 @@ class Workspace:
 
     async def send_content(self, tips: Sequence[str]) -> None:
         """Send what the new commits need beside git's own objects. They are in the source, and on no branch yet."""
+        if isinstance(self._source, Mirror):
+            await self._submodules.require_published(tips)
+        await self.large_files.send(tips, self._base.commit)
 
     async def reset(self, commit: str) -> None:
         """Make the files and the agent's HEAD those of a saved commit. Ignored files stay, so the workspace is warm."""
         capture = await self._capture(self._saving)
+        if commit != self._base.commit:  # A merge may have brought in other large files.
+            await self._provide_large_files(commit)
         await self._saving.run("reset", capture.tree, commit)
+        await self._submodules.follow_links()
+        await self._submodules.note_files()
 
-    async def checkpoint(self, target: Path, before: str | None) -> str | None:
-        """Write to `target` what is new since the checkpoint `before`. Returns the new commit, or None."""
+    async def checkpoint(self, target: Path, before: str | None) -> Checkpoint:
+        """Write to `target` what is new since the checkpoint `before`."""
         capture = await self._capture(self._checkpointing)
         if capture.withheld:
             raise OutpostError("workspace", " ".join(capture.problems))
@@ -107,11 +162,16 @@ class Workspace:
         )
         commit = re.fullmatch(rb"([0-9a-f]{40,64})\n", printed)
         taken = await asyncio.to_thread(self._take_out, file, target)
-        return commit[1].decode() if commit and taken else None
+        return Checkpoint(commit[1].decode() if commit and taken else None, capture.problems)
 
     async def restore(self, checkpoint: str) -> None:
         """Bring a fresh clone to a checkpoint, from the bundles in the control folder."""
         await self._checkpointing.run("restore", checkpoint)
+        await self._submodules.follow_links()
+
+    def note_lost(self, problems: Sequence[str]) -> None:
+        """Have the save warn of what an earlier host's checkpoints left out."""
+        write_atomically(self._lost_file, json.dumps(problems).encode(), durable=True)
 
     async def _capture(self, script: SaveScript) -> Capture:
         copies = self._repository.copies

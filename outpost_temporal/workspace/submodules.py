@@ -1,16 +1,77 @@
-"""A workspace's submodules."""
+"""A workspace's submodules, as the agent leaves them.
 
+Nothing is ever pushed to a submodule's remote. So a link may move to a commit that this remote has, and any other
+change in a submodule is named, which keeps the clone.
+"""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line, well_formed
-from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.files import read_untrusted, write_atomically
 from outpost_temporal.workspace.baseline import Baseline
-from outpost_temporal.workspace.disk import Listing, Stamp
+from outpost_temporal.workspace.disk import Listing, Stamp, is_within, read_snapshot, stamp_of, write_snapshot
+from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.inspection import GITLINK, Inspection
+from outpost_temporal.workspace.lfs import LargeFiles
 from outpost_temporal.workspace.naming import naming
+from outpost_temporal.workspace.repository import Repository
+from outpost_temporal.workspace.scripts import Scripts, sections
+from outpost_temporal.workspace.source import Source
+from outpost_temporal.workspace.submodule_checkout import SubmoduleCheckout
+from outpost_temporal.workspace.submodule_sources import Declaration, Parent, declarations, declared_in
+
+_MAX_GITMODULES_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class _Handover:
+    """The submodules as the worker last gave them to the agent. What `setup` or `check` did is not the agent's work."""
+
+    heads: dict[str, str]
+    files: dict[str, Stamp]
 
 
 class Submodules:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, scripts: Scripts, source: Source, base: str, repository: Repository) -> None:
+        self._scripts = scripts
+        self._site = scripts.processes.site
+        self._source = source
+        self._base = base
+        self._repository = repository
+        self._heads_file = self._site.root / "submodules.json"
+        self._files_file = self._site.root / "after-reset.json"
+
+    async def check_out(self, large_files: LargeFiles) -> list[str]:
+        """Returns warnings."""
+        checkout = SubmoduleCheckout(self._scripts, large_files)
+        warnings = await checkout.run(await self._parent(), self._source, self._base)
+        self._note_heads(checkout.heads)
+        return warnings
+
+    async def follow_links(self) -> None:
+        """Move each submodule to its link in the agent's index, after the worker has changed that index."""
+        if not self._heads_file.exists():
+            return
+        index = (await self._run("staged"))["index"]
+        pending, heads = list(_links(index).items()), {}
+        while pending:
+            path, commit = pending.pop()
+            if (self._site.workspace / path).is_dir() and (found := await self._run("follow", path, commit)):
+                heads[path] = found["head"][0]
+                pending += _links(found["tree"], f"{path}/").items()
+        self._note_heads(heads)
+
+    async def note_files(self) -> None:
+        """Note that nothing now in the submodules is unsaved work of the agent's."""
+        if self._heads_file.exists():
+            await asyncio.to_thread(write_snapshot, self._site.workspace, self._files_file)
 
     async def links(
         self, baseline: Baseline, clone: Inspection, listing: Listing
@@ -25,25 +86,118 @@ class Submodules:
         roots = {path for path in roots if path in clone.sparse or (self._site.workspace / path).is_dir()}
         moved: dict[str, str] = {}
         problems: list[str] = []
+        if not roots:
+            return moved, roots, problems
+        given = await asyncio.to_thread(self._handover, baseline)
         for root in sorted(roots):
-            before, now = _inside(baseline.files, root), _inside(listing.files, root)
-            if root not in staged and (now == before or not now):
-                continue
-            if commit := await self.published_commit(root, staged.get(root)):
+            head, changes = await self._inspect(root, given, listing)
+            commit = staged.get(root) or baseline.links[root]
+            if head and head != given.heads.get(root):
+                commit = head
+            if commit in baseline.links.values() or await self._may_link(root, commit):
                 moved[root] = commit
             else:
-                paths = {path for path in before.keys() | now.keys() if before.get(path) != now.get(path)}
-                what = f"Submodule {line(well_formed(root))} has changes that are not on its remote"
-                problems += naming(what, paths or [root])
-        return moved, roots, problems
+                changes.append(f"commit {commit[:12]}")
+            problems += naming(
+                f"Submodule {line(well_formed(root))} has changes that are not on its remote", changes
+            )
+        return {path: to for path, to in moved.items() if to != baseline.links.get(path)}, roots, problems
 
-    async def published_commit(self, path: str, staged: str | None) -> str | None:
-        """The commit for the link to a submodule whose files or link the agent has changed.
+    async def _inspect(self, root: str, given: _Handover, listing: Listing) -> tuple[str | None, list[str]]:
+        """A submodule's HEAD, and the agent's work in it that this commit does not hold."""
+        now = Listing()
+        await asyncio.to_thread(now.scan, self._site.workspace, [root])
+        before = _inside(given.files, root)
+        touched = "" if now.files == before else "touched"
+        if not now.files and root not in now.repositories:
+            return None, []  # It was never fetched, or the agent has emptied it.
+        found = await self._run("inspect", root, given.heads.get(root, ""), touched)
+        if not found:
+            return None, await self._changed(given, before.keys() | _inside(listing.files, root).keys())
+        nested = _links(found["tree"], f"{root}/")
+        tracked = {f"{root}/" + entry.partition("\t")[2] for entry in found["tree"]}
+        new = [path for path in _inside(listing.files, root).keys() - tracked if not is_within(path, nested)]
+        changes = await self._changed(given, [*new, *(f"{root}/{path}" for path in found["changed"])])
+        changes += [f"commit {commit[:12]} on a branch or stash of {root}" for commit in found["aside"]]
+        for path, link in nested.items():
+            head, inner = await self._inspect(path, given, listing)
+            changes += inner
+            if head not in (None, link, given.heads.get(path)):
+                changes.append(f"the link to {path}")
+        return found["head"][0], changes
 
-        It must have exactly the files that are on disk, and be on the submodule's remote. None if there is no such
-        commit, which is always so while submodules are not fetched. `staged` is the link in the agent's index.
-        """
-        return None
+    async def _changed(self, given: _Handover, paths: Iterable[str]) -> list[str]:
+        workspace = self._site.workspace
+        return await asyncio.to_thread(
+            lambda: [path for path in paths if stamp_of(workspace / path) != given.files.get(path)]
+        )
+
+    async def _may_link(self, path: str, commit: str) -> bool:
+        text = read_untrusted(self._site.workspace / ".gitmodules", _MAX_GITMODULES_BYTES)
+        declaration = (await declarations(self._source, os.fsdecode(text))).get(path)
+        return declaration is not None and await self._is_published(declaration, commit)
+
+    async def require_published(self, tips: Sequence[str]) -> None:
+        """Raise unless each submodule's remote has every commit to which one of the new commits links."""
+        source = self._source
+        commits = await source.git("rev-list", *tips, "--not", self._base, "--branches")
+        options = ("--stdin", "-r", "-m", "--root", "-z", "--no-renames", "--ignore-submodules=none")
+        fields = iter((await git_with_input(source.path, f"{commits}\n", "diff-tree", *options)).split("\0"))
+        links: dict[tuple[str, str], str] = {}
+        for field in fields:
+            if not field.startswith(":"):
+                commit = field
+            elif (path := next(fields)) and (found := re.match(rf":\d+ {GITLINK} \w+ (\w+)", field)):
+                links.setdefault((path, found[1]), commit)
+        unpublished = []
+        for (path, link), commit in links.items():
+            declaration = (await declared_in(source, commit)).get(path)
+            if declaration and not await self._is_published(declaration, link):
+                unpublished.append(f"{path} at {link[:12]}")
+        what = "No commit was pushed, since they link to submodule commits that are not on their remotes"
+        if unpublished:
+            raise OutpostError("workspace", *naming(what, unpublished))
+
+    async def _is_published(self, declaration: Declaration, commit: str) -> bool:
+        """What the user's own repository knows counts too, as long as the agent has not changed the URL."""
+        parent, in_base = await self._parent(), await declared_in(self._source, self._base)
+        original = next((it for it in in_base.values() if it.url == declaration.url), None)
+        if original and (
+            await parent.fetched_by_user(original, commit) or await self._linked_before(original.path, commit)
+        ):
+            return True
+        return await parent.on_remote(declaration, commit)
+
+    async def _linked_before(self, path: str, commit: str) -> bool:
+        """Whether the user's history has this link, as it does when the agent has merged or reverted something."""
+        history = (self._base, "--exclude=outpost-rescue/*", "--branches", "--remotes")
+        options = ("-1", "--format=%H", "--no-show-signature", "--ignore-submodules=none")
+        return bool(
+            await self._source.git(
+                "log", *options, f"--find-object={commit}", *history, "--", f":(literal){path}"
+            )
+        )
+
+    def _handover(self, baseline: Baseline) -> _Handover:
+        heads = {}
+        with suppress(FileNotFoundError):
+            heads = json.loads(self._heads_file.read_bytes())
+        return _Handover(heads, read_snapshot(self._files_file) or baseline.after_setup)
+
+    def _note_heads(self, heads: dict[str, str]) -> None:
+        write_atomically(self._heads_file, json.dumps(heads).encode(), durable=True)
+
+    async def _parent(self) -> Parent:
+        return await Parent.top(self._source, self._repository)
+
+    async def _run(self, *arguments: str) -> dict[str, list[str]]:
+        return sections(await self._scripts.run("submodule.sh", *arguments))
+
+
+def _links(entries: Iterable[str], prefix: str = "") -> dict[str, str]:
+    """The links among the entries that `git ls-tree` or `git ls-files -s` printed."""
+    found = (re.fullmatch(rf"{GITLINK} (?:commit )?(\w+)[^\t]*\t(.*)", it, re.DOTALL) for it in entries)
+    return {prefix + link[2]: link[1] for link in found if link}
 
 
 def _inside(files: dict[str, Stamp], folder: str) -> dict[str, Stamp]:

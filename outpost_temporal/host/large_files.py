@@ -1,0 +1,70 @@
+"""The Git LFS objects that an agent has made, in the shared store. A bundle holds only their pointers."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+
+from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.files import locked, open_untrusted
+from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.store.store import Record
+from outpost_temporal.workspace.lfs_store import is_intact
+
+_PART_BYTES = 32 * 2**20  # A record passes through memory whole, so an object is stored in parts.
+
+
+class StoredObjects(Record):
+    parts: dict[str, int]
+    """How many parts each object has, by its id."""
+
+
+async def store_large_files(dispatch: LocalDispatch) -> None:
+    """Store the objects that are new since the last call. Only for a shared store."""
+    records = dispatch.records
+    if not (made := await asyncio.to_thread(dispatch.workspace.large_files.made)):
+        return
+    async with locked(dispatch.site.root / "large-files.lock"):
+        stored, new = await _stored(dispatch), {}
+        for oid in made.keys() - stored.keys():
+            if parts := await _store(dispatch, oid, made[oid]):
+                new[oid] = parts
+        if new:
+            await records.store.put(records.ref("large-files"), StoredObjects(parts=stored | new))
+
+
+async def _store(dispatch: LocalDispatch, oid: str, path: Path) -> int:
+    """Returns the number of parts, or 0 if the file is not that object. The save then names its pointer."""
+    if (file := open_untrusted(path)) is None:
+        return 0
+    digest, parts = hashlib.sha256(), 0
+    with file:
+        while data := await asyncio.to_thread(file.read, _PART_BYTES):
+            await asyncio.to_thread(digest.update, data)
+            await dispatch.records.store.write(_part(dispatch, oid, parts), data)
+            parts += 1
+    return parts if digest.hexdigest() == oid else 0
+
+
+async def restore_large_files(dispatch: LocalDispatch) -> None:
+    """Give a fresh clone the objects that earlier hosts have stored."""
+    large_files = dispatch.workspace.large_files
+    for oid, parts in (await _stored(dispatch)).items():
+        large_files.make_room()
+        draft = large_files.given(oid).with_suffix(".restored")
+        with draft.open("wb") as file:
+            for number in range(parts):
+                data = await dispatch.records.store.read(_part(dispatch, oid, number))
+                await asyncio.to_thread(file.write, data or b"")
+        if not await asyncio.to_thread(is_intact, draft, oid):
+            raise OutpostError("workspace", f"The store has lost Git LFS object {oid}. Start the dispatch again.")
+        draft.chmod(0o444)
+        draft.replace(large_files.given(oid))
+
+
+async def _stored(dispatch: LocalDispatch) -> dict[str, int]:
+    stored = await dispatch.records.store.get(StoredObjects, dispatch.records.ref("large-files"))
+    return stored.parts if stored else {}
+
+
+def _part(dispatch: LocalDispatch, oid: str, number: int) -> str:
+    return dispatch.records.ref(f"lfs-{oid}-{number}")
