@@ -25,6 +25,10 @@ _URL_KEYS = ("lfs.url", "remote.origin.lfsurl")
 _ACCESS_KEYS = r"^(credential|http|url)\.|^core\.sshcommand$"
 
 
+async def storage_folder(source: Source) -> Path:
+    return await source.common_folder() / (await ask_git(source.path, "config", "lfs.storage") or "lfs")
+
+
 def object_path(folder: Path, oid: str) -> Path:
     """Where git-lfs keeps an object, under its storage folder."""
     return folder / "objects" / oid[:2] / oid[2:4] / oid
@@ -65,8 +69,7 @@ class LfsStore:
 
     @classmethod
     async def of(cls, source: Source, origin: Origin, remote: Remote | None) -> Self:
-        storage = await ask_git(source.path, "config", "lfs.storage")
-        return cls(source, await source.common_folder() / (storage or "lfs"), origin, remote)
+        return cls(source, await storage_folder(source), origin, remote)
 
     def path(self, pointer: Pointer) -> Path:
         return object_path(self.folder, pointer.oid)
