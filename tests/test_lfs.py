@@ -1,6 +1,7 @@
 """Git LFS: real content in the workspace, and pointers with their objects on the branch."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -22,6 +23,10 @@ BINARY = bytes(range(256)) * 1000
 
 def agent_in(rig, sandbox):
     return rig.agent(sandbox=DockerSandbox(**sandbox_table())) if sandbox == "docker" else rig.agent()
+
+
+def kept(error):
+    return Path(re.search(r"kept on the worker, in (.*/workspace)", error.message)[1])
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +103,7 @@ async def test_a_pointer_with_no_intact_object_fails_unless_no_rule_covers_it(ri
     assert rig.repo.show(result.branch, "one.bin") == pointer(b"1\n")
 
     error = await rig.fail([shell(f"{track}; printf '{unknown}' > forged.bin"), DONE])
-    assert error.code == "workspace" and "forged.bin" in error.message and Path(error.result.kept).is_dir()
+    assert error.code == "workspace" and "forged.bin" in error.message and kept(error).is_dir()
 
     damage = "for file in ../output/lfs/objects/*/*/*; do chmod u+w $file; echo 3 > $file; done"
     commit = "echo 2 > two.bin; git add .; git commit -qm Two; rm two.bin"
@@ -185,4 +190,4 @@ async def test_a_branch_is_not_pushed_without_its_objects(rig, monkeypatch, requ
     assert error.code == "workspace" and cause in error.message and cause in error.result.warnings[0]
     assert Repo(rig.folder / "remotes/shop.git", create=False).branches() == ["main"]
     (mirror,) = rig.state.glob("mirrors/*.git")
-    assert stored(mirror, b"new\n").read_bytes() == Path(error.result.kept, "new.bin").read_bytes()
+    assert stored(mirror, b"new\n").read_bytes() == (kept(error) / "new.bin").read_bytes()

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +14,7 @@ from tests.rig.git_server import TOKEN, git_server
 from tests.rig.lfs import commit_large
 from tests.rig.repo import Repo
 from tests.rig.rig import DONE, failure_of, shell
-from tests.test_lfs import SANDBOXES, agent_in
+from tests.test_lfs import SANDBOXES, agent_in, kept
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -102,7 +101,7 @@ async def test_work_in_a_submodule_is_named_and_kept(rig, family):
     }
     runs = await start_all(rig, {name: f"touch outside; {command}" for name, command in cases.items()})
     for name, error in zip(cases, await asyncio.gather(*map(failure_of, runs)), strict=True):
-        assert error.code == "workspace" and name in error.message and Path(error.result.kept).is_dir()
+        assert error.code == "workspace" and name in error.message and kept(error).is_dir()
         assert "outside" in rig.repo.files(error.result.branch)
         assert linked(rig.repo, error.result.branch) == family.old
 
@@ -135,7 +134,7 @@ async def test_a_link_to_a_commit_that_its_remote_lacks_is_never_pushed(rig, fam
     back = f"git -C my* checkout -q {family.old}; touch new"
     for run in await start_all(rig, {"At the tip": mine, "On the way": f"{mine}; {back}"}):
         error = await failure_of(run)
-        assert error.code == "workspace" and "my lib at" in error.message and Path(error.result.kept).is_dir()
+        assert error.code == "workspace" and "my lib at" in error.message and kept(error).is_dir()
     assert family.remote.branches() == ["main"]
 
 

@@ -117,7 +117,10 @@ class Submodules:
         nested = _links(found["tree"], f"{root}/")
         tracked = {f"{root}/" + entry.partition("\t")[2] for entry in found["tree"]}
         new = [path for path in _inside(listing.files, root).keys() - tracked if not is_within(path, nested)]
-        changes = await self._changed(given, [*new, *(f"{root}/{path}" for path in found["changed"])])
+        unlike_head = [f"{root}/{path}" for path in found["changed"]]
+        changes = await self._changed(given, [*new, *unlike_head])
+        if found["head"][0] != given.heads.get(root):  # A file that only the new commit has may be deleted.
+            changes += [path for path in unlike_head if path not in now.files and path not in before]
         changes += [f"commit {commit[:12]} on a branch or stash of {root}" for commit in found["aside"]]
         for path, link in nested.items():
             head, inner = await self._inspect(path, given, listing)
