@@ -127,7 +127,9 @@ async def test_objects_outlive_their_host_and_what_a_checkpoint_cannot_hold_is_n
 
     assert rig.last.results[-1] == "2\nold"
     assert [stored(rig.repo.path / ".git", it).read_bytes() for it in (b"1\n", b"2\n")] == [b"1\n", b"2\n"]
-    assert any("lost with an earlier host" in warning and "lib/edit" in warning for warning in result.warnings)
+    assert any(
+        "lost with an earlier host" in warning and "lib/edit" in warning for warning in result.warnings
+    )
 
 
 @pytest.mark.needs("gitea")
@@ -152,10 +154,15 @@ async def test_a_real_server_gives_and_takes_objects_and_the_token_stays_out(
     result = await rig.run([shell(look), shell(f"{search}; {work}"), DONE])
 
     assert rig.last.results == [f"{oid(BINARY)}  -\ninner", "(no output)"] and result.warnings == []
-    assert not any(gitea.token.encode() in file.read_bytes() for file in rig.state.rglob("*") if file.is_file())
+    assert not any(
+        gitea.token.encode() in file.read_bytes() for file in rig.state.rglob("*") if file.is_file()
+    )
     gitea.git(rig.folder, "clone", "-q", "--branch", result.branch, repository.url, "theirs")
     theirs = rig.folder / "theirs"
-    assert [(theirs / name).read_bytes() for name in ("big.bin", "new.bin")] == [BINARY + b"more\n", b"final\n"]
+    assert [(theirs / name).read_bytes() for name in ("big.bin", "new.bin")] == [
+        BINARY + b"more\n",
+        b"final\n",
+    ]
     gitea.git(theirs, "checkout", "-q", "HEAD~")
     assert (theirs / "new.bin").read_bytes() == b"draft\n"
 

@@ -66,7 +66,9 @@ class LargeFiles:
         """Put a commit's objects where a checkout finds them. Returns warnings, with `prefix` before each path."""
         if not self._repository.lfs or not await has_lfs_rules(store.source, commit):
             return []
-        files = {prefix + path: pointer for path, pointer in (await pointers_in(store.source, commit)).items()}
+        files = {
+            prefix + path: pointer for path, pointer in (await pointers_in(store.source, commit)).items()
+        }
         excess = self._beyond_limits(files)
         wanted = {
             pointer
@@ -141,15 +143,14 @@ class LargeFiles:
             if lost:
                 names = {pointer: path for path, pointer in files.items()}
                 what = f"No commit was saved, since these Git LFS pointers have no intact content ({cause})"
-                raise OutpostError("workspace", *naming(what, [names.get(it, it.oid) for it in lost]))
+                raise OutpostError("workspace", naming(what, [names.get(it, it.oid) for it in lost])[0])
         if isinstance(self._source, Mirror) and (kept := pointers - absent):
             try:
                 await store.upload(kept, tip)
             except Unavailable as cause:
                 raise OutpostError(
                     "workspace",
-                    f"No commit was pushed, since the Git LFS files could not be: {cause}. "
-                    f"On the worker, fetch commit {tip} from {self._source.path}, which has those files too.",
+                    f"No commit was pushed, since the Git LFS files could not be uploaded: {cause}.",
                 ) from None
 
     def _keep(self, store: LfsStore, pointers: set[Pointer]) -> set[Pointer]:

@@ -37,8 +37,11 @@ def object_path(folder: Path, oid: str) -> Path:
 def is_intact(file: Path, oid: str) -> bool:
     if (opened := open_untrusted(file)) is None:
         return False
+    digest = hashlib.sha256()
     with opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest() == oid  # type: ignore[arg-type]
+        while chunk := opened.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest() == oid
 
 
 def copy_object(file: Path, target: Path, pointer: Pointer) -> bool:
@@ -84,7 +87,9 @@ class LfsStore:
         async with self._client(commit) as (folder, server):
             await git_with_input(folder, header + "".join(files), "fast-import", "--quiet")
             everything = ("--include=", "--exclude=")
-            await remote_git(folder, server.url, server.token, "lfs", "fetch", *everything, "origin", "wanted")
+            await remote_git(
+                folder, server.url, server.token, "lfs", "fetch", *everything, "origin", "wanted"
+            )
 
     async def upload(self, pointers: Collection[Pointer], commit: str) -> None:
         oids = sorted(pointer.oid for pointer in pointers)
@@ -97,7 +102,7 @@ class LfsStore:
 
     @asynccontextmanager
     async def _client(self, commit: str) -> AsyncIterator[tuple[Path, Remote]]:
-        """An empty repository in which to run git-lfs. In the real one it would obey `.lfsconfig`, and edit the config."""
+        """An empty repository for git-lfs. In the real one it would obey `.lfsconfig`, and edit the config."""
         server, key = await self._server(commit)
         if not shutil.which("git-lfs"):
             raise Unavailable("git-lfs is not on the worker's PATH, so install it there")

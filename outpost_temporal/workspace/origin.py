@@ -60,7 +60,7 @@ class Origin:
         return cls(Remote(url if ":" in url else f"file://{(source.path / url).resolve()}"), hosts)
 
     def admit(self, url: str, parent: Remote | None = None) -> Remote:
-        """The remote for a stranger's `url`, which may be relative to `parent`. Raises `Unavailable` if it is barred."""
+        """The remote for a stranger's `url`, which may be relative to `parent`. Raises `Unavailable` if barred."""
         if url.startswith(("./", "../")):
             if parent is None:
                 raise Unavailable("its URL is relative, and there is no origin to start from")

@@ -40,7 +40,9 @@ class SubmoduleCheckout:
             self._warnings += naming(f"These submodules are empty in the workspace ({cause})", paths)
         return self._warnings
 
-    async def _check_out_all(self, parent: Parent, source: Source, commit: str, prefix: str, depth: int) -> None:
+    async def _check_out_all(
+        self, parent: Parent, source: Source, commit: str, prefix: str, depth: int
+    ) -> None:
         declared = await declared_in(source, commit)
         for path, link in (await _links(source, commit)).items():
             try:

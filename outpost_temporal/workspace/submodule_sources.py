@@ -106,7 +106,9 @@ class Parent:
             with suppress(GitError):
                 async with locked(mirror.path.with_suffix(".lock")):
                     wanted = f"{commit}:refs/outpost/{commit}"
-                    await size_limited(mirror.path, mirror.remote("fetch", "--quiet", "--", mirror.url, wanted))
+                    await size_limited(
+                        mirror.path, mirror.remote("fetch", "--quiet", "--", mirror.url, wanted)
+                    )
         if not await _has(mirror, commit):
             raise Unavailable(f"{mirror.url} lacks commit {commit[:12]}")
         return mirror

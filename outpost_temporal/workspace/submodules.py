@@ -159,7 +159,7 @@ class Submodules:
                 unpublished.append(f"{path} at {link[:12]}")
         what = "No commit was pushed, since they link to submodule commits that are not on their remotes"
         if unpublished:
-            raise OutpostError("workspace", *naming(what, unpublished))
+            raise OutpostError("workspace", naming(what, unpublished)[0])
 
     async def _is_published(self, declaration: Declaration, commit: str) -> bool:
         """What the user's own repository knows counts too, as long as the agent has not changed the URL."""
