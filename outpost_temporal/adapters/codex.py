@@ -20,11 +20,16 @@ _OFF = (
     "shell_snapshot",  # It would write the environment, with the key, to a file.
 )
 _INITIALIZE, _THREAD = 1, 2
+_GIT_SWITCH = "GIT_CONFIG_NOSYSTEM"
+"""Git refuses to start unless this is a boolean, and only the model's commands get one.
+
+Codex itself runs `git status` outside its sandbox, which would start any filter that the model had put in `.git`.
+"""
 
 
 class Codex(Adapter):
     model_options = ("reasoning",)
-    resumable = forkable = requires_finished = True
+    resumable = forkable = requires_finished = requires_answer = True
     key_variables: ClassVar[Mapping[Auth, str]] = {"api_key": "OPENAI_API_KEY", "token": "CODEX_ACCESS_TOKEN"}
     home_variable = "CODEX_HOME"
     conversation_paths = ("sessions",)
@@ -32,8 +37,11 @@ class Codex(Adapter):
     def request(self, turn: Turn) -> Command:
         arguments = ["app-server", *(f"--disable={feature}" for feature in _OFF)]
         environment = {self.key_variables[turn.auth]: turn.key or "keyless"} if turn.auth != "login" else {}
-        hello = _call(_INITIALIZE, "initialize", clientInfo={"name": "outpost", "version": "1"})
-        return Command("codex", arguments, hello, environment)
+        hello: Json = {"clientInfo": {"name": "outpost", "version": "1"}}
+        if not turn.isolated:
+            environment[_GIT_SWITCH] = "git-runs-only-in-the-sandbox"
+            hello["capabilities"] = {"experimentalApi": True}  # For `runtimeWorkspaceRoots`.
+        return Command("codex", arguments, _call(_INITIALIZE, "initialize", **hello), environment)
 
     def home_files(self, turn: Turn) -> Mapping[str, str]:
         lines = [
@@ -65,6 +73,11 @@ class Codex(Adapter):
             "sandbox": "danger-full-access" if turn.isolated else "workspace-write",
             "config": {},
         }
+        if not turn.isolated:
+            # Its sandbox keeps `.git` read-only unless that is named. The save does not trust what is in there.
+            # Unlike `writable_roots` in the config, this replaces the folders that a resumed thread remembers.
+            settings["runtimeWorkspaceRoots"] = [turn.workspace, f"{turn.workspace}/.git"]
+            settings["config"][f"shell_environment_policy.set.{_GIT_SWITCH}"] = "false"
         if self.model:
             settings["model"] = self.model.name
             if self.model.reasoning:
