@@ -48,13 +48,13 @@ def command(action: Action) -> Action:
 def _run(action: Coroutine[Any, Any, None]) -> None:
     import asyncio
 
-    from outpost_temporal.cli.terminal import say
+    from outpost_temporal.cli.terminal import labelled, say
     from outpost_temporal.domain.errors import OutpostError
 
     try:
         asyncio.run(action)
     except OutpostError as error:
-        say(f"error: {error.message}", "red")
+        say(labelled("error: ", error.message), "red")
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None

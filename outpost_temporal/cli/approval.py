@@ -3,9 +3,8 @@
 import asyncio
 import json
 import os
-import sys
-import termios
 
+from outpost_temporal.cli.keyboard import Keyboard
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say
 from outpost_temporal.domain.approvals import START, Approval
@@ -35,9 +34,9 @@ def how_to_decide(session: Session, id: str, approval: Approval) -> str:
     )
 
 
-async def settle(session: Session, id: str, approval: Approval, *, yes: bool) -> None:
+async def settle(session: Session, keyboard: Keyboard, id: str, approval: Approval, *, yes: bool) -> None:
     """Get the user's decision and send it. Cancel this when somebody else has decided."""
-    approved = yes or await _ask(approval)
+    approved = yes or await _ask(keyboard, approval)
     if approved is None:
         say(how_to_decide(session, id, approval), "yellow")
         return
@@ -47,34 +46,19 @@ async def settle(session: Session, id: str, approval: Approval, *, yes: bool) ->
         say(f"Approved by --yes. {approval.summary}", "dim")
 
 
-async def _ask(approval: Approval) -> bool | None:
+async def _ask(keyboard: Keyboard, approval: Approval) -> bool | None:
     """None when there is nobody to ask."""
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not keyboard.can_ask:
         return None
     say(described(approval), "yellow")
     if approval.id == START:
         say("An agent with a shell and no sandbox can do whatever its worker's user can.", "dim")
     try:
-        while True:
-            say("Approve? [y/n] ", "bold yellow", end="")
-            if not (typed := await _read_line()):
-                say()
-                return None
+        while typed := await keyboard.ask(lambda: say("Approve? [y/n] ", "bold yellow", end="")):
             if (answer := _ANSWERS.get(typed.strip().lower())) is not None:
                 return answer
     except asyncio.CancelledError:
-        # Half an answer to this question must not answer the next.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
         say()
         raise
-
-
-async def _read_line() -> bytes:
-    """Unlike a thread in `input`, this can be cancelled."""
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
-    return os.read(sys.stdin.fileno(), 1024)
+    say()
+    return None

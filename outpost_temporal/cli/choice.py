@@ -20,6 +20,7 @@ from outpost_temporal.workspace.repository import Repository
 
 ALL_TOOLS = ["files", "search", "edit", "git", "shell"]
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-5.5"}
+CHECK_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Choice:
     agent_table: AgentTable | None = None
     repository_table: Repository | None = None
     overrides: Mapping[str, JsonValue] = field(default_factory=dict)
-    """What flags changed in the agent's table."""
+    """What flags changed: keys of the agent's table, and the repository's `check`."""
 
 
 async def choose_on_worker(config: Config, request: RequestFlags, flags: AgentFlags) -> Choice:
@@ -58,24 +59,40 @@ def choose_again(config: Config, request: RequestFlags, earlier: Choice) -> Choi
             raise OutpostError(
                 "configuration", f"A continuation keeps its {what}, which is {kept}. Leave out --{what}."
             )
+    overrides = dict(earlier.overrides)
+    check = overrides.pop("check", None)
     if table := config.agents.get(earlier.agent or ""):
-        earlier = replace(earlier, agent_table=_table(_keys(table), earlier.overrides))
+        earlier = replace(earlier, agent_table=_table(_keys(table), overrides))
     repository = config.repositories.get(earlier.repository or "", earlier.repository_table)
-    return _paid_here(config, replace(earlier, repository_table=repository))
+    choice = _paid_here(config, replace(earlier, repository_table=repository))
+    return with_check(choice, check) if isinstance(check, str) else choice
+
+
+def with_check(choice: Choice, command: str) -> Choice:
+    """Apply `--check`. The command goes to the embedded worker with the repository's table, and not in the request."""
+    if not command.strip():
+        raise OutpostError("configuration", '--check is empty. Give a command, such as "npm test".')
+    if choice.repository_table is None:
+        raise OutpostError(
+            "configuration", "--check needs the repository's settings. Give the --config that has them."
+        )
+    table = choice.repository_table.model_copy(update={"check": command, "check_rounds": CHECK_ROUNDS})
+    return replace(choice, repository_table=table, overrides={**choice.overrides, "check": command})
 
 
 def _paid_here(config: Config, choice: Choice) -> Choice:
     for name in variables(config, choice):
         if not os.environ.get(name):
-            raise OutpostError(
-                "configuration", f"Agent {choice.agent} needs {name}, which is not set. Export it."
-            )
+            of_repository = name in variables(config, replace(choice, agent_table=None))
+            who = f"Repository {choice.repository}" if of_repository else f"Agent {choice.agent}"
+            raise OutpostError("configuration", f"{who} needs {name}, which is not set. Export it.")
     return choice
 
 
 def variables(config: Config, choice: Choice) -> list[str]:
     """The names of what the dispatch needs from this terminal."""
-    names = [choice.repository_table.token_env] if choice.repository_table else []
+    repository = choice.repository_table
+    names = [repository.token_env, *repository.setup_env] if repository else []
     if table := choice.agent_table:
         names += table.variables(config.folder, table.sandbox or config.sandbox)
     return [name for name in names if name]

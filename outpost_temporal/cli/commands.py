@@ -150,7 +150,11 @@ async def cancel(id: Id, place: PlaceFlags, json: Json = False) -> None:
 
 
 @command
-async def init(config: Annotated[Path, Option(help="The file to write.")] = Path("outpost.toml")) -> None:
+async def init(
+    config: Annotated[
+        Path | None, Option(help="The file to write. Default: outpost.toml, at the repository's top.")
+    ] = None,
+) -> None:
     """Write an outpost.toml for this repository."""
     from outpost_temporal.cli import template
 
@@ -194,6 +198,9 @@ async def prune(
         int, Option(min=0, max=36_500, metavar="DAYS", help="Keep what was written since.")
     ] = 30,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be removed.")] = False,
+    unsaved: Annotated[
+        bool, Option("--unsaved", help="Also remove old kept clones, whose work is on no branch.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Remove old transcripts and journals.
@@ -202,4 +209,4 @@ async def prune(
     """
     from outpost_temporal.cli.prune import prune
 
-    await prune(place, days=older_than, dry_run=dry_run, json=json)
+    await prune(place, days=older_than, dry_run=dry_run, unsaved=unsaved, json=json)

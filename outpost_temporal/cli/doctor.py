@@ -24,7 +24,7 @@ from temporalio.service import RPCError
 from outpost_temporal.adapters.contract import Adapter, Turn
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.cli.flags import PlaceFlags
-from outpost_temporal.cli.place import config_of
+from outpost_temporal.cli.place import command_line, config_of
 from outpost_temporal.cli.terminal import show, show_json
 from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError, Retry
@@ -73,7 +73,9 @@ class _Examination:
             return
         await self._check("temporal", self._server())
         if self._client:
-            await self._check("workers", _workers(self._client, self._config.settings.task_queue))
+            await self._check(
+                "workers", _workers(self._client, self._config.settings.task_queue, self._place)
+            )
         has_git = await self._check("git", _worker_git())
         if not (self._config.agents or self._config.repositories):
             return
@@ -204,13 +206,13 @@ class _Examination:
         return await complete(processes[key], Launch(script, deadline_s=30), self._catalog.masker(), 1000)
 
 
-async def _workers(client: Client, queue: str) -> str:
+async def _workers(client: Client, queue: str, place: PlaceFlags) -> str:
     request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=TaskQueue(name=queue))
     pollers = (await client.workflow_service.describe_task_queue(request, timeout=_PATIENCE)).pollers
     since = datetime.now(UTC) - _POLLED_WITHIN
     names = sorted(poller.identity for poller in pollers if poller.last_access_time.ToDatetime(UTC) > since)
     if not names:
-        raise _failure(f"None polls task queue {queue!r}. Start one with `outpost-temporal worker`.")
+        raise _failure(f"None polls task queue {queue!r}. Start one with `{command_line(place, 'worker')}`.")
     return f"{len(names)} on task queue {queue!r}: {', '.join(names)}"
 
 

@@ -16,7 +16,9 @@ Port = Annotated[
 
 @dataclass(frozen=True)
 class PlaceFlags:
-    config: Annotated[Path | None, Option(help="Default: ./outpost.toml, if it exists.")] = None
+    config: Annotated[
+        Path | None, Option(help="Default: the nearest outpost.toml, from here up to the repository's top.")
+    ] = None
     state_dir: Annotated[
         Path | None, Option(envvar="OUTPOST_STATE_DIR", help="Overrides the config's state_dir.")
     ] = None
@@ -36,6 +38,17 @@ class RequestFlags:
     repository: Annotated[str | None, Option(help="A repository's name in the config.")] = None
     branch: Annotated[str | None, Option(help="Where the work goes. Default: outpost/ID.")] = None
     base: Annotated[str | None, Option(help="Where a new branch starts. Default: HEAD.")] = None
+    on_conflict: Annotated[
+        str | None,
+        Option(
+            metavar="rescue|merge",
+            help="If the branch moves meanwhile: put the work on a rescue branch (default), or merge if that is clean.",
+        ),
+    ] = None
+    check: Annotated[
+        str | None,
+        Option(metavar="CMD", help="Must pass on the work. A failure goes back to the agent, up to 3 times."),
+    ] = None
     deadline_s: Annotated[
         float | None, Option("--deadline", metavar="SECONDS", help="Active time per turn. Default: 3600.")
     ] = None

@@ -6,21 +6,26 @@ from typing import Any
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from outpost_temporal.cli import approval
+from outpost_temporal.cli import approval, report
+from outpost_temporal.cli.keyboard import Keyboard
 from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.terminal import labelled
 from outpost_temporal.cli.view import View
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.result import Failure, Result, Status
+from outpost_temporal.domain.result import Check, Failure, Result, Status
 
 _POLL_S = 0.5
 _LAST_EVENTS_S = 15
 """How long an ended dispatch's host may stay silent before the result is shown without its last events."""
 
 
-async def follow(session: Session, id: str, view: View, *, yes: bool) -> Result[Any]:
+async def follow(session: Session, keyboard: Keyboard, id: str, view: View, *, yes: bool) -> Result[Any]:
     """Show the dispatch and ask for its approvals. Being cancelled, as by Ctrl-C, only detaches."""
+    keyboard.on_ignored = lambda: view.note(
+        f"The agent does not see what you type here. To tell it something: {session.hint('steer', id, 'TEXT')}"
+    )
     try:
-        return await session.lasting(_Follower(session, id, view, yes).follow)
+        return await session.lasting(_Follower(session, keyboard, id, view, yes).follow)
     except asyncio.CancelledError:
         view.note(
             "\nDetached. The dispatch goes on.\n"
@@ -44,12 +49,14 @@ async def outcome(session: Session, id: str) -> Result[Any]:
 
 
 class _Follower:
-    def __init__(self, session: Session, id: str, view: View, yes: bool) -> None:
+    def __init__(self, session: Session, keyboard: Keyboard, id: str, view: View, yes: bool) -> None:
+        self._keyboard = keyboard
         self._session = session
         self._id = id
         self._view = view
         self._yes = yes
         self._waiting_for: str | None = None
+        self._check_round = 0
 
     async def follow(self) -> Result[Any]:
         ending = asyncio.create_task(outcome(self._session, self._id))
@@ -91,12 +98,13 @@ class _Follower:
         try:
             while True:
                 if status := await self._poll():
+                    self._show_failed_check(status.check_round, status.check)
                     pending = next(iter(status.pending_approvals), None)
                     if question and pending != asked:
                         question.cancel()
                     if pending and pending != asked:
                         question = asyncio.create_task(
-                            approval.settle(self._session, self._id, pending, yes=self._yes)
+                            approval.settle(self._session, self._keyboard, self._id, pending, yes=self._yes)
                         )
                     asked = pending
                     if question and question.done() and not question.cancelled() and question.exception():
@@ -106,6 +114,12 @@ class _Follower:
             if question:
                 question.cancel()
                 await asyncio.wait([question])
+
+    def _show_failed_check(self, round: int, check: Check | None) -> None:
+        """Show each one that goes back to the agent. The last check is shown with the result."""
+        if round > self._check_round and check and check.exit_code:
+            self._view.note(labelled("Check     ", report.failed_check(check)), "red")
+        self._check_round = round
 
     async def _poll(self) -> Status | None:
         try:

@@ -6,14 +6,14 @@ from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.cli.embedded.pair import LINGER_S, Pair
 from outpost_temporal.cli.embedded.server import USUAL_PORT, is_free
 from outpost_temporal.cli.flags import PlaceFlags
-from outpost_temporal.cli.place import DEFAULT_CONFIG, config_of
+from outpost_temporal.cli.place import DEFAULT_CONFIG, config_file, config_of
 from outpost_temporal.cli.terminal import show
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.serve import configured_connection, serve
 
 
 async def worker(place: PlaceFlags, port: int | None) -> None:
-    config = place.config or DEFAULT_CONFIG
+    config = config_file(place) or DEFAULT_CONFIG
     if "target_host" not in configured_connection():
         await dev(PlaceFlags(config, place.state_dir), port)
     elif port:

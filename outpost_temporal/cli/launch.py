@@ -8,12 +8,13 @@ from pathlib import Path
 
 from outpost_temporal.cli import report
 from outpost_temporal.cli.approval import how_to_decide, user
-from outpost_temporal.cli.choice import Choice, choose_again, choose_here, choose_on_worker
+from outpost_temporal.cli.choice import Choice, choose_again, choose_here, choose_on_worker, with_check
 from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.cli.embedded.registration import Registration
 from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, PlaceFlags, RequestFlags
 from outpost_temporal.cli.follow import follow, outcome
-from outpost_temporal.cli.place import config_of, has_uncommitted_changes
+from outpost_temporal.cli.keyboard import Keyboard
+from outpost_temporal.cli.place import config_file, config_of, has_uncommitted_changes
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, show, show_json
 from outpost_temporal.cli.view import View
@@ -29,11 +30,11 @@ from outpost_temporal.wire.arguments import RequestOptions, make_request
 async def run(
     request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags, *, yes: bool, json: bool
 ) -> None:
-    async with _started(request, budget, agent, place) as (session, id):
+    async with Keyboard() as keyboard, _started(request, budget, agent, place) as (session, id):
         say(f"Dispatch {id}", "bold")
         if session.link:
             say(f"Temporal UI: {session.link.welcome.ui}", "dim")
-        result = await follow(session, id, View(), yes=yes)
+        result = await follow(session, keyboard, id, View(), yes=yes)
     report.result(id, result, json=json, followed=True)
     report.require_success(id, result)
 
@@ -67,6 +68,12 @@ async def _started(
     brief, options = _brief(request), _options(request, budget)
     make_request(brief, options)  # A mistake should not cost the start of a server.
     embedded = "target_host" not in connection
+    if request.check is not None and not embedded:
+        raise OutpostError(
+            "configuration",
+            "A Temporal address is set, and a command is never sent to a worker. "
+            "Set `check` and `check_rounds` in the worker's config, or unset the address.",
+        )
     if not request.continues:
         choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
     elif agent != AgentFlags():
@@ -79,6 +86,10 @@ async def _started(
         choice = choose_again(config, request, earlier.choice())
     else:
         choice = Choice(request.agent, request.repository)
+    if request.check is not None:
+        choice = with_check(choice, request.check)
+    if not place.config and (file := config_file(place)) and file.parent.resolve() != Path.cwd():
+        say(f"Config: {file}", "dim")
     session = Session(place, config, connection, choice)
     await _announce(config, choice)
     async with session:
@@ -131,11 +142,12 @@ def _options(request: RequestFlags, budget: BudgetFlags) -> RequestOptions:
         raise OutpostError("configuration", "Write each --metadata as KEY=VALUE.")
     if request.fork and not request.continues:
         raise OutpostError("configuration", "--fork needs --continue ID.")
+    branch = {"name": request.branch, "base": request.base, "on_conflict": request.on_conflict}
     return {
         "continuation": Continuation(dispatch=request.continues, fork=request.fork)
         if request.continues
         else None,
-        "branch": parse(Branch, {"name": request.branch, "base": request.base}, "branch"),
+        "branch": parse(Branch, {key: value for key, value in branch.items() if value is not None}, "branch"),
         "budget": parse(Budget, budget.table(), "budget") if budget.table() else None,
         "idempotency_key": request.idempotency_key,
         "passes": request.passes,

@@ -27,6 +27,8 @@ class _Row(Value):
     id: str
     phase: str
     outcome: str | None
+    check: str | None
+    """`failed` if the check of the saved work did. One that passed may be None, as if there were none."""
     agent: str | None
     repository: str | None
     time: datetime
@@ -74,6 +76,7 @@ async def _row(execution: WorkflowExecution) -> _Row:
         # A terminated workflow runs no code, so its label stays as it last stood.
         phase="done" if outcome else labels.get("phase") or "starting",
         outcome=outcome,
+        check=await execution.memo_value(wire.CHECK_MEMO, None),
         agent=labels.get("agent"),
         repository=labels.get("repository"),
         time=execution.close_time or execution.start_time,
@@ -84,7 +87,8 @@ def _table(rows: list[_Row]) -> None:
     table = [["ID", "STATE", "AGENT", "REPOSITORY", "TIME"]]
     for row in rows:
         time = f"{row.time.astimezone():%Y-%m-%d %H:%M}"
-        cells = (row.id, row.outcome or row.phase, row.agent, row.repository, time)
+        state = (row.outcome or row.phase) + (", check failed" if row.check == "failed" else "")
+        cells = (row.id, state, row.agent, row.repository, time)
         table.append([line(cell or "-", 1000) for cell in cells])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for texts in table:

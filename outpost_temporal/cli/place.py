@@ -1,5 +1,6 @@
 """Where a command runs: its config, its state folder and its checkout."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -10,11 +11,23 @@ from outpost_temporal.workspace.git import ask_git
 DEFAULT_CONFIG = Path("outpost.toml")
 
 
+def config_file(place: PlaceFlags) -> Path | None:
+    """The one that was given, or else the nearest, from the current folder up to the top of its repository.
+
+    A config can run code, so one above the repository, which may be anybody's, does not count.
+    """
+    if place.config:
+        return place.config
+    if os.path.lexists(DEFAULT_CONFIG):
+        return DEFAULT_CONFIG
+    folders = [Path.cwd(), *Path.cwd().parents]
+    top = next((at for at, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
+    return next(filter(os.path.lexists, (folder / DEFAULT_CONFIG for folder in folders[: top + 1])), None)
+
+
 def config_of(place: PlaceFlags) -> Config:
-    if place.config or DEFAULT_CONFIG.exists():
-        config = load_config(place.config or DEFAULT_CONFIG)
-    else:
-        config = parse_config({}, Path.cwd())
+    file = config_file(place)
+    config = load_config(file) if file else parse_config({}, Path.cwd())
     return config.with_state_dir(place.state_dir)
 
 

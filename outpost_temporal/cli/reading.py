@@ -3,15 +3,16 @@
 from outpost_temporal.cli import report
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.follow import follow, outcome
+from outpost_temporal.cli.keyboard import Keyboard
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say
 from outpost_temporal.cli.view import JsonView, View
 
 
 async def watch(id: str, place: PlaceFlags, *, after: int, yes: bool, json: bool) -> None:
-    async with Session.at(place) as session:
+    async with Keyboard() as keyboard, Session.at(place) as session:
         await session.is_running(id)
-        ended = await follow(session, id, JsonView(after) if json else View(after), yes=yes)
+        ended = await follow(session, keyboard, id, JsonView(after) if json else View(after), yes=yes)
     if not json:
         report.result(id, ended, json=False, followed=True)
     report.require_success(id, ended)

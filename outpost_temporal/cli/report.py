@@ -1,30 +1,37 @@
 """Results and statuses, on stdout."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from outpost_temporal.cli.approval import described
-from outpost_temporal.cli.terminal import say, show, show_json, stderr, stdout
+from outpost_temporal.cli.terminal import labelled, say, show, show_json, stderr, stdout
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.result import Result, Status
+from outpost_temporal.domain.result import Check, Result, Status
 from outpost_temporal.domain.text import line
 
 Row = tuple[str, str | None]
+
+_CHECK_LINES = 15
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def result(id: str, ended: Result[Any], *, json: bool, followed: bool = False) -> None:
     if json:
         show_json({"id": id, **ended.model_dump(mode="json")})
+        if ended.check and ended.check.exit_code:
+            say(labelled("The check ", failed_check(ended.check)), "red")
         return
     already_on_screen = followed and stdout.is_terminal and stderr.is_terminal
     if ended.text and not already_on_screen:
         show(f"{ended.text}\n")
     _table(("Dispatch", id), *_ending(ended), ("Spend", str(ended.usage)))
     none = "none" if ended.error and ended.error.code == "workspace" else "none: nothing changed"
-    show(f"{'Branch':<10}{ended.branch or none}", "bold green" if ended.branch else "")
+    good = ended.branch and not (ended.error or _is_red(ended))
+    show(f"{'Branch':<10}{ended.branch or none}", "bold green" if good else "")
     for warning in ended.warnings:
-        say(f"warning: {warning}", "yellow")
+        say(labelled("warning: ", warning), "yellow")
 
 
 def require_success(id: str, ended: Result[Any]) -> None:
@@ -43,6 +50,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
         ("Dispatch", id),
         ("Phase", f"{current.phase} (turn {current.turn}, step {current.step})"),
         *(_ending(ended) if ended else ()),
+        *(_check(current.check) if current.check and not ended else ()),
         ("Error", ended.error.message if ended and ended.error else None),
         ("Agent", " on ".join(name for name in (current.agent, current.repository) if name)),
         ("Branch", current.branch),
@@ -65,17 +73,41 @@ def budget(limits: Budget) -> str:
 
 
 def _ending(ended: Result[Any]) -> Iterator[Row]:
-    yield "Outcome", f"{ended.outcome} ({ended.error.code})" if ended.error else ended.outcome
+    if ended.error:
+        yield "Outcome", f"{ended.outcome} ({ended.error.code})"
+    else:
+        yield "Outcome", f"{ended.outcome}, but the check failed" if _is_red(ended) else ended.outcome
     for commit in ended.commits:
         yield "Commit", f"{commit.oid[:8]} {commit.subject}"
-    if check := ended.check:
-        yield "Check", f"failed with exit code {check.exit_code}" if check.exit_code else "passed"
+    if ended.check:
+        yield from _check(ended.check)
     for steer in ended.steering:
         if steer.delivery == "undelivered":
             yield "Unread", line(steer.text)
 
 
+def failed_check(check: Check) -> str:
+    """How it ended, and under that the end of its output."""
+    lines = [text.rstrip() for text in _COLOUR.sub("", check.output).splitlines() if text.strip()]
+    shown = [text if len(text) <= 300 else f"{text[:299]}…" for text in lines[-_CHECK_LINES:]]
+    if len(lines) > _CHECK_LINES:
+        shown.insert(0, "…")
+    return "\n".join([f"failed with exit code {check.exit_code}", *(f"| {text}" for text in shown)])
+
+
+def _check(check: Check) -> Iterator[Row]:
+    yield "Check", failed_check(check) if check.exit_code else "passed"
+
+
+def _is_red(ended: Result[Any]) -> bool:
+    return bool(ended.check and ended.check.exit_code)
+
+
 def _table(*rows: Row) -> None:
+    """Messages keep their lines, and are not cut: the last line often says where the work is."""
     for label, value in rows:
-        if value:
-            show(f"{label:<10}{line(value, 1000)}")
+        if not value:
+            continue
+        text = value if label in ("Check", "Error", "Warning") else line(value, 1000)
+        bad = label == "Error" or (label in ("Check", "Outcome") and "failed" in value)
+        show(labelled(f"{label:<10}", text), "red" if bad else "")

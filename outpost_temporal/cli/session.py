@@ -148,7 +148,7 @@ class Session:
         return OutpostError(
             "timeout",
             f"No worker answers on task queue {self.task_queue!r}. "
-            "Start one with `outpost-temporal worker`, or give the --config that has its task_queue. "
+            f"Start one with `{self.hint('worker')}`, or give the --config that has its task_queue. "
             "If one is running, it may be too old for this dispatch: see its log.",
         )
 

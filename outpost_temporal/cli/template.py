@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from outpost_temporal.cli.choice import ALL_TOOLS, DEFAULT_MODELS, usual_provider
-from outpost_temporal.cli.place import current_repository
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.place import DEFAULT_CONFIG, command_line, config_file, current_repository
 from outpost_temporal.cli.terminal import say, show
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import slug
@@ -18,7 +19,9 @@ task_queue = "outpost"
 path = {path}  # relative to this file
 # setup = ["npm ci"]  # runs in the agent's clone before it starts
 # copy = [".env"]  # ignored files to bring along; never committed
-# check = "npm test"  # runs when the agent is done
+# variables = {{ NODE_ENV = "test" }}  # plain values, for all commands
+# check = "npm test"  # runs on the saved work, when the agent is done
+# check_rounds = 3  # how often a failed check goes back to the agent; after that the dispatch fails
 
 [agents.coder]
 provider = "{provider}"  # anthropic, openai or openai-responses
@@ -31,10 +34,12 @@ tools = {tools}
 """
 
 
-async def write(config: Path) -> None:
+async def write(given: Path | None) -> None:
     repository = await current_repository()
     if repository is None:
         raise OutpostError("configuration", f"{Path.cwd()} is not in a git repository. Go to one.")
+    place = PlaceFlags(config=given)
+    config = config_file(place) or Path(os.path.relpath(repository / DEFAULT_CONFIG))
     provider = usual_provider() or "anthropic"
     text = _TEMPLATE.format(
         name=slug(repository.name),
@@ -51,4 +56,4 @@ async def write(config: Path) -> None:
     except OSError as error:
         raise OutpostError("configuration", f"{config} cannot be written: {error.strerror}.") from None
     show(str(config))
-    say('Next: outpost-temporal run "Describe the task."')
+    say(f"Next: {command_line(place, 'run', 'Describe the task.')}")

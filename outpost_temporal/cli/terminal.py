@@ -25,5 +25,11 @@ def show_json(data: object) -> None:
     print(json.dumps(data), flush=True)
 
 
+def labelled(label: str, text: str) -> str:
+    """`text` after its label. Further lines are indented, so that none can pass for the command's own."""
+    first, *rest = text.strip().splitlines() or [""]
+    return "\n".join([label + first, *((" " * len(label) + each).rstrip() for each in rest)])
+
+
 def _plain(text: str, style: str) -> Text:
     return Text(printable(well_formed(text)), style)
