@@ -15,6 +15,7 @@ from outpost_temporal.host.start import Starter
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.schemas import schema_fault
 from outpost_temporal.store.prune import note_lineage
+from outpost_temporal.workspace.content import content_guards
 
 
 async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) -> Plan:
@@ -43,6 +44,9 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     if options.idempotency_key is None:  # A repeat would trip over the first one's branch, and needs none.
         await Starter(host.store, source, repository).choose(options, branch, previous)
     await note_lineage(host.store, name, previous)  # Now, so that `prune` spares it while this waits.
+    guards = [*options.guards, *agent.guards, *repository.guards, *await content_guards(source, branch)]
+    if previous:
+        guards += previous.guards
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),
@@ -62,7 +66,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         host_timeout_s=host.settings.host_timeout_s if host.store.shared else None,
         max_history_events=host.settings.max_history_events,
-        guards=(*options.guards, *agent.guards, *repository.guards, *(previous.guards if previous else ())),
+        guards=tuple(dict.fromkeys(guards)),
     )
 
 
