@@ -8,6 +8,7 @@ from tests.rig.repo import BROKEN, FIXED
 from tests.rig.rig import DONE, shell
 
 FIX = "sed -i 's/a - b/a + b/' calc.py"
+MARKERS = f"{'<' * 7} ours\n{'=' * 7}\n{'>' * 7} theirs\n"
 DIVERGE = (
     "git checkout -qb side && echo theirs > calc.py && git commit -qam Theirs && "
     "git checkout -q - && echo ours > calc.py && git commit -qam Ours"
@@ -87,6 +88,65 @@ async def test_an_unfinished_operation_never_succeeds_and_both_sides_are_kept(ri
     assert set(both_sides) < set(rig.repo.git("rev-list", *rescues).split())
     (clone,) = rig.clones()
     assert "<<<<<<< " in (clone / "workspace/calc.py").read_text()
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "git cherry-pick side; git commit -qam Picked; git checkout -qb elsewhere",
+        "git merge side; rm -rf .git",
+        "git merge side; sed -i '/^[<=]/d' calc.py; git commit -qam 'Half resolved'",
+        "echo 'calc.py conflict-marker-size=12' > .gitattributes; git merge side; git commit -qam Merged",
+    ],
+)
+async def test_conflict_markers_never_succeed_though_git_has_forgotten_the_conflict(rig, slip):
+    await rig.serve()
+    error = await rig.fail(doing(f"{DIVERGE}; {slip}"))
+    assert error.code == "workspace" and "conflict markers: calc.py." in error.message
+
+
+async def test_markers_that_the_base_has_or_that_an_attribute_declares_land(rig):
+    rig.repo.commit({"guide.md": MARKERS, "sample": MARKERS + "1\n"})
+    await rig.serve()
+    declare = "echo 'new conflict-marker-size=32' > .gitattributes"
+    result = await rig.run(doing(f"echo more >> guide.md; mv sample moved; cp guide.md new; {declare}"))
+    assert {"moved", "new"} < set(rig.repo.files(result.branch))
+
+
+@pytest.mark.parametrize("restart", ["git checkout -q --orphan fresh", "rm -rf .git; git init -q"])
+async def test_a_history_that_the_agent_began_anew_can_be_merged(rig, restart):
+    await rig.serve()
+    commit = "git add -A; git -c user.name=T -c user.email=t@example.invalid commit -qm Anew"
+    result = await rig.run(doing(f"{restart}; {FIX}; {commit}"))
+    rig.repo.git("merge", "-q", result.branch)
+    assert result.commits[0].subject == "Anew" and rig.repo.show("main", "calc.py") == FIXED
+
+
+async def test_a_deletion_lands_after_a_sparse_checkout_has_been_ended(rig):
+    await rig.serve()
+    sparse = "git sparse-checkout set src; git sparse-checkout disable"
+    result = await rig.run(doing(f"{sparse}; git update-index --skip-worktree calc.py; rm calc.py"))
+    assert changes(rig, result.branch) == ["D\tcalc.py"]
+
+
+async def test_commits_in_a_damaged_git_folder_are_kept_or_their_loss_is_told(rig):
+    await rig.serve()
+    commit = f"{FIX}; git commit -qam Fix"
+    result = await rig.run(doing(f"{commit}; rm .git/HEAD"))
+    assert "Fix" in rig.repo.git("log", "--all", "--format=%s").splitlines()
+    result = await rig.run(doing(f"{commit}; rm -rf .git"))
+    assert changes(rig, result.branch) == ["M\tcalc.py"] and warning_about(
+        result, "removed or broke its .git"
+    )
+
+
+async def test_a_file_that_leaves_the_branch_only_because_it_is_ignored_gets_a_warning(rig):
+    rig.repo.commit({"kept.log": "tracked\n"})
+    rig.repo.commit({".gitignore": "*.log\n"})
+    await rig.serve()
+    result = await rig.run(doing("git rm -rq --cached . && git add -A"))
+    assert changes(rig, result.branch) == ["D\tkept.log"]
+    assert warning_about(result, "no longer tracks").endswith(": kept.log.")
 
 
 async def test_an_agent_that_deletes_its_git_folder_does_not_find_the_checkout_around_it(rig):

@@ -33,7 +33,12 @@ class Forger:
     def verdict(self, disk=lambda after: None, **result):
         true, after = self._true, copy.deepcopy(self._true.after)
         disk(after)
-        judge = Judge(true.source, true.result.model_copy(update=result), {"files": true.before}, after)
+        judge = Judge(
+            true.source,
+            true.result.model_copy(update=result),
+            {"files": true.before, "tips": true.known},
+            after,
+        )
         return "\n".join(judge.breaches())
 
 

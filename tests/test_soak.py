@@ -23,7 +23,11 @@ async def test_the_promises_hold_under_chaos_and_a_breach_of_each_would_be_seen(
         assert [soak.tally[blow] for blow in BLOWS] == [1, 1, 1]
 
         succeeded = [job for job in soak.jobs if job.result.outcome == "succeeded"]
-        job = max(succeeded, key=lambda job: len(job.accepted))
+        restless = next(job for job in succeeded if job.seed and job.result.branch)
+        soak.repo.git("branch", "-f", restless.result.branch, "main")
+        assert f"{restless.name}: " in "\n".join(checks.landings(soak))
+
+        job = max((job for job in succeeded if not job.seed), key=lambda job: len(job.accepted))
         for forge in (forge_commands, forge_steers, forge_usage, forge_work, forge_litter, forge_endings):
             for check, breach in forge(soak, job):
                 assert breach in "\n".join(check(soak))

@@ -12,6 +12,7 @@ from typing import Self
 from outpost_temporal.files import open_untrusted
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace.disk import Stamp, git_mode, read_snapshot, write_snapshot
+from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.inspection import GITLINK
 from outpost_temporal.workspace.source import Source
 
@@ -68,6 +69,14 @@ class Baseline:
                 }
             )
         return changed
+
+    async def blob_ids(self) -> set[str]:
+        return {oid for _mode, oid in (await _entries(self._source, self._base)).values()}
+
+    async def content(self, path: str) -> bytes:
+        """A file as the base stores it. Empty if the base has none there."""
+        text = await ask_git(self._source.path, "cat-file", "blob", f"{self._base}:{path}")
+        return os.fsencode(text or "")
 
     def _has_bytes_of(self, path: str, oid: str) -> bool:
         try:

@@ -6,19 +6,17 @@ store shows as a difference between the two, whether or not anyone foresaw its c
 
 import asyncio
 import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from outpost_temporal.domain.text import line, well_formed
-from outpost_temporal.files import read_untrusted
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace.baseline import Baseline
 from outpost_temporal.workspace.disk import Stamp, git_mode, is_within, stamp_of
-from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored
 from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Difference, Inspection, differences
+from outpost_temporal.workspace.markers import newly_marked
 from outpost_temporal.workspace.naming import MAX_NAMED, naming
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, nul_list, sections
 from outpost_temporal.workspace.source import Source
@@ -26,8 +24,6 @@ from outpost_temporal.workspace.submodules import Submodules
 
 T = TypeVar("T")
 
-_MAX_MARKED_BYTES = 16 * 2**20
-_MARKERS = (re.compile(rb"^<{7}( |\r?$)", re.MULTILINE), re.compile(rb"^>{7}( |\r?$)", re.MULTILINE))
 _NO_VALUE = ("unspecified", "unset", "set")
 
 
@@ -99,7 +95,7 @@ class Capturer:
             "These files kept changing", await asyncio.to_thread(self._unstable, files, changed)
         )
         self._check_filters(capture, clone, tree)
-        await self._check_finished(capture, clone, tree, changed)
+        await self._check_finished(capture, clone, baseline, tree)
 
         hidden = await hidden_by_own_rules(
             ignored, self.site, baseline.after_setup, self.source.path, self.base
@@ -110,6 +106,10 @@ class Capturer:
             *naming(
                 "The agent's own ignore rules keep these off the branch",
                 _outside(dict.fromkeys(hidden), self.copies),
+            ),
+            *naming(
+                "Git no longer tracks these ignored files, so the branch deletes them",
+                [path for path in removed if is_within(path, ignored)],
             ),
             *naming("`setup` changed these files, so they are on the branch", by_setup),
             *naming(
@@ -122,6 +122,8 @@ class Capturer:
             ),
             *naming("These are sockets, pipes or devices, which git cannot hold", listing.special),
         ]
+        if clone.restarted:
+            capture.warnings.append("The agent removed or broke its .git, with any commits that it had made.")
         return capture
 
     async def _build(self, capture: Capture, entries: list[str], paths: list[str]) -> tuple[_Tree, set[str]]:
@@ -180,26 +182,16 @@ class Capturer:
             capture.withheld = True
 
     async def _check_finished(
-        self, capture: Capture, clone: Inspection, tree: _Tree, changed: set[str]
+        self, capture: Capture, clone: Inspection, baseline: Baseline, tree: _Tree
     ) -> None:
         if clone.operation:
             capture.unfinished.append(f"Git is in the middle of {clone.operation}.")
-        if not (clone.operation or clone.may_have_conflicted):
-            return  # Then anything that looks like a marker was written on purpose.
-        suspects = [path for path in changed if (path, "conflict-marker-size") not in tree.attributes]
-        marked = await asyncio.to_thread(lambda: [path for path in suspects if self._markers_on_disk(path)])
-        new = [path for path in marked if self._markers_on_disk(path) > await self._markers_in_base(path)]
-        capture.unfinished += naming("These files have conflict markers", new)
-
-    def _markers_on_disk(self, path: str) -> int:
-        try:
-            return _conflicts_in(read_untrusted(self.site.workspace / path, _MAX_MARKED_BYTES))
-        except OSError:
-            return 0  # Git could not read it either, which is a problem already.
-
-    async def _markers_in_base(self, path: str) -> int:
-        text = await ask_git(self.source.path, "cat-file", "blob", f"{self.base}:{path}") or ""
-        return _conflicts_in(text.encode(errors="surrogateescape"))
+        sizes = {
+            path: value for (path, name), value in tree.attributes.items() if name == "conflict-marker-size"
+        }
+        files = {path: entry for path, entry in tree.diff.items() if entry.mode not in (ABSENT, GITLINK)}
+        marked = await newly_marked(self.site.workspace, baseline, files, sizes)
+        capture.unfinished += naming("These files have conflict markers", marked)
 
 
 def _tracked(baseline: Baseline, clone: Inspection) -> set[str]:
@@ -233,10 +225,6 @@ def _attributes(output: bytes) -> dict[tuple[str, str], str]:
     fields = os.fsdecode(output).split("\0")[:-1]
     triples = zip(fields[::3], fields[1::3], fields[2::3], strict=True)
     return {(path, name): value for path, name, value in triples if value and value not in _NO_VALUE}
-
-
-def _conflicts_in(data: bytes) -> int:
-    return min(len(marker.findall(data)) for marker in _MARKERS)
 
 
 def _outside(files: dict[str, T], folders: Collection[str]) -> dict[str, T]:

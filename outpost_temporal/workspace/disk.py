@@ -3,7 +3,7 @@
 import json
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,8 +80,11 @@ def git_mode(stamp: Stamp) -> str:
     return "100755" if stamp[0] & stat.S_IXUSR else "100644"
 
 
-def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
+def is_within(path: str, folders: Container[str]) -> bool:
+    """Whether the path is one of the folders, or in one. "" is the top."""
+    while path and path not in folders:
+        path = path.rpartition("/")[0]
+    return path in folders
 
 
 def write_snapshot(workspace: Path, target: Path) -> None:

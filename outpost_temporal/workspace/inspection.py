@@ -50,8 +50,8 @@ class Inspection:
     """The paths that a sparse checkout leaves off the disk."""
     operation: str | None
     """What git is in the middle of."""
-    may_have_conflicted: bool
-    """Whether any command has run that can write conflict markers."""
+    restarted: bool
+    """Whether the agent's `.git` was of no use, and has been replaced."""
 
     @classmethod
     async def of(cls, script: SaveScript) -> Self:
@@ -67,5 +67,5 @@ class Inspection:
             submodules={entry.partition("\n")[2] for entry in found["submodules"]},
             sparse={entry[2:] for entry in found["sparse"] if entry.startswith("S ")},
             operation=operation,
-            may_have_conflicted=bool(found["state"]),
+            restarted="restarted" in found["state"],
         )

@@ -19,7 +19,9 @@ use_own_git_dir() {
 section() { printf '\0%s\0' "$1"; }
 
 inspect() {
-    if [ -L .git ] || [ ! -d .git/objects ] || [ ! -f .git/HEAD ]; then restart_clone; fi
+    if [ -L .git ] || [ ! -d .git/objects ]; then restart_clone; fi
+    [ -e .git/HEAD ] || echo "$base" >.git/HEAD
+    [ -e .git/refs ] || mkdir .git/refs
     grep -qsx ../../../objects .git/objects/info/alternates || {
         mkdir -p .git/objects/info && echo ../../../objects >>.git/objects/info/alternates
     }
@@ -28,6 +30,7 @@ inspect() {
         [ ! -e "$name" ] || cp -RPf "$name" "$own"
     done
     if [ -f .git/info/exclude ]; then cp -f .git/info/exclude "$own/info"; fi
+    sparse=$([ ! -f .git/info/sparse-checkout ] || git --git-dir=.git config --bool core.sparseCheckout || :)
     use_own_git_dir
     head=$(git rev-parse -q --verify 'HEAD^{commit}' || echo "$base")
     [ -f "$own/index" ] && git ls-files -u >/dev/null 2>&1 || { rm -f "$own/index" && git read-tree "$head"; }
@@ -36,12 +39,11 @@ inspect() {
     section index && git diff-index --cached -z --no-renames --ignore-submodules=none "$base"
     section filters && { git config -z --name-only --get-regexp '^filter\..*\.(clean|process)$' || :; }
     section submodules && { git config -z -f .gitmodules --get-regexp '^submodule\..*\.path$' 2>/dev/null || :; }
-    section sparse && if [ -f .git/info/sparse-checkout ]; then git ls-files -zt; fi
+    section sparse && if [ "$sparse" = true ]; then git ls-files -zt; fi
     section state
-    for name in MERGE_HEAD rebase-merge rebase-apply CHERRY_PICK_HEAD REVERT_HEAD sequencer BISECT_START ORIG_HEAD; do
+    for name in MERGE_HEAD rebase-merge rebase-apply CHERRY_PICK_HEAD REVERT_HEAD sequencer BISECT_START restarted; do
         [ ! -e ".git/$name" ] || printf '%s\0' "$name"
     done
-    [ -z "$(git ls-files --resolve-undo)" ] || printf 'resolve-undo\0'
 }
 
 # The agent has removed or broken its .git. Whatever is left of it is put aside, and its files are still saved.
@@ -49,6 +51,7 @@ restart_clone() {
     [ ! -e .git ] && [ ! -L .git ] || mv .git "$own.broken.$$"
     new_git_dir .git "$base"
     git --git-dir=.git update-ref HEAD "$base"
+    : >.git/restarted
 }
 
 ignored() {
@@ -88,7 +91,11 @@ bundle() {
 
     head=$(purged "$head")
     parents=$(for parent in $merging; do purged "$parent"; done)
-    [ -z "$earlier" ] || git merge-base --is-ancestor "$earlier" "$head" || parents="$parents $earlier"
+    if [ -n "$earlier" ]; then
+        git merge-base --is-ancestor "$earlier" "$head" || parents="$parents $earlier"
+    else # Git would refuse to merge a history that the agent began anew.
+        git merge-base "$base" "$head" >/dev/null || parents="$parents $base"
+    fi
     if [ -n "$parents" ] || [ "$tree" != "$(git rev-parse "$head^{tree}")" ]; then
         head=$(git commit-tree --no-gpg-sign $(printf ' -p %s' "$head" $parents) -F "$input.message" "$tree")
     fi

@@ -1,9 +1,10 @@
 """The scripted agent's hands: random operations on the workspace in which this program is started.
 
-    agent.py NOTES SEED [work | told | look]
+    agent.py NOTES SEED [work | step | told | look]
 
-It keeps notes in the files NOTES.before, NOTES.after and NOTES.log. `told` is its reaction when it is asked to finish,
-and `look` only takes the notes. It runs in the sandbox, so it uses only the standard library.
+It keeps notes in the files NOTES.before, NOTES.after and NOTES.log. `work` is a whole sequence and `step` a short one,
+`told` is its reaction when it is asked to finish, and `look` only takes the notes. It runs in the sandbox, so it uses
+only the standard library.
 
 An operation may fail, as a real agent's may. Its weight says how often it is drawn. Everyday ones are the most
 common, but every oddity is far more common here than in real work, and none is left out for making a dispatch fail.
@@ -80,8 +81,8 @@ class Agent:
     def __init__(self, seed, log):
         self.dice, self.log = random.Random(seed), log
 
-    def work(self):
-        for operation in self.dice.choices(list(WEIGHTS), WEIGHTS.values(), k=self.dice.randint(3, 16)):
+    def work(self, most):
+        for operation in self.dice.choices(list(WEIGHTS), WEIGHTS.values(), k=self.dice.randint(3, most)):
             self.attempt(operation)
 
     def attempt(self, operation):
@@ -409,13 +410,13 @@ def main(notes, seed, task="work"):
     os.environ["GIT_EDITOR"] = "true"
 
     if not os.path.exists(f"{notes}.before"):
-        _write(f"{notes}.before", witness.disk())
+        _write(f"{notes}.before", witness.disk() | witness.repository())
     with suppress(FileNotFoundError):
         os.unlink(f"{notes}.after")  # If this program is stopped now, nobody knows what it left.
     with open(f"{notes}.log", "a") as log:
         agent = Agent(seed, log)
-        if task == "work":
-            agent.work()
+        if task in ("work", "step"):
+            agent.work(16 if task == "work" else 4)
         elif task == "told" and agent.chance(0.75):
             agent.attempt(Agent.finish)
     _write(f"{notes}.after", witness.disk() | witness.repository())

@@ -14,7 +14,7 @@ from tests.oracle import witness
 
 BASE_IGNORES = ("__pycache__/", ".env", "*.log", "build/")
 _REFUSED_NAME = re.compile(r"(^|/)(\.git\.?|git~1)(/|$)", re.IGNORECASE)
-_MARKERS = re.compile(r"^<{7} .*^>{7} ", re.MULTILINE | re.DOTALL)
+_MARKERS = re.compile(r"^(<{7}|>{7}) ", re.MULTILINE)
 
 
 def git(folder, *arguments, given=""):
@@ -61,7 +61,7 @@ def _names(text, path):
 class Judge:
     def __init__(self, source, result, before, after):
         self.source, self.result, self.before, self.after = source, result, before["files"], after
-        self.files = after["files"]
+        self.files, self.known = after["files"], before["tips"]
         self.base = tree(source, result.base)
         self.landed = tree(source, result.branch) if result.branch else self.base
         with tempfile.TemporaryDirectory(prefix="judge-") as scratch:
@@ -146,6 +146,9 @@ class Judge:
         for path in sorted(self.unignored_by_base - self.wanted):
             if not _names(warnings, path):
                 yield f"the agent's own rule hides {path!a}, and no warning says so"
+        for path in sorted((self.base.keys() & self.files.keys()) - self.wanted):
+            if not _names(warnings, path):
+                yield f"{path!a} is on disk, the branch deletes it, and no warning says so"
         for folder in self.after["nested"]:
             if any(path.startswith(f"{folder}/") for path in self.wanted) and not _names(warnings, folder):
                 yield f"the history of {folder!a} is gone, and no warning says so"
@@ -179,7 +182,6 @@ class Judge:
 
     def _of_commits(self):
         branches = [f"refs/heads/{name}" for name in branches_of(self.result)]
-        # The clone also has the commits of its source's own tags, and those before the base.
-        reachable = git(self.source, "rev-list", self.result.base, "--tags", *branches, "--").split()
+        reachable = git(self.source, "rev-list", *self.known, *branches, "--").split()
         for commit in sorted(set(self.after["tips"]).difference(reachable)):
             yield f"commit {commit} is on no branch that the result names"

@@ -81,7 +81,7 @@ class Trial:
         return [
             f"seed {each.seed} ({each.sandbox}): {breach}"
             for each in self.verdicts
-            for breach in each.breaches
+            for breach in each.breaches[:5]
         ]
 
     def report(self):

@@ -39,7 +39,7 @@ def disk(top="."):
 
 
 def repository():
-    """What the agent's own git says. `tracked` is None if it has no index."""
+    """What the agent's own git says. With no index, what HEAD has is tracked. With no HEAD either, that is None."""
     entries = [entry.split("\t", 1) for entry in _git("ls-files", "-zst").split("\0")[:-1]]
     index = [(path, *details.split()) for details, path in entries]
     others = _names(".git/worktrees")
@@ -47,8 +47,12 @@ def repository():
     tips = _git("rev-list", "--no-walk", "--ignore-missing", "--branches", "--tags", *heads, "--").split()
     stashes = [line.split()[1] for line in _text(".git/logs/refs/stash").split("\n") if line]
     sparse = _git("config", "--bool", "core.sparseCheckout") == "true\n"
+    tracked = [path for path, *_ in index]
+    if not os.path.exists(".git/index"):
+        has_head = _git("rev-parse", "-q", "--verify", "HEAD")
+        tracked = _git("ls-tree", "-rz", "--name-only", "HEAD").split("\0")[:-1] if has_head else None
     return {
-        "tracked": [path for path, *_ in index] if os.path.exists(".git/index") else None,
+        "tracked": tracked,
         "sparse": {path: [mode, oid] for path, flag, mode, oid, _ in index if sparse and flag == "S"},
         "unfinished": any(name in _UNDER_WAY for name in _names(".git"))
         or any(stage != "0" for *_, stage in index),

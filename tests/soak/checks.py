@@ -10,6 +10,8 @@ def endings(soak):
     for job in soak.jobs:
         if job.result is None:
             yield f"{job.name} gave no result"
+        elif job.seed and job.result.outcome == "failed" and soak.judge(job):
+            continue  # Random work may be unfit to land. `landings` checks that it was.
         elif job.result.outcome not in ("succeeded", "cancelled" if job.cancel_at else None):
             yield f"{job.name} {job.result.outcome}: {job.result.error}"
 
@@ -49,7 +51,7 @@ def usage(soak):
 
 def work(soak):
     branches = soak.repo.branches()
-    for job in soak.ended:
+    for job in (job for job in soak.ended if not job.seed):
         files = soak.repo.files(job.result.branch) if job.result.branch in branches else []
         for path in (f"work-{number}" for number in soak.ledger.read(job, "wrote")):
             if path not in files or soak.repo.show(job.result.branch, path) != f"{job.name}\n":
@@ -58,18 +60,27 @@ def work(soak):
         yield "the user's checkout changed"
 
 
+def landings(soak):
+    for job in soak.ended:
+        if judge := soak.judge(job):
+            yield from (f"{job.name}: {breach}" for breach in judge.breaches())
+        elif job.seed and job.result.outcome == "succeeded":
+            yield f"{job.name} succeeded, and its witness noted nothing"
+
+
 def tidiness(soak):
     for process in leftovers.processes(soak.folder, soak.jobs):
         yield f"process {process.pid} is left: {process.info['cmdline']}"
     for container in leftovers.containers(soak.folder):
         yield f"container {container.name} is left"
-    for clone in leftovers.clones(soak.folder):
+    for clone in soak.stray_clones:
         yield f"clone {clone} is left"
     for ref in soak.repo.git("for-each-ref", "--format=%(refname)", "refs/outpost").split():
-        yield f"ref {ref} is left"
+        if not any(ref.endswith(f"/{clone.name}") for clone in soak.kept):
+            yield f"ref {ref} is left"
 
 
-CHECKS = (endings, commands, steers, usage, work, tidiness)
+CHECKS = (endings, commands, steers, usage, work, landings, tidiness)
 
 
 def breaches(soak):

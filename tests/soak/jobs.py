@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 from outpost_temporal import Tokens
+from tests.oracle.bases import BASES
 
 AGENTS = ("loop-host", "claude-docker", "loop-docker", "claude-host")
 
@@ -24,6 +25,8 @@ class Job:
     steer_at: list[Moment]
     cancel_at: Moment | None
     dice: random.Random
+    seed: str | None
+    """Set if its commands do the oracle's random operations, instead of each writing a file."""
 
     steps_asked: int = 0
     faults_in_a_row: int = 0
@@ -40,6 +43,10 @@ class Job:
         return f"Do <{self.name}>."
 
     @property
+    def base(self):
+        return BASES[self.commands % len(BASES)] if self.seed else "main"
+
+    @property
     def steers(self):
         return [f"{self.name}-steer-{number}" for number in range(len(self.steer_at))]
 
@@ -49,10 +56,11 @@ class Job:
 
 
 def draw_jobs(seed, count):
-    return [_draw(random.Random(f"{seed}/{number}"), number) for number in range(count)]
+    return [_draw(f"{seed}/{number}", number) for number in range(count)]
 
 
-def _draw(dice, number):
+def _draw(seed, number):
+    dice = random.Random(seed)
     commands = dice.randint(2, 5)
 
     def moment():
@@ -65,4 +73,5 @@ def _draw(dice, number):
         steer_at=sorted((moment() for _ in range(dice.randint(0, 4))), key=lambda each: each.step),
         cancel_at=moment() if dice.random() < 0.15 else None,
         dice=dice,
+        seed=seed if number // len(AGENTS) % 2 else None,
     )

@@ -1,21 +1,23 @@
 """Commands that note what they did in a folder that the product knows nothing of."""
 
+from tests.oracle.notes import Notes
+
 
 class Ledger:
     def __init__(self, folder):
         self.folder = folder
-        folder.mkdir()
-        folder.chmod(0o777)
+        self.notes = Notes(folder)
 
     def command(self, job, number):
         note = f">> '{self.folder / job.name}'"
+        work = f"echo {job.name} > work-{number}"
         parts = [
             f"echo began {number} {note}",
             f"sleep {job.dice.uniform(0, 1.2):.2f}",
-            f"echo {job.name} > work-{number}",
+            self.notes.command(job.name, f"{job.seed}/{number}", "step") if job.seed else work,
             f"echo wrote {number} {note}",
         ]
-        if job.dice.random() < 0.4:
+        if job.dice.random() < 0.4 and not job.seed:
             parts.append(f"git add -A && git commit -qm 'Work {number}'")
         if job.dice.random() < 0.2:
             parts.append("(nohup sleep 3600 >/dev/null 2>&1 &)")

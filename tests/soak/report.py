@@ -13,6 +13,7 @@ def figures(soak):
         result = job.result
         counts[f"dispatches {result.outcome}"] += 1
         counts["dispatches with a branch"] += result.branch is not None
+        counts["landings judged by the oracle"] += soak.ledger.notes.read(job.name, "after") is not None
         counts["usage complete" if result.usage.complete else "usage marked incomplete"] += 1
         counts["tokens reported"] += result.usage.total
         counts["tokens served"] += job.served.total

@@ -5,6 +5,8 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 
 from outpost_temporal import Outpost
+from tests.oracle.bases import add_bases
+from tests.oracle.judge import Judge, kept_clone
 from tests.rig.repo import Repo
 from tests.rig.waiting import until
 from tests.soak import leftovers
@@ -30,11 +32,26 @@ class Soak(AsyncExitStack):
         self.tally = Counter()
         self.ledger = Ledger(folder / "ledger")
         self.repo = Repo(folder / "shop")
+        add_bases(self.repo)
         self.checkout = self.repo.checkout_state()
 
     @property
     def ended(self):
         return [job for job in self.jobs if job.result]
+
+    @property
+    def kept(self):
+        """The folders of the dispatches whose random work could not be saved. The oracle judges those."""
+        return [clone.parent for job in self.ended if job.seed and (clone := kept_clone(job.result))]
+
+    @property
+    def stray_clones(self):
+        return set(leftovers.clones(self.folder)).difference(self.kept)
+
+    def judge(self, job):
+        """The oracle's, for a job that did random work and was not stopped in the middle of it."""
+        before, after = (self.ledger.notes.read(job.name, moment) for moment in ("before", "after"))
+        return Judge(self.repo.path, job.result, before, after) if after and job.result.base else None
 
     async def run(self):
         model = self.enter_context(UnreliableModel(self.jobs, self.ledger, self.tally))
@@ -55,7 +72,7 @@ class Soak(AsyncExitStack):
                     tasks.create_task(self._work_through(waiting, outpost))
             # A folder whose removal a kill interrupted is the next sweep's to finish.
             with suppress(TimeoutError):
-                await until(lambda: not leftovers.clones(self.folder), timeout_s=4 * _SWEEP_S)
+                await until(lambda: not self.stray_clones, timeout_s=4 * _SWEEP_S)
 
     def _worker(self, number, server, agents):
         config = {

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from outpost_temporal import OutpostError
+from outpost_temporal import Branch, OutpostError
 from tests.rig.waiting import until
 
 _PATIENCE_S = 240
@@ -34,7 +34,8 @@ class User:
     async def _start(self):
         # A start whose answer was lost may have ended since, and its id would then be free again.
         if not await self._unless_gone(self._run.handle.describe):
-            await self._outpost.start(self._job.brief, id=self._job.name, agent=self._job.agent)
+            job = self._job
+            await self._outpost.start(job.brief, id=job.name, agent=job.agent, branch=Branch(base=job.base))
 
     async def _result(self):
         try:
