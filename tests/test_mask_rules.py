@@ -21,8 +21,8 @@ PIECES = ["production", "[secret MODE]", M, "[secret ", "]", "x", "é", "\n", "*
 PIECES += [json.dumps(ODD), json.dumps(json.dumps(ODD, ensure_ascii=False)), LINES.replace("\n", "\r\n")]
 
 
-def masking(secrets=SECRETS, agent="coder", given=()):
-    return Masking(Masker(secrets), agent, lambda: given)
+def masking(secrets=SECRETS):
+    return Masking(Masker(secrets))
 
 
 @given(st.lists(st.lists(st.sampled_from(PIECES)).map("".join), min_size=1, max_size=3))
@@ -44,11 +44,6 @@ def test_a_value_that_has_changed_is_never_put_in_the_place_of_the_old_one():
     assert later.restore_known(masked, masks) == [f"use {M}"]
     with pytest.raises(Retry, match="no longer has that value"):
         later.restore(masked, masks)
-
-
-def test_an_agent_that_continues_anothers_conversation_gets_only_its_own_values():
-    masked, masks = masking().hide([f"production {ODD}"])
-    assert masking(agent="other", given=["production"]).restore(masked, masks) == ["production [secret ODD]"]
 
 
 def test_only_a_mere_setting_may_be_published():

@@ -106,7 +106,7 @@ async def test_a_file_that_was_read_masked_keeps_its_values_when_it_is_written_b
 
 
 async def test_rules_judge_a_call_as_written_and_an_approved_one_runs_as_written(rig):
-    rules = [Rule("deny", commands=["rm production"]), Rule("ask", tools=["write_file"])]
+    rules = [Rule(effect="deny", commands=["rm production"]), Rule(effect="ask", tools=["write_file"])]
     harness = {"permissions": Permissions(rules, default="allow"), "instructions": ["Mind production."]}
     await rig.serve(coder(rig, harness=harness))
     run = await rig.start([calls(write("production", "not-needed")), shell("rm production"), DONE])
@@ -161,7 +161,7 @@ async def test_a_command_runs_once_and_as_written_when_its_worker_dies(rig, spaw
 
 async def test_a_stored_call_is_run_as_written_by_a_worker_that_never_saw_the_reply(rig):
     table = rig.table(env=ENV)
-    worker = rig.spawn(table, environment=VALUES | {"DIE_AFTER": "outpost.AskModel"})
+    worker = rig.spawn(table, environment=VALUES | {"DIE_AFTER": "OutpostAskModel"})
     run = await rig.start([calls(write("mode", f"production {ODD} {MASK}")), DONE])
     await until(lambda: worker.process.poll() is not None)
     rig.spawn(table, environment=VALUES)
@@ -170,20 +170,17 @@ async def test_a_stored_call_is_run_as_written_by_a_worker_that_never_saw_the_re
     assert len(rig.model.requests) == 2
 
 
-async def test_a_cli_gets_its_prompt_and_its_session_as_written_and_another_agent_gets_no_secret(rig):
+async def test_a_cli_gets_its_prompt_and_its_session_as_written_and_so_does_one_that_is_a_tool(rig):
     helper = CliTool("helper", cli())
-    agents = {"cli": cli(env=ENV), "other": cli(), "loop": coder(rig, tools=[*ALL_TOOLS, helper])}
+    agents = {"cli": cli(env=ENV), "loop": coder(rig, tools=[*ALL_TOOLS, helper])}
     rig.repo.commit({"production/a": ""})
     await rig.serve(agents=agents)
     note = 'session s1; echo production > mode; echo "production $ODD" >> ~/.mycli/log'
     first = await rig.start(brief=note, agent="cli")
     assert rig.repo.show((await first.result()).branch, "mode") == "production\n"
 
-    copy = "cp ~/.mycli/log log"
-    same = await rig.run(brief=copy, continuation=first.id)
+    same = await rig.run(brief="cp ~/.mycli/log log", continuation=first.id)
     assert rig.repo.show(same.branch, "log") == f"production {ODD}\n"
-    other = await rig.run(brief=copy, continuation=first.id, agent="other")
-    assert set(rig.repo.show(other.branch, "log")) == set("* \n")
 
     made = ("helper", {"prompt": "echo not-needed > key", "cwd": "production"})
     run = await rig.start([calls(made), DONE], agent="loop")

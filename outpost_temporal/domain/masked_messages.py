@@ -62,9 +62,7 @@ def restore_call(messages: Sequence[Message], masks: Masks, masking: Masking, ca
     places = [
         place._replace(part=place.part - first) for place in masks.places if place.part - first in (0, 1)
     ]
-    name, arguments = masking.restore(
-        [call.name, call.arguments], Masks(agent=masks.agent, places=tuple(places))
-    )
+    name, arguments = masking.restore([call.name, call.arguments], Masks(places=tuple(places)))
     return call.model_copy(update={"name": name, "arguments": arguments})
 
 

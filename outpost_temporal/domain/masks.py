@@ -5,7 +5,7 @@ spells out `[secret NAME]` stays as it is, and nobody gets a value by asking for
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from outpost_temporal.domain.errors import Retry
@@ -26,19 +26,19 @@ class Place(NamedTuple):
 
 
 class Masks(Value):
-    """The masks in some stored texts, and the agent whose conversation they belong to."""
+    """The masks in some stored texts."""
 
-    agent: str
     places: tuple[Place, ...]
 
 
 class Masking:
-    """Masks and restores the texts of one agent. `given` returns the values of that agent's own variables."""
+    """Masks texts for the store, and restores them.
 
-    def __init__(self, mask: Masker, agent: str = "", given: Callable[[], Collection[str]] = tuple) -> None:
+    A conversation never changes its agent. So an agent gets back only what it wrote or was told itself.
+    """
+
+    def __init__(self, mask: Masker) -> None:
         self._mask = mask
-        self._agent = agent
-        self._given = given
 
     def hide(self, texts: Sequence[str]) -> tuple[list[str], Masks | None]:
         """The texts masked, and what it takes to restore them. That is None if they held no secret."""
@@ -48,7 +48,7 @@ class Masking:
     def restore(self, texts: Sequence[str], masks: Masks | None) -> list[str]:
         """The texts as written, to act on. Raises `Retry` if this worker lacks one of the values."""
         for place in self._places(texts, masks):
-            if masks and masks.agent == self._agent and self._mask.recall(place.fingerprint) is None:
+            if self._mask.recall(place.fingerprint) is None:
                 raise Retry(
                     f"The dispatch must act on a text that holds {texts[place.part][place.start : place.end]}, "
                     "and the worker no longer has that value. Put it back, or cancel the dispatch."
@@ -56,14 +56,8 @@ class Masking:
         return self.restore_known(texts, masks)
 
     def restore_known(self, texts: Sequence[str], masks: Masks | None) -> list[str]:
-        """Like `restore`, for a conversation's past: a value that is gone, such as an old key, stays masked.
-
-        An agent that continues another's conversation gets back only values that it is given itself.
-        """
-        if masks is None or masks.agent == self._agent:
-            return self._uncover(texts, masks, lambda form: True)
-        given = {value.strip() for value in self._given()}
-        return self._uncover(texts, masks, lambda form: self._mask.value_of(form) in given)
+        """Like `restore`, for a conversation's past: a value that is gone, such as an old key, stays masked."""
+        return self._uncover(texts, masks, lambda form: True)
 
     def restore_settings(self, texts: Sequence[str], masks: Masks | None) -> list[str]:
         """For a text that will be published: mere settings read as written, and all else stays masked."""
@@ -87,7 +81,7 @@ class Masking:
                 places.append(Place(part, start, start + len(mask), self._mask.fingerprint(form)))
                 done, shift = match.end(), shift + len(mask) - len(form)
             masked.append("".join([*pieces, text[done:]]))
-        return masked, Masks(agent=self._agent, places=tuple(places)) if places else None
+        return masked, Masks(places=tuple(places)) if places else None
 
     def _uncover(self, texts: Sequence[str], masks: Masks | None, wanted: Callable[[str], bool]) -> list[str]:
         places = self._places(texts, masks)

@@ -104,9 +104,6 @@ class Masker:
             self._by_fingerprint = {self.fingerprint(form): form for form in self._values}
         return self._by_fingerprint.get(fingerprint)
 
-    def value_of(self, form: str) -> str:
-        return self._values[form]
-
     def is_setting(self, form: str) -> bool:
         """Whether this is a mere setting, such as `production`, that may be published.
 

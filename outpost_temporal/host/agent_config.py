@@ -45,12 +45,6 @@ class AgentConfig:
         """The value of one of the worker's variables that the agent names."""
         return self._catalog.environ(self._entry)[name]
 
-    def secrets(self) -> list[str]:
-        """The values of all the worker's variables that the agent names."""
-        _require_entry(self._catalog, self._entry)
-        environ = self._catalog.environ(self._entry)
-        return [environ.get(name, "") for name in self._catalog.variables(self._entry)]
-
     def own_environment(self, agent: Agent) -> dict[str, str]:
         """The `variables` and `env` of the dispatch's agent, or of one that it has as a tool."""
         return {**agent.plain_variables, **{name: self.variable(name) for name in agent.env}}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.guards import require_guards
-from outpost_temporal.domain.masks import Masking
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.host.agent_config import AgentConfig, configured_sandbox
@@ -37,8 +36,7 @@ class LocalDispatch:
         self.mask = catalog.masker()
         self.site = Site(root.name, root, manifest.borrowed)
         self.config = AgentConfig(catalog, manifest.plan, manifest.repository, isolated=sandbox.isolated)
-        masking = Masking(self.mask, manifest.plan.agent, self.config.secrets)
-        self.records = Records(store, manifest.address, self.mask, masking)
+        self.records = Records(store, manifest.address, self.mask)
         self.position = PositionFile(root)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
         self.effects = Effects(root / "effects")
@@ -53,7 +51,10 @@ class LocalDispatch:
 
     @property
     def workspace(self) -> Workspace:
-        return Workspace(self.processes, self.source, self.manifest.base, self.manifest.repository, self.mask)
+        manifest = self.manifest
+        return Workspace(
+            self.processes, self.source, manifest.base, manifest.repository, self.mask, manifest.plan.guards
+        )
 
     async def disconnect(self) -> None:
         while self.mcp_connections:

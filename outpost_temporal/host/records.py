@@ -31,13 +31,13 @@ class Records:
     In a shared store every write first checks the fence, so a host that has lost the dispatch writes nothing.
     """
 
-    def __init__(self, store: Store, address: Address, mask: Masker, masking: Masking) -> None:
+    def __init__(self, store: Store, address: Address, mask: Masker) -> None:
         self.fence = Fence(store, address)
         self.store = store.guarded(self.fence.check) if store.shared else store
         self.journal = journal_of(self.store, address.name, address.epoch)
-        self.transcripts = Transcripts(self.store, masking)
         self.mask = mask
-        self.masking = masking
+        self.masking = Masking(mask)
+        self.transcripts = Transcripts(self.store, self.masking)
         self._name = address.name
 
     def ref(self, record: str | int) -> str:
