@@ -62,7 +62,7 @@ async def test_check_goes_back_to_the_agent_three_times_and_a_continuation_keeps
             model.script = lambda seen: DONE if seen.step % 2 == 0 else shell("sed -i s/-/+/ calc.py")
             again = await terminal("run", "--continue", "red", "--json")
 
-    assert again.json["check"] == {"exit_code": 0, "output": "tests pass\n"}
+    assert again.json["check"] == {"exit_code": 0, "output": "tests pass"}
     assert repo.show(again.json["branch"], "calc.py") == FIXED
 
 

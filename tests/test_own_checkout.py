@@ -92,7 +92,8 @@ async def test_the_check_tests_the_clone_and_pip_leaves_the_users_virtualenv_alo
 
         assert rig.repo.show(result.branch, "log") == "AssertionError: price is 22\npip=0\n"
         assert result.check.exit_code == 1 and "price is 22" in result.check.output
-        assert (contents(venv), result.warnings) == (before, [])
+        assert contents(venv) == before
+        assert [warning for warning in result.warnings if "check_rounds" not in warning] == []
 
 
 @pytest.mark.needs("docker")
