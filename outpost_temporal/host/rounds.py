@@ -65,8 +65,8 @@ async def reopen(dispatch: LocalDispatch, call: Reopen) -> Reopened:
 async def _report(dispatch: LocalDispatch, round: int, check: Check) -> str:
     """Tell watchers of a failed check, and return the name of the prompt that tells the agent."""
     records = dispatch.records
-    prompt = _FIX_IT.format(check=check, command=dispatch.mask(dispatch.manifest.repository.check or ""))
-    await records.store.write(name := records.ref(f"failed-check-{round}"), prompt.encode())
+    prompt = _FIX_IT.format(check=check, command=dispatch.manifest.repository.check)
+    await records.keep_prompt(name := records.ref(f"failed-check-{round}"), prompt)
     notice = f"The check failed with exit code {check.exit_code}. It goes back to the agent."
     await records.journal.append(f"failed-check-{round}", [events.Notice(message=notice)])
     return name

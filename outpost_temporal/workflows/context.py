@@ -65,7 +65,8 @@ class Context:
     async def interrupt_when_reset(self, work: asyncio.Task[object]) -> None:
         """Cancel `work` after a reset that ends the dispatch, since it may be waiting for a turn that takes hours."""
         while not self.rewinding.failure:
-            await workflow.wait_condition(lambda: self.rewinding.is_news or bool(self.rewinding.failure))
+            await self.rewinding.reseeded.wait()
+            self.rewinding.reseeded.clear()
             self.rewinding.notice(has_workspace=self.placement.used)
         work.cancel()
 

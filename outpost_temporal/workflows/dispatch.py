@@ -87,6 +87,7 @@ class OutpostDispatch(Signals):
         """Work until that is done, fails, is cancelled, or is wound back by Temporal."""
         context, task = self._context, asyncio.current_task()
         assert task is not None
+        context.rewinding.notice(has_workspace=context.placement.used)
         watching = asyncio.create_task(context.interrupt_when_reset(task))
         with self._failing(), suppress(asyncio.CancelledError):
             await self._work()
