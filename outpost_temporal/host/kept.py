@@ -7,18 +7,28 @@ from pathlib import Path
 from outpost_temporal.domain.calls import Address
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.recorded import read_recorded
+from outpost_temporal.domain.values import Value
 from outpost_temporal.files import remove_tree
-from outpost_temporal.host.manifest import Manifest
+from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
 
 UNSAVED = "unsaved.json"
 """What a kept clone's manifest is renamed to, so that no worker takes the folder for a live dispatch's."""
 
 
+class _Manifest(Value):
+    """Only what is needed here, so that a clone which any release has kept can be listed."""
+
+    address: Address
+    dispatch_id: str
+    repository: Repository
+    borrowed: tuple[Path, ...]
+
+
 @dataclass(frozen=True)
 class KeptClone:
     root: Path
-    manifest: Manifest
+    manifest: _Manifest
     since: datetime
 
     @property
@@ -42,7 +52,7 @@ def kept_clones(state: Path) -> list[KeptClone]:
     return [
         KeptClone(
             file.parent,
-            read_recorded(Manifest, file.read_bytes()),
+            read_recorded(_Manifest, file.read_bytes()),
             datetime.fromtimestamp(file.parent.stat().st_mtime, UTC),  # The rename was its last change.
         )
         for file in sorted(state.resolve().glob(f"work/*/[!.]*/{UNSAVED}"))

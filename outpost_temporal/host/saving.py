@@ -9,6 +9,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.files import write_atomically
+from outpost_temporal.host.answers import for_publishing
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.store.store import Record
@@ -124,8 +125,7 @@ def _keeping_the_clone(dispatch: LocalDispatch, saved: Saved, failure: Failure) 
 
 
 async def _message(dispatch: LocalDispatch, answer: str | None) -> str:
-    brief = await dispatch.records.store.read(dispatch.records.ref("brief")) or b""
-    return commit_message(brief.decode(), answer, dispatch.manifest.dispatch_id)
+    return commit_message(*await for_publishing(dispatch.records, answer), dispatch.manifest.dispatch_id)
 
 
 async def _land(
@@ -146,6 +146,8 @@ async def _land(
         earlier=earlier,
         only_rescue=only_rescue,
         merge=take_in if manifest.options.branch.on_conflict == "merge" else None,
+        inherited=manifest.carried.inherited,
+        tip_at_start=manifest.carried.tip,
     )
     saved = await land(source, delivery)
     mask = dispatch.mask  # Not for the branch, which the request named and the user has to find.

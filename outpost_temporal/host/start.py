@@ -83,7 +83,6 @@ class Starter:
             for name in bundles:
                 if data := await self.store.read(name):
                     await asyncio.to_thread((file := Path(folder, "bundle")).write_bytes, data)
-                    with suppress(
-                        GitError
-                    ):  # It builds on a commit that is not here. The caller finds that out.
+                    # It may build on a commit that is not here. The caller then finds `commit` missing.
+                    with suppress(GitError):
                         await unbundle(self.source, file)

@@ -73,7 +73,9 @@ class Resumption:
         if name != previous.named_branch:
             return at_work, Carried(inherited=True)
         trunk = self.branch.base or "HEAD"
-        if (commit := await self.source.resolve(trunk)) and await holds(self.source, commit, work):
+        commit = await self.source.resolve(trunk)
+        at_rescue = commit == work and previous.branch != name  # As when someone has checked that branch out.
+        if commit and not at_rescue and await holds(self.source, commit, work):
             return at_work.model_copy(update={"commit": commit}), Carried()
         if previous.branch != name and previous.tip is None:  # The branch was never made.
             return at_work, Carried(inherited=True)
