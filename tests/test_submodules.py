@@ -97,6 +97,7 @@ async def test_work_in_a_submodule_is_named_and_kept(rig, family):
         "remote: commit": "cd my*; echo 3 > version; git commit -qam Mine; cd ..; git commit -qam Link",
         "stash of my lib": "cd my*; echo 3 > version; git stash -q",
         "the link to my lib/deep": "cd my*/deep; git commit -q --allow-empty -m Mine",
+        "remote: my lib/deep.": "rm -rf my*/deep",
         "my lib/calc.py": "cd my*; rm -rf .git; echo > calc.py",
     }
     runs = await start_all(rig, {name: f"touch outside; {command}" for name, command in cases.items()})
@@ -111,6 +112,7 @@ async def test_what_is_no_work_in_a_submodule_does_not_fail(rig, family):
     cases = {
         "": "cd my*; touch version; mkdir __pycache__; touch __pycache__/x; git checkout -qb mine",
         "M\tmy lib": f"git update-index --cacheinfo '160000,{family.new},my lib'",
+        "T\tmy lib": "mv my* ../home/lib; ln -s ../home/lib 'my lib'",
         "M\t.gitmodules\nD\tmy lib": "git rm -qf 'my lib'",
         "M\t.gitmodules\nR100\tmy lib\tmoved": "rm my*/built; git mv 'my lib' moved",
     }

@@ -48,12 +48,14 @@ async def pointers_in(source: Source, commit: str) -> dict[str, Pointer]:
 
 async def new_pointers(source: Source, tip: str, known: Sequence[str]) -> set[Pointer]:
     """Those in any commit that leads to `tip` and to none of `known`, whether or not a rule covers them."""
-    listing = await source.git(
-        *("rev-list", "--objects", "--no-object-names", "--filter-provided-objects"),
-        *("--filter=object:type=blob", f"--filter=blob:limit={_MAX_POINTER_BYTES + 1}"),
-        *(tip, "--not", *known),
+    objects = await source.git("rev-list", "--objects", "--no-object-names", tip, "--not", *known)
+    if not objects:
+        return set()
+    entries = map(
+        str.split, (await git_with_input(source.path, objects, "cat-file", "--batch-check")).split("\n")
     )
-    return set((await _read(source, listing.split())).values())
+    small = [oid for oid, kind, size in entries if kind == "blob" and int(size) <= _MAX_POINTER_BYTES]
+    return set((await _read(source, small)).values())
 
 
 async def _under_lfs_rule(source: Source, commit: str, paths: Collection[str]) -> list[str]:

@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import re
+import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -63,7 +64,7 @@ class Submodules:
         pending, heads = list(_links(index).items()), {}
         while pending:
             path, commit = pending.pop()
-            if (self._site.workspace / path).is_dir() and (found := await self._run("follow", path, commit)):
+            if self._is_folder(path) and (found := await self._run("follow", path, commit)):
                 heads[path] = found["head"][0]
                 pending += _links(found["tree"], f"{path}/").items()
         self._note_heads(heads)
@@ -83,7 +84,7 @@ class Submodules:
         staged = {path: entry.oid for path, entry in clone.index.items() if entry.mode == GITLINK}
         roots = {path for path in baseline.links if path not in clone.index or path in staged}
         roots |= staged.keys() & clone.submodules
-        roots = {path for path in roots if path in clone.sparse or (self._site.workspace / path).is_dir()}
+        roots = {path for path in roots if path in clone.sparse or self._is_folder(path)}
         moved: dict[str, str] = {}
         problems: list[str] = []
         if not roots:
@@ -123,11 +124,18 @@ class Submodules:
             changes += [path for path in unlike_head if path not in now.files and path not in before]
         changes += [f"commit {commit[:12]} on a branch or stash of {root}" for commit in found["aside"]]
         for path, link in nested.items():
+            if not self._is_folder(path):
+                changes.append(path)
+                continue
             head, inner = await self._inspect(path, given, listing)
             changes += inner
             if head not in (None, link, given.heads.get(path)):
                 changes.append(f"the link to {path}")
         return found["head"][0], changes
+
+    def _is_folder(self, path: str) -> bool:
+        stamp = stamp_of(self._site.workspace / path)
+        return stamp is not None and stat.S_ISDIR(stamp[0])
 
     async def _changed(self, given: _Handover, paths: Iterable[str]) -> list[str]:
         workspace = self._site.workspace
