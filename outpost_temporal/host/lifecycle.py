@@ -17,6 +17,7 @@ from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.engine import Engine
 from outpost_temporal.host.environment import prepare_environment
 from outpost_temporal.host.host import Host
+from outpost_temporal.host.kept import UNSAVED
 from outpost_temporal.host.manifest import MANIFEST
 from outpost_temporal.host.saving import landed, ready_mark
 from outpost_temporal.sandbox.capabilities import DiscardsWorkspace
@@ -90,7 +91,8 @@ async def close(host: Host, dispatch: LocalDispatch) -> None:
     await dispatch.processes.uninstall()
     await dispatch.records.journal.append("close", [events.Closed()])
     await dispatch.records.journal.finish()
-    ending = ending_of(dispatch, landing or await landed(dispatch, "partial-landing") or Saved())
+    saved = landing or await landed(dispatch, "partial-landing") or Saved(kept=str(dispatch.site.workspace))
+    ending = ending_of(dispatch, saved)
     await dispatch.records.store.put(host.ending(dispatch.manifest.dispatch_id), ending)
     if landing:
         for epoch in range(dispatch.epoch + 1):  # A lost host may have shared this repository.
@@ -98,7 +100,7 @@ async def close(host: Host, dispatch: LocalDispatch) -> None:
         await host.evict(dispatch)
     else:
         _log.error("work could not be saved, and is kept", folder=str(dispatch.site.workspace))
-        (dispatch.site.root / MANIFEST).rename(dispatch.site.root / "unsaved.json")
+        (dispatch.site.root / MANIFEST).rename(dispatch.site.root / UNSAVED)
 
 
 async def abandon(host: Host, dispatch: LocalDispatch) -> None:
