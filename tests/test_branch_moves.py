@@ -9,7 +9,8 @@ import pytest
 
 from outpost_temporal import OutpostError
 from outpost_temporal.domain.request import Branch
-from outpost_temporal.workspace import landing
+from outpost_temporal.workspace import landing, partial
+from outpost_temporal.workspace.gitconfig import UserConfig
 from outpost_temporal.workspace.landing import Delivery, land
 from outpost_temporal.workspace.merging import merge
 from outpost_temporal.workspace.mirror import Mirror
@@ -172,6 +173,22 @@ async def test_a_recent_git_merges_and_reports_conflicts_alike(scene, monkeypatc
     assert scene.shared.show("topic", "lines") == f"first\n{LINES}last\n"
     saved = await scene.land({"lines": f"other\n{LINES}"}, merge=scene.merge)
     scene.assert_rescued(saved, "These files conflict: lines.", first.head)
+
+
+@pytest.mark.parametrize("option", ["--filter=blob:none", "--depth=1"])
+async def test_a_partial_or_shallow_sha256_source_merges(tmp_path, monkeypatch, option):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    scene = Scene(tmp_path, "local")
+    scene.shared.git("config", "uploadpack.allowFilter", "true")
+    scene.shared.git("clone", "-q", "--bare", "-b", "topic", option, scene.shared.path.as_uri(), "../thin")
+    thin, scene.source = Repo(tmp_path / "thin", create=False), Source(tmp_path / "thin")
+    await scene.begin()
+    await partial.complete(await UserConfig.of(scene.source), scene.base.commit)  # As making a clone does.
+    scene.push({"lines": f"first\n{LINES}"})
+    thin.git("fetch", "-q", "origin", "topic:topic")
+
+    assert (await scene.land({"lines": f"{LINES}last\n"}, merge=scene.merge)).failure is None
+    assert thin.show("topic", "lines") == f"first\n{LINES}last\n"
 
 
 @pytest.mark.parametrize("change", ["deleted", "rewound"])

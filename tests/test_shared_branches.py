@@ -2,8 +2,9 @@
 
 import pytest
 
-from outpost_temporal import Branch, Continuation, DockerSandbox, Repository
+from outpost_temporal import Branch, Continuation, DockerSandbox, OutpostError, Repository
 from outpost_temporal.workspace import landing
+from outpost_temporal.workspace.clone import Workspace
 from tests.rig import docker, release
 from tests.rig.git_server import TOKEN, git_server
 from tests.rig.repo import Repo
@@ -54,6 +55,39 @@ async def test_merge_takes_a_persons_commits_in_and_the_check_sees_both(rig, pla
     assert (result.branch, result.head) == ("topic", rig.repo.git("rev-parse", "topic").strip())
     assert result.check.output.split() == ["a", "b", result.head]
     await rig.assert_nothing_left(run)
+
+
+async def test_a_check_that_the_merge_breaks_goes_back_to_the_agent_and_the_next_save_merges_again(rig):
+    check = "test ! -e theirs || test -e mended"
+    await rig.serve(repository=Repository(path=rig.repo.path, check=check, check_rounds=1))
+    latches = rig.latch(), rig.latch()
+    script = [
+        shell(f"touch mine; {latches[0].command}"),
+        DONE,
+        shell(f"touch mended; {latches[1].command}"),
+        DONE,
+    ]
+    run = await rig.start(script, branch=Branch(name="topic", on_conflict="merge"))
+    for latch, name in zip(latches, ("theirs", "later"), strict=True):
+        await latch.reached()
+        commit_on(rig.repo, "topic", {name: ""})
+        latch.open()
+    result = await run.result()
+    assert (result.check.exit_code, result.head) == (0, rig.repo.git("rev-parse", "topic").strip())
+    assert {"mine", "theirs", "mended", "later"} < set(rig.repo.files("topic"))
+    assert [commit.subject.startswith("Merge") for commit in result.commits] == [False, True, False, True]
+
+
+async def test_the_clone_is_kept_if_its_content_cannot_be_sent(rig, monkeypatch):
+    async def refuse(self, tips):
+        raise OutpostError("workspace", "The large files were refused.")
+
+    monkeypatch.setattr(Workspace, "send_content", refuse)
+    await rig.serve()
+    error = await rig.fail(brief="touch mine")
+    (clone,) = rig.clones()
+    assert "refused" in error.message and str(clone) in error.message
+    assert (clone / "workspace/mine").exists() and rig.repo.branches() == ["main"]
 
 
 async def test_after_a_conflict_a_continuation_returns_to_the_named_branch(rig):

@@ -12,6 +12,7 @@ from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import for_publishing
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.large_files import store_large_files
 from outpost_temporal.store.store import Record
 from outpost_temporal.workspace.capture import Capture
 from outpost_temporal.workspace.landing import Delivery, land
@@ -90,6 +91,7 @@ async def _save(dispatch: LocalDispatch, call: Save) -> Saved:
         ):
             return _with_warnings(await _land(dispatch, None, earlier), warnings)
     if records.store.shared:
+        await store_large_files(dispatch)
         await records.store.write(records.ref("work"), await asyncio.to_thread(bundle.read_bytes))
     captured = await records.store.get(Captured, records.ref("captured")) or Captured(warnings=[])
     return _with_warnings(await _land(dispatch, bundle, earlier), captured.warnings)

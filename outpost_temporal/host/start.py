@@ -10,6 +10,7 @@ from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.plan import Carried, Previous
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Branch, Options
+from outpost_temporal.host.large_files import recover_large_files
 from outpost_temporal.store.store import Record, Store
 from outpost_temporal.workspace.git import GitError
 from outpost_temporal.workspace.landing import unbundle
@@ -77,6 +78,7 @@ class Starter:
             return
         bundles: list[str] = []
         while dispatch and (start := await self.store.get(Start, f"{dispatch}/start")):
+            await recover_large_files(self.store, dispatch, self.source)
             bundles = [f"{dispatch}/first", f"{dispatch}/work", *bundles]
             dispatch = None if await self.source.resolve(start.base.commit) else start.continues
         with tempfile.TemporaryDirectory(prefix="outpost-bundle-") as folder:
