@@ -26,7 +26,7 @@ async def test_the_model_is_asked_again_and_then_the_dispatch_fails_with_its_wor
 
 
 async def test_empty_replies_stop_at_the_budget(rig):
-    await rig.serve(rig.agent(budget=Budget(tokens=150)))
+    await rig.serve(rig.agent(budget=Budget(total=150)))
     error = await rig.fail(lambda seen: Reply())
     assert (error.code, len(rig.model.requests)) == ("budget", 2)
 

@@ -107,7 +107,7 @@ async def test_a_file_that_was_read_masked_keeps_its_values_when_it_is_written_b
 
 async def test_rules_judge_a_call_as_written_and_an_approved_one_runs_as_written(rig):
     rules = [Rule(effect="deny", commands=["rm production"]), Rule(effect="ask", tools=["write_file"])]
-    harness = {"permissions": Permissions(rules, default="allow"), "instructions": ["Mind production."]}
+    harness = {"permissions": Permissions(rules=rules), "instructions": ["Mind production."]}
     await rig.serve(coder(rig, harness=harness))
     run = await rig.start([calls(write("production", "not-needed")), shell("rm production"), DONE])
     (approval,) = (await status_when(run, phase="awaiting_approval")).pending_approvals
@@ -198,7 +198,7 @@ async def test_a_real_cli_reads_its_brief_its_steer_and_its_past_as_written(rig,
     latch = rig.latch() if real is CLAUDE else None
     command = f"{latch.command if latch else ':'}; echo production > mode"
     script = lambda seen: DONE if seen.results else real.shell(command)  # noqa: E731
-    first = await rig.start(script, "Go to production.")
+    first = await rig.start(script, "Go to production.", id="first")
     if latch:
         await latch.reached()
         await first.steer("Stay in production.")
