@@ -9,6 +9,7 @@ import pytest
 
 from outpost_temporal import DockerSandbox, Repository
 from outpost_temporal.workspace import lfs
+from tests.rig import release
 from tests.rig.docker import sandbox_table
 from tests.rig.git_server import TOKEN, git_server
 from tests.rig.gitea import BIN, gitea_server
@@ -130,6 +131,37 @@ async def test_objects_outlive_their_host_and_what_a_checkpoint_cannot_hold_is_n
     assert any(
         "lost with an earlier host" in warning and "lib/edit" in warning for warning in result.warnings
     )
+
+
+async def test_a_continuation_on_a_host_with_a_checkout_of_its_own_gets_the_objects(rig):
+    commit_large(rig.repo, {"old.bin": b"old\n"})
+    other = shutil.copytree(rig.repo.path, rig.folder / "other")
+    first = Fleet(rig).host("first")
+    run = await rig.start([shell("echo new > new.bin"), DONE])
+    await run.result()
+    await first.stop()
+    Fleet(rig, repositories={"shop": other}).host("second")
+    rig.model.script = lambda seen: DONE if seen.step else shell("cat new.bin")
+    await rig.run(brief="More.", continuation=run.id)
+    assert rig.last.results[-1] == "new" and stored(other / ".git", b"new\n").read_bytes() == b"new\n"
+
+
+@pytest.mark.needs("release")
+async def test_a_dispatch_that_0_1_0_began_with_pointers_and_an_empty_submodule_is_saved(rig):
+    commit_large(rig.repo, {"old.bin": b"old\n"})
+    rig.repo.git("-c", "protocol.file.allow=always", "submodule", "add", Repo(rig.folder / "lib").path, "lib")
+    rig.repo.git("commit", "-qm", "Add lib")
+    old, latch = release.spawn(rig), rig.latch()
+    run = await rig.start([shell(f"ls lib; cat old.bin; echo new > new.bin; {latch.command}"), DONE])
+    await latch.reached()
+    await old.stop()
+    rig.spawn()
+    latch.open()
+    result = await run.result()
+
+    assert rig.last.results == [pointer(b"old\n").strip()]
+    assert rig.repo.git("diff", "--name-only", "main", result.branch) == "new.bin\n"
+    assert rig.repo.show(result.branch, "new.bin") == "new\n"  # No filter, so no object to lose.
 
 
 @pytest.mark.needs("gitea")

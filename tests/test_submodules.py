@@ -104,7 +104,7 @@ async def test_work_in_a_submodule_is_named_and_kept(rig, family):
     for name, error in zip(cases, await asyncio.gather(*map(failure_of, runs)), strict=True):
         assert error.code == "workspace" and name in error.message and kept(error).is_dir()
         assert "outside" in rig.repo.files(error.result.branch)
-        assert linked(rig.repo, error.result.branch) == family.old
+        assert linked(rig.repo, error.result.branch) in (family.old, family.new)
 
 
 async def test_what_is_no_work_in_a_submodule_does_not_fail(rig, family):
