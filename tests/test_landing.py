@@ -53,6 +53,13 @@ async def test_a_file_of_mode_000_is_named_and_kept_and_the_rest_is_rescued(rig)
     assert rig.repo.branches() == ["main", error.result.branch] and "rescue" in error.result.branch
 
 
+async def test_ignore_rules_that_cannot_be_read_let_nothing_out(rig):
+    await rig.serve()
+    error = await rig.fail(doing("echo private > .env && chmod 000 .gitignore"))
+    assert error.code == "workspace" and "cannot be read: .gitignore." in error.message
+    assert rig.repo.branches() == ["main"] and len(rig.clones()) == 1
+
+
 @pytest.mark.parametrize("flag", ["assume-unchanged", "skip-worktree"])
 async def test_an_edit_that_the_index_is_told_to_overlook_lands(rig, flag):
     await rig.serve()

@@ -14,7 +14,7 @@ from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace.baseline import Baseline
 from outpost_temporal.workspace.disk import Stamp, git_mode, is_within, stamp_of
-from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored
+from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored, unreadable_ignore_files
 from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Difference, Inspection, differences
 from outpost_temporal.workspace.markers import newly_marked
 from outpost_temporal.workspace.naming import MAX_NAMED, naming
@@ -38,7 +38,7 @@ class Capture:
     """What is on disk and not in the tree."""
     unfinished: list[str] = field(default_factory=list)
     withheld: bool = False
-    """Whether a content filter could not run. Then no commit may leave the clone, as it may hold what that hides."""
+    """Whether a content filter or an ignore rule could not act. Then no commit may leave, as it may hold a secret."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -94,6 +94,9 @@ class Capturer:
         capture.problems += naming(
             "These files kept changing", await asyncio.to_thread(self._unstable, files, changed)
         )
+        if unread := unreadable_ignore_files(files):
+            capture.problems += naming("These files of ignore rules cannot be read", unread)
+            capture.withheld = True
         self._check_filters(capture, clone, tree)
         await self._check_finished(capture, clone, baseline, tree)
 
@@ -109,7 +112,11 @@ class Capturer:
             ),
             *naming(
                 "Git no longer tracks these ignored files, so the branch deletes them",
-                [path for path in removed if is_within(path, ignored)],
+                [
+                    path
+                    for path in removed
+                    if is_within(path, ignored) and stamp_of(self.site.workspace / path)
+                ],
             ),
             *naming("`setup` changed these files, so they are on the branch", by_setup),
             *naming(

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import posixpath
+import stat
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -49,6 +50,15 @@ async def list_unignored(
     listing.special = [path for path in listing.special if path not in ignored]
     listing.unreadable = [path for path in listing.unreadable if path not in ignored or path in known_folders]
     return listing, ignored
+
+
+def unreadable_ignore_files(files: Mapping[str, Stamp]) -> list[str]:
+    """Git passes over such a file with no error, and so takes all that its rules would keep out."""
+    return [
+        path
+        for path, (mode, *_) in files.items()
+        if not mode & stat.S_IRUSR and posixpath.basename(path) == ".gitignore"
+    ]
 
 
 def _folders_of(paths: Collection[str]) -> set[str]:

@@ -123,7 +123,7 @@ class Judge:
         found = {
             "an unfinished git operation": self.after["unfinished"],
             "conflict markers": self.marked(),
-            "an unreadable file or folder": self.after["locked"],
+            "an unreadable file or folder": self.after["locked"] or self.after["locked_rules"],
             "a name that git refuses": any(map(_REFUSED_NAME.search, self.wanted)),
             "a change hidden by a sparse checkout": any(
                 path not in self.files and self.base.get(path) != tuple(sparse[path]) for path in sparse
@@ -169,7 +169,8 @@ class Judge:
         said = _all_said(self.result)
         if not self.excuses() or (self.result.error and self.result.error.code != "workspace"):
             yield f"it failed without a reason: {said!a}"
-        for path in (*self.differences(), *self.marked()):
+        # With unreadable ignore rules nobody knows what is work, so all of it stays in the clone.
+        for path in self.after["locked_rules"] or (*self.differences(), *self.marked()):
             if not _names(said, path):
                 yield f"the failure does not name {path!a}: {said!a}"
         if self.after["unfinished"] and "in the middle of" not in said:
@@ -183,5 +184,8 @@ class Judge:
     def _of_commits(self):
         branches = [f"refs/heads/{name}" for name in branches_of(self.result)]
         reachable = git(self.source, "rev-list", *self.known, *branches, "--").split()
+        if self.after["locked_rules"] and (clone := kept_clone(self.result)):
+            stored = git(clone, "--git-dir=.git", "rev-list", "--ignore-missing", *self.after["tips"], "--")
+            reachable += stored.split()
         for commit in sorted(set(self.after["tips"]).difference(reachable)):
             yield f"commit {commit} is on no branch that the result names"

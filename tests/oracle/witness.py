@@ -9,11 +9,13 @@ _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "
 
 def disk(top="."):
     """The files and links, the paths that their owner may not read, and the folders with a `.git` of their own."""
-    seen = {"files": {}, "locked": [], "nested": []}
+    seen = {"files": {}, "locked": [], "locked_rules": [], "nested": []}
 
     def visit(path):
         full = os.path.join(top, path)
         status = os.lstat(full)
+        if os.path.basename(path) == ".gitignore" and not status.st_mode & 0o400:
+            seen["locked_rules"].append(path)
         if stat.S_ISLNK(status.st_mode):
             note(path, "120000", os.fsencode(os.readlink(full)), status)
         elif not os.access(full, os.R_OK):
