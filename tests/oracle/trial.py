@@ -11,6 +11,8 @@ from tests.oracle.notes import Notes
 from tests.rig import docker
 from tests.rig.rig import DONE, shell
 
+_PATIENCE_S = 600
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -62,7 +64,14 @@ class Trial:
 
         async def work_through():
             for seed in waiting:
-                self.verdicts.append(await asyncio.to_thread(self._verdict, seed, await self.dispatch(seed)))
+                try:
+                    judge = await asyncio.wait_for(self.dispatch(seed), _PATIENCE_S)
+                    verdict = await asyncio.to_thread(self._verdict, seed, judge)
+                except Exception as error:  # One sequence must not end a long run.
+                    verdict = Verdict(
+                        seed, self.sandbox_of(seed), None, [f"it could not be judged: {error!r}"]
+                    )
+                self.verdicts.append(verdict)
 
         async with asyncio.TaskGroup() as tasks:
             for _ in range(at_once):
