@@ -133,15 +133,15 @@ async def test_objects_outlive_their_host_and_what_a_checkpoint_cannot_hold_is_n
     )
 
 
+@pytest.mark.slow
 async def test_a_continuation_on_a_host_with_a_checkout_of_its_own_gets_the_objects(rig):
     commit_large(rig.repo, {"old.bin": b"old\n"})
     other = shutil.copytree(rig.repo.path, rig.folder / "other")
     first = Fleet(rig).host("first")
-    run = await rig.start([shell("echo new > new.bin"), DONE])
+    run = await rig.start([shell("echo new > new.bin"), DONE, shell("cat new.bin"), DONE])
     await run.result()
     await first.stop()
     Fleet(rig, repositories={"shop": other}).host("second")
-    rig.model.script = lambda seen: DONE if seen.step else shell("cat new.bin")
     await rig.run(brief="More.", continuation=run.id)
     assert rig.last.results[-1] == "new" and stored(other / ".git", b"new\n").read_bytes() == b"new\n"
 

@@ -14,7 +14,7 @@ from tests.rig.git_server import TOKEN, git_server
 from tests.rig.lfs import commit_large
 from tests.rig.repo import Repo
 from tests.rig.rig import DONE, failure_of, shell
-from tests.test_lfs import SANDBOXES, agent_in, kept
+from tests.test_lfs import agent_in, kept
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -71,8 +71,15 @@ async def start_all(rig, commands):
     return [await rig.start(brief=name) for name in commands]
 
 
-@pytest.mark.parametrize("sandbox", SANDBOXES)
-@pytest.mark.parametrize("kind", ["path", "url"])
+@pytest.mark.parametrize(
+    ("kind", "sandbox"),
+    [
+        ("url", "host"),
+        pytest.param("path", "docker", marks=pytest.mark.needs("docker")),
+        pytest.param("path", "host", marks=pytest.mark.slow),
+        pytest.param("url", "docker", marks=[pytest.mark.needs("docker"), pytest.mark.slow]),
+    ],
+)
 async def test_nested_submodules_are_real_and_a_link_can_move(rig, family, monkeypatch, kind, sandbox):
     repository = family.by_path() if kind == "path" else family.by_url(monkeypatch)
     before = rig.repo.checkout_state()

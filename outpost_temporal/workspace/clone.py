@@ -174,6 +174,7 @@ class Workspace:
         write_atomically(self._lost_file, json.dumps(problems).encode(), durable=True)
 
     async def _capture(self, script: SaveScript) -> Capture:
+        await asyncio.to_thread(self.large_files.adopt_old_clone)
         copies = self._repository.copies
         return await Capturer(
             script, self._site, self._source, self._base.commit, copies, self._submodules

@@ -54,9 +54,19 @@ class LargeFiles:
             ("filter.lfs.required", "false"),
         )
 
+    def adopt_old_clone(self) -> None:
+        """A clone that 0.1.0 made has the filter off only in its own config, which the save does not read."""
+        if b'[filter "lfs"]' not in self._config():
+            self.disable_filter()
+
     def _configure(self, *settings: tuple[str, str]) -> None:
-        with (self._processes.site.control / "gitconfig").open("ab") as config:
-            config.write(os.fsencode("".join(config_entry(*setting) for setting in settings)))
+        entries = os.fsencode("".join(config_entry(*setting) for setting in settings))
+        self._processes.publish("gitconfig", self._config() + entries)
+
+    def _config(self) -> bytes:
+        with suppress(FileNotFoundError):
+            return (self._processes.site.control / "gitconfig").read_bytes()
+        return b""
 
     async def own_store(self) -> LfsStore:
         origin = await Origin.of(self._source, self._repository)
