@@ -53,6 +53,17 @@ async def test_a_file_of_mode_000_is_named_and_kept_and_the_rest_is_rescued(rig)
     assert rig.repo.branches() == ["main", error.result.branch] and "rescue" in error.result.branch
 
 
+@pytest.mark.parametrize("how", ["-b side", "--detach"])
+async def test_files_left_in_a_worktree_outside_the_workspace_go_to_a_rescue_branch(rig, how):
+    await rig.serve()
+    add = f"git worktree add -q {how} '../side tree' && git worktree add -q --detach ../untouched"
+    result = await rig.run(doing(f"{add} && cd '../side tree' && {FIX} && touch new .env"))
+
+    (rescue,) = set(rig.repo.branches()) - {"main"}
+    assert rescue in warning_about(result, "off its branch")
+    assert changes(rig, rescue) == ["M\tcalc.py", "A\tnew"]
+
+
 async def test_ignore_rules_that_cannot_be_read_let_nothing_out(rig):
     await rig.serve()
     error = await rig.fail(doing("echo private > .env && chmod 000 .gitignore"))

@@ -6,7 +6,19 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from outpost_temporal import Agent, Anthropic, CliTool, Permissions, Rule, Summarize
+from outpost_temporal import (
+    Agent,
+    Anthropic,
+    CliTool,
+    Harness,
+    Hooks,
+    Permissions,
+    Rewrite,
+    Rule,
+    Subagent,
+    Summarize,
+    tools,
+)
 from outpost_temporal.testing import Reply
 from tests.rig import docker, release
 from tests.rig.adapters import MYCLI, Transcribed
@@ -210,3 +222,25 @@ async def test_a_real_cli_reads_its_brief_its_steer_and_its_past_as_written(rig,
     assert "Go to production." in sent and "echo production > mode" in sent
     assert latch is None or "Stay in production." in sent
     assert files_holding(rig.state, "production", KEY) == []
+
+
+async def test_a_subagents_prompt_and_a_hooks_rewrite_are_as_written(rig):
+    def rewrite(context, call):
+        return Rewrite({"command": f"{call.input['command']} not-needed > said"})
+
+    provider = Anthropic(base_url=rig.model.url, api_key_env=False)
+    child = Harness(provider, tools=[tools.shell], hooks=Hooks(before_tool=[rewrite]))
+    await rig.serve(coder(rig, tools=[Subagent("child", child, description="Helps.")]))
+
+    def script(seen):
+        if seen.results:
+            return DONE
+        return (
+            shell(seen.prompts[0])
+            if "shell" in seen.tools
+            else calls(("child", {"prompt": "echo production"}))
+        )
+
+    run = await rig.start(script)
+    assert rig.repo.show((await run.result()).branch, "said") == "production not-needed\n"
+    await assert_kept_out(rig, run, "production", *SECRETS)

@@ -8,10 +8,12 @@ import pytest
 from temporalio.client import ActivityFailureError
 from temporalio.worker import Replayer
 
-from outpost_temporal import Budget, Repository, wire
+from outpost_temporal import Branch, Budget, Repository, wire
 from outpost_temporal.domain.calls import Address, Save
+from outpost_temporal.domain.errors import Retry
 from outpost_temporal.host import rounds, saving
 from outpost_temporal.host.rounds import save_round
+from outpost_temporal.store.store import Store
 from outpost_temporal.testing import Reply
 from tests.rig.adapters import MYCLI
 from tests.rig.attributes import register_attributes
@@ -332,3 +334,79 @@ async def test_a_red_check_is_plain_to_see_without_rounds(tmp_path, searchable):
         # Only where there is no memo to add it to does it take a patch, which 0.1.0 cannot replay.
         assert (b"check-memo" in await rig.history_bytes(run)) == searchable
         await replay(rig, run)
+
+
+async def test_what_a_check_leaves_running_is_stopped_before_the_agent_goes_on(rig):
+    writer = "while :; do echo >> server.log; sleep 0.01; done >/dev/null 2>&1 &"
+    await rig.serve(repository=checked(rig, f"{writer} {TEST}"))
+    result = await rig.run(SECOND_TRY)
+    assert new_files(rig, result) == {"first"}
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    [
+        "echo by-check >> .gitignore; touch by-check",
+        pytest.param(
+            "git checkout -qb other; touch by-check; git add -A; git commit -qm Other", marks=pytest.mark.slow
+        ),
+        pytest.param("git init -q nested; touch nested/by-check", marks=pytest.mark.slow),
+        pytest.param("rm first; mkdir first; touch first/by-check; chmod +x calc.py", marks=pytest.mark.slow),
+    ],
+)
+async def test_nothing_that_a_check_did_lands_with_the_next_round(rig, meddling):
+    await rig.serve(repository=checked(rig, f"{TEST} || {{ {meddling}; exit 1; }}"))
+    result = await rig.run(SECOND_TRY)
+    assert rig.repo.git("diff", "--name-only", "main", result.branch).split() == ["calc.py", "first"]
+    assert (len(result.commits), result.warnings, len(rig.repo.branches())) == (2, [], 2)
+
+
+async def test_the_check_of_each_round_runs_on_what_a_merge_took_in(rig):
+    gates = Gate(), Gate()
+    await rig.serve(repository=checked(rig, f"ls theirs-*; {TEST}"))
+    script = [
+        SECOND_TRY[0],
+        Reply("Tried.", pause=gates[0]),
+        shell(f"ls; {MEND}"),
+        Reply("Fixed.", pause=gates[1]),
+    ]
+    run = await rig.start(script, branch=Branch(name="shared", on_conflict="merge"))
+    for number, gate in enumerate(gates):
+        await gate.reached()
+        rig.repo.git("checkout", "-q", *(["shared"] if number else ["-b", "shared"]))
+        rig.repo.commit({f"theirs-{number}": ""})
+        rig.repo.git("checkout", "-q", "main")
+        gate.open()
+    result = await run.result()
+
+    assert "theirs-0" in rig.last.prompts[1] and "theirs-0" in rig.last.results[1]
+    assert result.check.output.split("\n") == ["theirs-0", "theirs-1", "tests pass"]
+    assert rig.repo.git("rev-parse", "shared").strip() == result.head
+    assert new_files(rig, result) == {"first", "theirs-0", "theirs-1"}
+
+
+@pytest.mark.parametrize("ending", ["cancel", "retry"])
+async def test_a_reopening_that_is_cut_short_loses_nothing(rig, monkeypatch, ending):
+    """It is cut once the store has forgotten the save, and before the round is marked as begun."""
+    delete, reached = Store.delete, asyncio.Event()
+
+    async def cut_short(store, names):
+        if reached.is_set() or not names[-1].endswith("/landing"):
+            return await delete(store, names)
+        await delete(store, names)
+        reached.set()
+        if ending == "cancel":
+            await asyncio.Event().wait()
+        raise Retry("The store went away.")
+
+    monkeypatch.setattr(Store, "delete", cut_short)
+    await rig.serve(repository=checked(rig, f"touch by-check; {TEST}"))
+    run = await rig.start(SECOND_TRY)
+    await reached.wait()
+    if ending == "cancel":
+        await run.cancel()
+    result = await run.result()
+    expected = {"cancel": ("cancelled", 1, 1), "retry": ("succeeded", 0, 2)}[ending]
+    assert (result.outcome, result.check.exit_code, len(result.commits)) == expected
+    assert new_files(rig, result) == {"first"}
+    await rig.assert_nothing_left(run)

@@ -6,7 +6,10 @@ from examples.mycli import MyCli
 from outpost_temporal import Agent, CliTool, OutpostError, Repository
 from tests.rig.adapters import MYCLI
 from tests.rig.evidence import files_holding
+from tests.rig.repo import Repo
 from tests.rig.rig import ALL_TOOLS, DONE, calls, failure_of, shell
+from tests.rig.terminal import Terminal
+from tests.rig.worker import ROOT, write_config
 
 TOKEN = "registry-token-0123"
 SHOW = 'echo "$MODE $REGION ${NPM_TOKEN:-none}"'
@@ -60,3 +63,19 @@ async def test_an_agents_variables_need_a_new_worker_and_a_missing_setup_env_is_
 def test_variables_that_no_command_could_get_are_refused(options):
     with pytest.raises(OutpostError, match="variables"):
         Agent(MyCli(), **options)
+
+
+@pytest.mark.needs("temporal")
+async def test_setup_env_reaches_the_embedded_worker_from_the_terminal(tmp_path):
+    repo = Repo(tmp_path / "shop")
+    repository = {"path": ".", "setup_env": ["NPM_TOKEN"], "setup": [f"{SHOW} > .env"]}
+    agent = {"cli": "examples.mycli:MyCli", "binary": MYCLI, "variables": {"MODE": "a", "REGION": "b"}}
+    write_config(
+        repo.path / "outpost.toml", {"repositories": {"shop": repository}, "agents": {"coder": agent}}
+    )
+    async with Terminal(tmp_path, repo.path, tmp_path / "state") as cli:
+        cli.env["PYTHONPATH"] = str(ROOT)
+        run = await cli("run", f"cat .env; {SHOW}", "--yes", "--json", NPM_TOKEN=TOKEN)
+
+    assert run.json["text"] == "a b [secret NPM_TOKEN]\na b none\n"
+    assert files_holding(tmp_path / "state", TOKEN) == []

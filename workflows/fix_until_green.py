@@ -24,23 +24,22 @@ class Fix(BaseModel, extra="forbid"):
 class FixUntilGreen:
     @workflow.run
     async def run(self, fix: Fix) -> Result[Any]:
-        brief, previous, work = fix.brief, None, None
+        brief, previous = fix.brief, None
         for _ in range(fix.rounds):
             run = await start_dispatch(
                 brief, agent=fix.agent, repository=fix.repository, budget=fix.budget, continuation=previous
             )
             result = await run.result()
-            work = result.branch or work
             if result.outcome == "cancelled":
                 return result
             if result.check is None:
                 raise OutpostError("configuration", "The repository has no `check`. Give it one.", result)
             if result.check.exit_code == 0:
-                return result.model_copy(update={"branch": work})
+                return result
             previous = run.id
             brief = f"The check exited with {result.check.exit_code}. Fix the cause.\n\n{result.check.output}"
         raise ApplicationError(
             f"The check still fails after round {fix.rounds}. To go on, continue dispatch {previous}.",
-            result.model_copy(update={"branch": work}),
+            result,
             type="StillRed",
         )

@@ -86,6 +86,7 @@ bundle() {
     # A clone that was wound back has undone commits, which takes a new commit on top of them.
     if git merge-base --is-ancestor "$head" "${earlier:-$base}"; then head=${earlier:-$base}; fi
     merging=$(cat "$own/MERGE_HEAD" "$own/CHERRY_PICK_HEAD" 2>/dev/null || :)
+    elsewhere=$(commit_worktrees)
     strays=$(strays)
     [ $# = 0 ] || purge "$@"
 
@@ -120,11 +121,34 @@ known() {
     [ ! -f "$control/git/packed-refs" ] || sed -n 's/^\([0-9a-f]*\) .*/^\1/p' "$control/git/packed-refs"
 }
 
+# Commit what is uncommitted in each worktree that the agent has added outside the workspace, and print the commits.
+commit_worktrees() {
+    workspace=$(pwd -P)
+    for record in "$clone"/worktrees/*; do
+        [ -f "$record/gitdir" ] || continue
+        folder=$(cd "$record" && cd "$(dirname "$(cat gitdir)")" 2>/dev/null && pwd -P) || continue
+        case $folder in "$workspace"/*) continue ;; esac
+        [ ! -f "$folder/.git" ] || commit_worktree "$record" "$folder"
+    done
+}
+
+commit_worktree() (
+    cd "$2"
+    export GIT_WORK_TREE="$2" GIT_INDEX_FILE="$own/worktree-index"
+    parent=$(git rev-parse -q --verify "$(sed 's/^ref: //' "$1/HEAD")^{commit}" || echo "$base")
+    cp -p "$1/index" "$GIT_INDEX_FILE" || git read-tree "$parent"
+    git -c core.safecrlf=false add -A
+    tree=$(git write-tree)
+    [ "$tree" = "$(git rev-parse "$parent^{tree}")" ] ||
+        git commit-tree --no-gpg-sign -p "$parent" -m 'Keep what was uncommitted in a worktree' "$tree"
+)
+
 # The tips of new commits that will not be on the branch: other branches, tags, other worktrees and stashes.
 strays() {
     {
         git for-each-ref --format='%(objectname)' refs/heads refs/tags
         cat .git/worktrees/*/HEAD 2>/dev/null | grep -v '^ref:' || :
+        for commit in $elsewhere; do echo "$commit"; done
         known
         printf '^%s\n' "$head" $merging $earlier
     } | git rev-list --ignore-missing --parents --stdin >"$own/new-commits"
