@@ -8,7 +8,13 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 from temporalio import exceptions
-from temporalio.client import ActivityFailureError, Client, WorkflowFailureError, WorkflowHandle
+from temporalio.client import (
+    ActivityFailureError,
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+)
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -101,15 +107,31 @@ class Run(Controls, Generic[Answer]):
 
     async def result(self) -> Result[Answer]:
         """Wait for the end. A failure raises `OutpostError`; a cancelled dispatch returns its result."""
+        first_run = self.handle.first_execution_run_id or (await self.handle.describe()).raw_info.first_run_id
+        while True:
+            try:
+                return self._completed(await self._outcome())
+            except WorkflowFailureError as failure:
+                cause = failure.cause
+            if not isinstance(cause, exceptions.TerminatedError) or not await self._follow_reset(first_run):
+                return await self._failed(cause)
+
+    async def _outcome(self) -> RawValue:
         try:
-            result = await self.handle.result()
-        except WorkflowFailureError as failure:
-            cause = failure.cause
+            return await self.handle.result()
         except KeyError:  # The SDK's word for a failure's details in an encoding that it does not know.
             raise wire.undecodable() from None
-        else:
-            return self._completed(result)
-        return await self._failed(cause)
+
+    async def _follow_reset(self, first_run: str) -> bool:
+        """A reset terminates a run, and goes on in a new one. Switch to that, if there is one."""
+        handle = self._client.get_workflow_handle(
+            self.id, first_execution_run_id=first_run, result_type=RawValue
+        )
+        latest = await handle.describe()
+        if latest.raw_info.first_run_id != first_run or latest.status == WorkflowExecutionStatus.TERMINATED:
+            return False
+        self.handle = handle
+        return True
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """What the agent does, from its start or from after an event's `cursor`, until the dispatch ends."""

@@ -88,6 +88,7 @@ async def test_a_reset_of_a_running_dispatch_stops_it_and_keeps_its_work_for_a_c
     result = await ending(again)
 
     assert was_refused(result) and "continuation" in result.error.message
+    assert await ending(run) == result
     assert [steer.text for steer in result.steering if steer.delivery == "undelivered"] == steers
     assert (result.check, rig.alive(tree)) == (None, [])
     assert {"first", "second"} < set(rig.repo.files(result.branch))
