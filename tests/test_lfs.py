@@ -72,6 +72,19 @@ async def test_files_are_real_and_changes_land_as_pointers_with_their_objects(ri
     assert rig.repo.checkout_state() == before and rig.clones() == []
 
 
+async def test_files_can_be_moved_into_lfs_and_out_of_it(rig):
+    rig.repo.commit({"in.dat": "in\n"})
+    commit_large(rig.repo, {"out.bin": b"out\n"})
+    await rig.serve()
+    work = "sed -i s/bin/dat/ .gitattributes; git add --renormalize .; git commit -qm Move"
+    result = await rig.run([shell(work), DONE])
+    assert [rig.repo.show(result.branch, name) for name in ("in.dat", "out.bin")] == [
+        pointer(b"in\n"),
+        "out\n",
+    ]
+    assert ([commit.subject for commit in result.commits], result.warnings) == (["Move"], [])
+
+
 async def test_what_cannot_be_had_is_a_warning_and_stays_as_it_was(rig, monkeypatch):
     monkeypatch.setattr(lfs, "MAX_BYTES", 1000)
     commit_large(rig.repo, {"huge.bin": BINARY, "fine.bin": b"fine\n", "rotten.bin": b"rotten\n"})

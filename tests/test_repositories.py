@@ -233,3 +233,43 @@ async def test_the_last_commit_says_what_was_done_and_by_whom(rig):
     assert logged("%b").startswith("Renamed the flag.") and "Nothing else changed." in logged("%b")
     assert logged("%(trailers:key=Outpost-Dispatch,valueonly)").split() == [run.id]
     assert len(rig.model.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("remedy", "stored"),
+    [
+        ("git add --renormalize .; git commit -qm Plain", "stored\n"),
+        ("git checkout .gitattributes", "fgberq\n"),
+    ],
+)
+async def test_a_file_that_loses_its_filter_lands_only_once_the_agent_has_chosen_how(rig, remedy, stored):
+    with_cipher(rig.repo, ROT13)
+    await rig.serve()
+    result = await rig.run([shell("touch new; : > .gitattributes"), DONE, shell(remedy), DONE])
+    assert "`git add --renormalize` on them: old.key." in rig.last.prompts[1]
+    assert (rig.repo.show(result.branch, "old.key"), result.warnings) == (stored, [])
+
+
+async def test_a_file_that_loses_its_filter_by_accident_neither_succeeds_nor_leaks(rig):
+    with_cipher(rig.repo, ROT13)
+    await rig.serve()
+    error = await rig.fail([shell("echo '* text=auto' > .gitattributes"), DONE, DONE])
+    assert error.code == "workspace" and "old.key" in error.message
+    assert "stored\n" not in rig.repo.git("cat-file", "--batch-all-objects", "--batch", errors="replace")
+
+
+@pytest.mark.parametrize(("then", "stored"), [(":", "a\nb\n"), ("printf 'c\\r\\n' >> dos.txt", "a\nb\nc\n")])
+async def test_line_endings_that_the_agent_has_renormalized_stay_so(rig, then, stored):
+    rig.repo.commit({"dos.txt": "a\r\nb\r\n"})
+    await rig.serve()
+    work = "echo '* text=auto' > .gitattributes; git add --renormalize .; git add -A; git commit -qm Endings"
+    result = await rig.run([shell(f"{work}; {then}"), DONE])
+    assert (rig.repo.show(result.branch, "dos.txt"), result.warnings) == (stored, [])
+
+
+async def test_content_that_is_only_in_the_index_does_not_land(rig):
+    await rig.serve()
+    stage = "git update-index --cacheinfo 100644,$(echo other | git hash-object -w --stdin),calc.py"
+    result = await rig.run([shell(f"{stage}; touch new"), DONE])
+    assert rig.repo.git("diff", "--name-only", "main", result.branch) == "new\n"
+    assert ["only in git" in warning and "calc.py" in warning for warning in result.warnings] == [True]

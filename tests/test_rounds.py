@@ -347,6 +347,7 @@ async def test_what_a_check_leaves_running_is_stopped_before_the_agent_goes_on(r
     "meddling",
     [
         "echo by-check >> .gitignore; touch by-check",
+        "echo by-check >> .git/info/exclude; touch by-check; git stash -qa; git stash apply -q",
         pytest.param(
             "git checkout -qb other; touch by-check; git add -A; git commit -qm Other", marks=pytest.mark.slow
         ),

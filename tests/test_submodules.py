@@ -137,6 +137,14 @@ async def test_a_link_stays_moved_through_a_round_and_what_the_check_wrote_is_no
     assert result.check.passed and linked(rig.repo, result.branch) == family.new
 
 
+async def test_what_a_check_changes_in_a_submodule_is_undone_and_what_setup_made_stays(rig, family):
+    meddle = "echo 9 > version; git add version; touch 'a report'; rm deep/name"
+    check = f"cd my*; grep 9 version || {{ {meddle}; exit 1; }}"
+    await rig.serve(repository=family.by_path(setup=["touch 'my lib/built'"], check=check, check_rounds=1))
+    error = await rig.fail([DONE, shell("cd my*; git status --short; cat version deep/name"), DONE])
+    assert (error.code, rig.last.results) == ("limit", ["?? built\n1\ndeep"])
+
+
 async def test_a_link_to_a_commit_that_its_remote_lacks_is_never_pushed(rig, family, monkeypatch):
     await rig.serve(repository=family.by_url(monkeypatch))
     mine = "git -C my* commit -q --allow-empty -m Mine; git commit -qam Link"

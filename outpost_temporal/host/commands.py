@@ -11,14 +11,14 @@ from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.saving import reset_to_saved
 from outpost_temporal.sandbox.access import MAX_OUTPUT_BYTES
 from outpost_temporal.sandbox.output import Completed, complete
-from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.process import Launch, Process
 from outpost_temporal.workspace.baseline import note_setup
 
 
 async def run_setup(dispatch: LocalDispatch) -> None:
     commands, records = dispatch.manifest.repository.setup, dispatch.records
     for number, command in enumerate(commands):
-        done = await _run(dispatch, f"setup-{number}", command, dispatch.config.setup_environment)
+        _, done = await _run(dispatch, f"setup-{number}", command, dispatch.config.setup_environment)
         if done.exit_code:
             ending = "ran out of time" if done.stopped == "deadline" else f"exited with {done.exit_code}"
             output = await records.store.excerpt(records.ref("setup"), done.output, 2000)
@@ -37,9 +37,11 @@ async def run_check(dispatch: LocalDispatch, call: RunCheck) -> Check:
     async def work() -> Check:
         if not dispatch.processes[f"{key}-0"].started:
             await reset_to_saved(dispatch)
-        done = await _run(
+            await dispatch.workspace.remember_git_state()
+        process, done = await _run(
             dispatch, key, dispatch.manifest.repository.check or ":", dispatch.config.environment
         )
+        await process.stop()  # A job that it left running would write into the agent's next round.
         output = done.output + ("\nThe check ran out of time." if done.stopped == "deadline" else "")
         return Check(
             exit_code=done.exit_code, output=await records.store.excerpt(records.ref(key), output, 16_000)
@@ -48,11 +50,14 @@ async def run_check(dispatch: LocalDispatch, call: RunCheck) -> Check:
     return await dispatch.effects.once(key, work)
 
 
-async def _run(dispatch: LocalDispatch, key: str, command: str, environment: Mapping[str, str]) -> Completed:
+async def _run(
+    dispatch: LocalDispatch, key: str, command: str, environment: Mapping[str, str]
+) -> tuple[Process, Completed]:
     """Run one of the repository's own commands. It starts again only if its process was lost."""
     launch = Launch(command, environment, deadline_s=dispatch.manifest.repository.timeout_s)
     for attempt in itertools.count():
-        done = await complete(dispatch.processes[f"{key}-{attempt}"], launch, dispatch.mask, MAX_OUTPUT_BYTES)
+        process = dispatch.processes[f"{key}-{attempt}"]
+        done = await complete(process, launch, dispatch.mask, MAX_OUTPUT_BYTES)
         if done.stopped not in ("lost", "orphan") or attempt == 2:
             break
-    return done
+    return process, done

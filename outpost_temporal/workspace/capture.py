@@ -5,7 +5,6 @@ store shows as a difference between the two, whether or not anyone foresaw its c
 """
 
 import asyncio
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -13,18 +12,17 @@ from typing import TypeVar
 from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace.baseline import Baseline
-from outpost_temporal.workspace.disk import Stamp, git_mode, is_within, stamp_of
+from outpost_temporal.workspace.disk import Stamp, folders_of, git_mode, is_within, stamp_of
 from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored, unreadable_ignore_files
-from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Difference, Inspection, differences
+from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Inspection
 from outpost_temporal.workspace.markers import newly_marked
 from outpost_temporal.workspace.naming import MAX_NAMED, naming
-from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, nul_list, sections
+from outpost_temporal.workspace.scripts import SaveScript
 from outpost_temporal.workspace.source import Source
 from outpost_temporal.workspace.submodules import Submodules
+from outpost_temporal.workspace.trees import Tree, TreeBuilder
 
 T = TypeVar("T")
-
-_NO_VALUE = ("unspecified", "unset", "set")
 
 
 @dataclass
@@ -40,14 +38,6 @@ class Capture:
     withheld: bool = False
     """Whether a content filter or an ignore rule could not act. Then no commit may leave, as it may hold a secret."""
     warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Tree:
-    oid: str
-    diff: dict[str, Difference]
-    attributes: dict[tuple[str, str], str]
-    """The value of each attribute that is set, by path and name."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +60,9 @@ class Capturer:
         # From here on, only the files that belong in this repository's own tree count.
         files = _outside(listing.files, [*roots, *self.copies])
         in_base = _outside(baseline.files, baseline.links)
-        changed = await baseline.changed(files) | (files.keys() - in_base.keys())
+        written = await baseline.changed(files) | (files.keys() - in_base.keys())
+        staged = clone.restaged
+        changed = written | (staged.keys() & files.keys())
         off_disk = {path for path in clone.sparse if path not in files}
         removed = {
             path
@@ -79,17 +71,18 @@ class Capturer:
         }
         removed |= baseline.links.keys() - roots
 
-        entries = [f"0 {'0' * len(self.base)}\t{path}" for path in removed]
-        entries += [f"{GITLINK} {commit}\t{path}" for path, commit in links.items()]
-        tree, refused = await self._build(capture, entries, sorted(changed))
+        builder = TreeBuilder(self.script, self.base, removed, links, staged)
+        tree = await builder.build(changed)
         capture.tree = tree.oid
 
+        _check_refused(capture, tree)
         capture.problems += naming("These folders cannot be read", listing.unreadable)
         capture.problems += naming(
             "A sparse checkout hides these changed files", off_disk & clone.index.keys()
         )
         capture.problems += naming(
-            "Git does not store these paths", _unlike(tree, files, in_base, changed - refused, removed)
+            "Git does not store these paths",
+            _unlike(tree, files, in_base, changed - tree.refused.keys(), removed),
         )
         capture.problems += naming(
             "These files kept changing", await asyncio.to_thread(self._unstable, files, changed)
@@ -99,12 +92,22 @@ class Capturer:
             capture.withheld = True
         self._check_filters(capture, clone, tree)
         await self._check_finished(capture, clone, baseline, tree)
+        capture.unfinished += naming(
+            "The filter or encoding of these files has changed in .gitattributes, and they are still stored the old "
+            "way. Restore their rule, or run `git add --renormalize` on them",
+            await builder.outdated(tree, files.keys() - changed),
+        )
 
         hidden = await hidden_by_own_rules(
             ignored, self.site, baseline.after_setup, self.source.path, self.base
         )
         by_setup = [path for path in tree.diff if baseline.after_setup.get(path) != baseline.files.get(path)]
-        only_in_git = [path for path, entry in clone.index.items() if entry.status == "M" and path in files]
+        only_in_git = [
+            path
+            for path, entry in clone.index.items()
+            if entry.status == "M" and path in files and path not in written and entry != tree.diff.get(path)
+        ]
+        nested = folders_of(files).intersection(listing.repositories) if listing.repositories else ()
         capture.warnings += [
             *naming(
                 "The agent's own ignore rules keep these off the branch",
@@ -120,12 +123,12 @@ class Capturer:
             ),
             *naming("`setup` changed these files, so they are on the branch", by_setup),
             *naming(
-                "The agent changed these only in git and not on disk, so they stay as they were",
-                set(only_in_git) - changed - tree.diff.keys(),
+                "The agent changed these only in git and not on disk, so they are saved as the disk has them",
+                only_in_git,
             ),
             *naming(
                 "These nested repositories are saved as plain files, without their history",
-                _outside(dict.fromkeys(listing.repositories), [*roots, *self.copies]),
+                nested,
             ),
             *naming("These are sockets, pipes or devices, which git cannot hold", listing.special),
         ]
@@ -133,52 +136,10 @@ class Capturer:
             capture.warnings.append("The agent removed or broke its .git, with any commits that it had made.")
         return capture
 
-    async def _build(self, capture: Capture, entries: list[str], paths: list[str]) -> tuple[_Tree, set[str]]:
-        """Build the tree from all `paths` that git takes. Also returns the others, which become problems."""
-        try:
-            return await self._try_to_build(entries, paths), set()
-        except ScriptFailed:
-            await self._try_to_build(entries, [])  # If this fails too, no path is to blame.
-        refused = await self._refused(paths, MAX_NAMED)
-        if len(refused) >= MAX_NAMED:
-            paths = [path for path in paths if path < max(refused)]
-            capture.problems.append("The search for further files that git cannot store was given up.")
-        for path, cause in refused.items():
-            capture.problems += naming(f"Git cannot store this file ({line(cause, 300)})", [path])
-        attributes = await self._attributes_of(list(refused))
-        capture.withheld |= any(name == "filter" for _, name in attributes)
-        return await self._try_to_build(entries, [path for path in paths if path not in refused]), set(
-            refused
-        )
-
-    async def _refused(self, paths: list[str], limit: int) -> dict[str, str]:
-        """Find, by halving, up to `limit` of the paths on which git fails, each with its error."""
-        if limit <= 0 or not paths:
-            return {}
-        try:
-            await self._try_to_build([], paths)
-        except ScriptFailed as error:
-            if len(paths) == 1:
-                return {paths[0]: error.stderr.strip()}
-            first = await self._refused(paths[: len(paths) // 2], limit)
-            return first | await self._refused(paths[len(paths) // 2 :], limit - len(first))
-        return {}
-
-    async def _try_to_build(self, entries: list[str], paths: list[str]) -> _Tree:
-        output = await self.script.run(
-            "build", inputs={"entries": nul_list(entries), "paths": nul_list(paths)}
-        )
-        listed, _, attributes = output.partition(b"\0\0attributes\0")
-        found = sections(listed + b"\0")
-        return _Tree(found["tree"][0], differences(found["diff"]), _attributes(attributes))
-
-    async def _attributes_of(self, paths: list[str]) -> dict[tuple[str, str], str]:
-        return _attributes(await self.script.run("attributes", inputs={"paths": nul_list(paths)}))
-
     def _unstable(self, files: dict[str, Stamp], changed: Collection[str]) -> list[str]:
         return [path for path in changed if stamp_of(self.site.workspace / path) != files[path]]
 
-    def _check_filters(self, capture: Capture, clone: Inspection, tree: _Tree) -> None:
+    def _check_filters(self, capture: Capture, clone: Inspection, tree: Tree) -> None:
         """Git stores a file as it is if its filter is not defined. For an encrypting filter, that is a leak."""
         filters = {path: value for (path, name), value in tree.attributes.items() if name == "filter"}
         for name in sorted(set(filters.values()) - clone.filters):
@@ -189,7 +150,7 @@ class Capturer:
             capture.withheld = True
 
     async def _check_finished(
-        self, capture: Capture, clone: Inspection, baseline: Baseline, tree: _Tree
+        self, capture: Capture, clone: Inspection, baseline: Baseline, tree: Tree
     ) -> None:
         if clone.operation:
             capture.unfinished.append(f"Git is in the middle of {clone.operation}.")
@@ -199,6 +160,14 @@ class Capturer:
         files = {path: entry for path, entry in tree.diff.items() if entry.mode not in (ABSENT, GITLINK)}
         marked = await newly_marked(self.site.workspace, baseline, files, sizes)
         capture.unfinished += naming("These files have conflict markers", marked)
+
+
+def _check_refused(capture: Capture, tree: Tree) -> None:
+    if len(tree.refused) >= MAX_NAMED:
+        capture.problems.append("The search for further files that git cannot store was given up.")
+    for path, cause in tree.refused.items():
+        capture.problems += naming(f"Git cannot store this file ({line(cause, 300)})", [path])
+        capture.withheld |= (path, "filter") in tree.attributes
 
 
 def _tracked(baseline: Baseline, clone: Inspection) -> set[str]:
@@ -213,7 +182,7 @@ def _tracked(baseline: Baseline, clone: Inspection) -> set[str]:
 
 
 def _unlike(
-    tree: _Tree, files: dict[str, Stamp], in_base: dict[str, Stamp], changed: set[str], removed: set[str]
+    tree: Tree, files: dict[str, Stamp], in_base: dict[str, Stamp], changed: set[str], removed: set[str]
 ) -> set[str]:
     """The proof: the paths at which the tree is not what the disk says that it should be."""
 
@@ -226,12 +195,6 @@ def _unlike(
     lingering = {path for path in removed - changed if mode_in_tree(path) not in (ABSENT, GITLINK)}
     uncalled_for = {path for path, entry in tree.diff.items() if entry.mode != GITLINK} - changed - removed
     return missing | lingering | uncalled_for
-
-
-def _attributes(output: bytes) -> dict[tuple[str, str], str]:
-    fields = os.fsdecode(output).split("\0")[:-1]
-    triples = zip(fields[::3], fields[1::3], fields[2::3], strict=True)
-    return {(path, name): value for path, name, value in triples if value and value not in _NO_VALUE}
 
 
 def _outside(files: dict[str, T], folders: Collection[str]) -> dict[str, T]:

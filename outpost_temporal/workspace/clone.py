@@ -27,6 +27,7 @@ from outpost_temporal.workspace.source import Base, Source
 from outpost_temporal.workspace.staging import Staging, identity
 from outpost_temporal.workspace.submodules import Submodules
 
+_MAX_RESETS = 5
 _UNFILTERED = (
     "A required content filter cannot run in the sandbox, so its files are there as git stores them, and a change "
     "to one cannot be saved."
@@ -143,12 +144,22 @@ class Workspace:
 
     async def reset(self, commit: str) -> None:
         """Make the files and the agent's HEAD those of a saved commit. Ignored files stay, so the workspace is warm."""
-        capture = await self._capture(self._saving)
+        await self._saving.run("recall")
+        await self._submodules.undo_changes()
         if commit != self._base.commit:  # A merge may have brought in other large files.
             await self._provide_large_files(commit)
-        await self._saving.run("reset", capture.tree, commit)
-        await self._submodules.follow_links()
-        await self._submodules.note_files()
+        wanted = await self._source.git("rev-parse", f"{commit}^{{tree}}")
+        for _ in range(_MAX_RESETS):  # Taking an ignore rule away uncovers the files that it hid.
+            capture = await self._capture(self._saving)
+            await self._saving.run("reset", capture.tree, commit)
+            await self._submodules.follow_links()
+            await self._submodules.note_files()
+            if capture.tree == wanted:
+                break
+
+    async def remember_git_state(self) -> None:
+        """Have the next `reset` also undo what is done to the clone's branches, config and ignore rules from now."""
+        await self._saving.run("remember")
 
     async def checkpoint(self, target: Path, before: str | None) -> Checkpoint:
         """Write to `target` what is new since the checkpoint `before`."""

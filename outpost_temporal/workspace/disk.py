@@ -87,6 +87,15 @@ def is_within(path: str, folders: Container[str]) -> bool:
     return path in folders
 
 
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder that one of the paths is in, at any depth."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    return folders
+
+
 def write_snapshot(workspace: Path, target: Path) -> None:
     """Note every file as it is now. `target` must be where the sandbox cannot write."""
     listing = Listing()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outpost_temporal.sandbox.protocol import Site
-from outpost_temporal.workspace.disk import Listing, Stamp, stamp_of
+from outpost_temporal.workspace.disk import Listing, Stamp, folders_of, stamp_of
 from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.scripts import SaveScript, nul_list
 
@@ -31,7 +31,7 @@ async def list_unignored(
     A new folder is entered only if it is not ignored, which spares walking the likes of `node_modules`.
     """
     listing, ignored, asked = Listing(), {}, set[str]()
-    known_folders = await asyncio.to_thread(_folders_of, tracked)
+    known_folders = await asyncio.to_thread(folders_of, tracked)
 
     async def leave_out_ignored() -> None:
         found = [*listing.files, *listing.special, *listing.unreadable, *listing.not_entered]
@@ -59,14 +59,6 @@ def unreadable_ignore_files(files: Mapping[str, Stamp]) -> list[str]:
         for path, (mode, *_) in files.items()
         if not mode & stat.S_IRUSR and posixpath.basename(path) == ".gitignore"
     ]
-
-
-def _folders_of(paths: Collection[str]) -> set[str]:
-    folders: set[str] = set()
-    for path in paths:
-        while (path := path.rpartition("/")[0]) and path not in folders:
-            folders.add(path)
-    return folders
 
 
 async def _rules_for(script: SaveScript, paths: list[str]) -> dict[str, Rule]:

@@ -27,14 +27,15 @@ class Difference(NamedTuple):
     mode: str
     oid: str
     status: str
+    base_oid: str
 
 
 def differences(raw: Sequence[str]) -> dict[str, Difference]:
     """Read the output of `git diff-tree -z` or `git diff-index -z`, split at its NULs."""
     fields = (entry.split(" ") for entry in raw[::2])
     return {
-        path: Difference(new, oid, status)
-        for (_, new, _, oid, status), path in zip(fields, raw[1::2], strict=True)
+        path: Difference(new, oid, status, base_oid)
+        for (_, new, base_oid, oid, status), path in zip(fields, raw[1::2], strict=True)
     }
 
 
@@ -52,6 +53,15 @@ class Inspection:
     """What git is in the middle of."""
     restarted: bool
     """Whether the agent's `.git` was of no use, and has been replaced."""
+
+    @property
+    def restaged(self) -> dict[str, Difference]:
+        """The base's files for which the agent's index has other content."""
+        return {
+            path: entry
+            for path, entry in self.index.items()
+            if entry.status == "M" and entry.mode != GITLINK and entry.oid != entry.base_oid
+        }
 
     @classmethod
     async def of(cls, script: SaveScript) -> Self:

@@ -13,7 +13,7 @@ def commit_message(brief: str, answer: str | None, dispatch_id: str) -> str:
         (text for text in (each.strip("#*> \t\r\ufeff") for each in brief.split("\n")) if text), "Do the task"
     )
     if answer is None:
-        first, body = f"Unfinished: {first}", "The dispatch ended before the agent had answered."
+        first, body = f"Unfinished: {first}", "The dispatch ended before this work was complete."
     else:
         body = "\n".join(map(_body_line, printable(answer).strip().split("\n")))
     subject = textwrap.shorten(line(first, 500), 72, placeholder="…").removesuffix(".")

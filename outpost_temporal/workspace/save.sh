@@ -1,4 +1,4 @@
-# Turns the workspace's files into commits. capture.py and export.py call it, and say what each action is for.
+# Turns the workspace's files into commits. clone.py and trees.py, among others, say what each action is for.
 #
 #   save.sh NAME BASE ACTION [ARGUMENT...]
 #
@@ -75,6 +75,14 @@ build() {
 attributes() {
     use_own_git_dir
     GIT_INDEX_FILE="$own/new-index" git check-attr -z --stdin filter conflict-marker-size <"$input.paths"
+}
+
+# conversions TREE: the attributes, in that tree, that make a file's stored form unreadable without them.
+conversions() {
+    use_own_git_dir
+    export GIT_INDEX_FILE="$own/new-index"
+    git read-tree "$1"
+    git check-attr --cached -z --stdin filter working-tree-encoding <"$input.paths"
 }
 
 # bundle FILE HEAD TREE EARLIER [PATH...]: EARLIER is the head of an earlier save, or empty. No commit gets the paths.
@@ -222,6 +230,31 @@ reset() {
     git read-tree --reset --no-sparse-checkout "$2"
     rm -f .git/index .git/index.lock .git/ORIG_HEAD && cp -p "$own/index" .git/index
     git --git-dir=.git update-ref -m 'outpost: saved' HEAD "$2"
+}
+
+# Copy the state of the agent's git: its refs, config, ignore rules and so on, but no objects.
+remember() {
+    rm -rf "$own.draft" && mkdir "$own.draft"
+    each_of_state copy_to_draft
+    mv "$own.draft" "$own.remembered"
+}
+
+# Put back what `remember` copied, if anything. If this is cut short, it can run again.
+recall() {
+    [ -d "$own.remembered" ] || return 0
+    if [ ! -L .git ] && [ -d .git/objects ]; then
+        each_of_state rm -rf
+        cp -RPp "$own.remembered/." .git
+    fi
+    mv "$own.remembered" "$own.draft" && rm -rf "$own.draft"
+}
+
+copy_to_draft() { cp -RPp "$1" "$own.draft"; }
+
+each_of_state() {
+    for entry in .git/*; do
+        case ${entry#.git/} in objects | lfs | modules) ;; *) "$@" "$entry" ;; esac
+    done
 }
 
 "$@"

@@ -3,6 +3,8 @@
 #   submodule.sh checkout PARENT PATH NAME COPY COMMIT     (from the bare repository control/COPY)
 #   submodule.sh inspect PATH KNOWN TOUCHED
 #   submodule.sh follow PATH COMMIT
+#   submodule.sh dirty PATH
+#   submodule.sh undo PATH                                 (the files in control/submodule.paths)
 
 . "$(dirname "$0")/common.sh"
 
@@ -72,6 +74,22 @@ follow() {
     if [ "$head" != "$2" ] && git checkout -q --detach --no-recurse-submodules "$2" 2>/dev/null; then head=$2; fi
     section head && printf '%s\0' "$head"
     section tree && git ls-tree -r -d -z "$head"
+}
+
+# The files that differ from HEAD and are not ignored. Prints nothing unless the folder is a repository.
+dirty() {
+    cd "./$1"
+    export GIT_DIR=.git GIT_WORK_TREE=.
+    git read-tree --reset HEAD 2>/dev/null || return 0
+    section dirty && git ls-files -z --deduplicate --modified --others --exclude-standard
+}
+
+# Make files as HEAD has them. Those that it lacks are put in the index first, which has git remove them.
+undo() {
+    cd "./$1"
+    export GIT_DIR=.git GIT_WORK_TREE=. GIT_LITERAL_PATHSPECS=1
+    git update-index --add --remove --replace --info-only -z --stdin <"$control/submodule.paths"
+    git restore -q --source=HEAD --staged --worktree --pathspec-from-file="$control/submodule.paths" --pathspec-file-nul
 }
 
 # The links in the agent's index.

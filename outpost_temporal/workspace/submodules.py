@@ -23,7 +23,7 @@ from outpost_temporal.workspace.inspection import GITLINK, Inspection
 from outpost_temporal.workspace.lfs import LargeFiles
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.repository import Repository
-from outpost_temporal.workspace.scripts import Scripts, sections
+from outpost_temporal.workspace.scripts import Scripts, nul_list, sections
 from outpost_temporal.workspace.source import Source
 from outpost_temporal.workspace.submodule_checkout import SubmoduleCheckout
 from outpost_temporal.workspace.submodule_sources import Declaration, Parent, declarations, declared_in
@@ -68,6 +68,19 @@ class Submodules:
                 heads[path] = found["head"][0]
                 pending += _links(found["tree"], f"{path}/").items()
         self._note_heads(heads)
+
+    async def undo_changes(self) -> None:
+        """Put back the files in submodules that have changed since `note_files`, but for those that are ignored."""
+        if (noted := await asyncio.to_thread(read_snapshot, self._files_file)) is None:
+            return
+        given = _Handover(json.loads(self._heads_file.read_bytes()), noted)
+        for root in filter(self._is_folder, given.heads):
+            suspects = [f"{root}/{path}" for path in (await self._run("dirty", root)).get("dirty", [])]
+            files = [path for path in await self._changed(given, suspects) if not self._is_folder(path)]
+            if files:
+                names = nul_list(path.removeprefix(f"{root}/") for path in files)
+                self._scripts.processes.publish("submodule.paths", names)
+                await self._run("undo", root)
 
     async def note_files(self) -> None:
         """Note that nothing now in the submodules is unsaved work of the agent's."""

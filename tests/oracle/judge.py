@@ -90,12 +90,19 @@ class Judge:
         self.unignored_by_base = others(*(f"--exclude={rule}" for rule in BASE_IGNORES))
         for path in filter(_REFUSED_NAME.search, self.files):
             (scratch / path).unlink()
-        # Under `text=auto`, how a file is stored depends on how it was stored before.
-        earlier = [f"{' '.join(entry)}\t{path}\0" for path, entry in self.base.items() if path in self.files]
+        # Under `text=auto`, how a file is stored depends on whether it had CRLF in the base, or as last staged.
+        with_crlf = git(scratch, "hash-object", "-w", "--stdin", given="\r\n").strip()
+        before = {path: entry for path, entry in self.base.items() if not self.restaged(path)}
+        before |= dict.fromkeys(filter(self.restaged, self.after["staged_with_crlf"]), ("100644", with_crlf))
+        earlier = [f"{' '.join(entry)}\t{path}\0" for path, entry in before.items() if path in self.files]
         git(scratch, "update-index", "-z", "--index-info", given="".join(earlier))
         git(scratch, "add", "-Af")
         rows = (row.split("\t", 1) for row in git(scratch, "ls-files", "-sz").split("\0")[:-1])
         self.stored = {path: tuple(details.split()[:2]) for details, path in rows}
+
+    def restaged(self, path):
+        """Whether the agent's index has other content for one of the base's files."""
+        return path in self.base and self.after["staged"].get(path) not in (None, self.base[path][1])
 
     def allowed(self, path):
         """The entries that the branch may have at a path. None stands for no entry."""
@@ -103,9 +110,11 @@ class Judge:
             hidden = self.after["sparse"].get(path) if path not in self.files else None
             return [tuple(hidden) if hidden else None]
         now, then = self.files[path], self.before.get(path)
+        stored = self.stored.get(path, "what git refuses")
+        if self.restaged(path):
+            return [stored]
         if now == then:
             return [self.base[path]]
-        stored = self.stored.get(path, "what git refuses")
         if then and (now["mode"], now["data"]) == (then["mode"], then["data"]):
             return [self.base[path], stored]  # It was written again, as it was.
         return [stored]

@@ -53,7 +53,10 @@ def repository():
     if not os.path.exists(".git/index"):
         has_head = _git("rev-parse", "-q", "--verify", "HEAD")
         tracked = _git("ls-tree", "-rz", "--name-only", "HEAD").split("\0")[:-1] if has_head else None
+    endings = [entry.split("\t", 1) for entry in _git("ls-files", "-z", "--eol").split("\0")[:-1]]
     return {
+        "staged": {path: oid for path, _, _, oid, stage in index if stage == "0"},
+        "staged_with_crlf": [path for kinds, path in endings if kinds.startswith(("i/crlf", "i/mixed"))],
         "tracked": tracked,
         "sparse": {path: [mode, oid] for path, flag, mode, oid, _ in index if sparse and flag == "S"},
         "unfinished": any(name in _UNDER_WAY for name in _names(".git"))
