@@ -65,13 +65,13 @@ async def test_a_dispatch_is_started_approved_and_read(rig, cli):
     assert "has ended" in late.err
 
 
-@pytest.mark.parametrize(
-    ("typed", "code", "said"), [(b"what\ny\n", 0, "Done."), (b"n\n", 1, "Denied by ada")]
-)
+@pytest.mark.parametrize(("typed", "code", "said"), [(b"y\n", 0, "Done."), (b"n\n", 1, "Denied by ada")])
 async def test_run_asks_for_approval_at_a_terminal(rig, cli, keyboard, typed, code, said):
     await rig.serve(rig.agent(requires_approval=True))
     run = cli.spawn("run", "Fix it.", stdin=keyboard[1])
     await run.says("Approve? [y/n]")
+    os.write(keyboard[0], b"what\n")
+    await until(lambda: run.err.count("Approve? [y/n]") == 2)
     assert rig.model.requests == []
 
     os.write(keyboard[0], typed)

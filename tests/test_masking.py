@@ -230,7 +230,7 @@ async def test_a_subagents_prompt_and_a_hooks_rewrite_are_as_written(rig):
 
     provider = Anthropic(base_url=rig.model.url, api_key_env=False)
     child = Harness(provider, tools=[tools.shell], hooks=Hooks(before_tool=[rewrite]))
-    await rig.serve(coder(rig, tools=[Subagent("child", child, description="Helps.")]))
+    await rig.serve(coder(rig, tools=[Subagent("child", "Helps.", child)]))
 
     def script(seen):
         if seen.results:

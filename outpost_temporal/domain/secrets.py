@@ -151,7 +151,7 @@ def _forms(value: str) -> set[str]:
     lines = re.split(r"\r?\n", value)
     forms = {value, "\n".join(lines), "\r\n".join(lines)}
     forms |= {line.strip() for line in lines if len(line.strip()) >= MIN_SECRET_LENGTH}
-    for _ in range(2):  # A JSON file in a tool call's arguments is escaped twice.
+    for _ in range(3):  # Up to a JSON file, in a tool call's arguments, in a raw event.
         forms |= {json.dumps(form, ensure_ascii=ascii)[1:-1] for form in forms for ascii in (True, False)}
     return forms | {form.replace("/", "\\/") for form in forms}
 
