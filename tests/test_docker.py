@@ -240,7 +240,7 @@ async def test_nothing_that_the_agent_plants_runs_or_is_read_on_the_host(rig):
         ),
         "chmod +x .git/hooks/*",
         *(f"git config {key} '{trap}'" for key in ("core.fsmonitor", "diff.external", "core.pager")),
-        f"git config filter.evil.clean '{trap}; cat'; echo '* filter=evil' > .gitattributes",
+        f"git config filter.evil.clean '{trap}; cat'; echo '* filter=evil' > .git/info/attributes",
         f"ln -sf {secret} calc.py; ln -s {rig.folder} up",
     ]
     swap = f'for file in ../output/*.out ../output/*.err; do ln -sf {secret} "$file"; done'

@@ -79,10 +79,10 @@ async def test_a_dispatch_outlives_a_stalled_s3_server_and_the_loss_of_its_host(
     result = await run.result()
 
     assert "outcome is unknown" in rig.last.results[2] and "was lost" in rig.last.prompts[-1]
-    assert rig.last.results[3].split("\n") == [" D test_calc.py", "?? uncommitted", "Big", ".env"]
+    assert rig.last.results[3].split("\n") == ["D  test_calc.py", "A  uncommitted", "Big", ".env"]
     assert (latch.starts, setups.read_text(), len(rig.model.requests)) == (1, "\n\n", 5)
     assert (result.usage.input, result.usage.complete, len(rig.last.prompts)) == (500, True, 3)
-    assert [commit.subject for commit in result.commits] == ["Big", "Save uncommitted changes"]
+    assert [commit.subject for commit in result.commits] == ["Big", "Fix the failing test"]
     assert await watching == await collect() and (await watching)[-1].kind == "closed"
     assert (fleet.clones("second"), rig.repo.git("for-each-ref", "refs/outpost")) == ([], "")
     assert (await rig.run(brief="More.", continuation=run.id)).conversation == result.conversation

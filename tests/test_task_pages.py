@@ -50,6 +50,7 @@ def matches(expected, printed):
 async def check(shell, command, expected):
     answers = re.findall(f"{re.escape(QUESTION)}(.*)", expected)
     printed, code = await shell.run(command, answers)
+    printed = re.sub(r"\AWaiting for the dispatch to end\..*\n", "", printed)  # It may have ended already.
 
     async def matches_by_now():
         nonlocal printed, code
