@@ -126,6 +126,14 @@ class Judge:
     def marked(self):
         return [path for path in sorted(self.wanted) if _MARKERS.search(self.files[path]["data"])]
 
+    def unfit_for_git(self):
+        """`git fsck` refuses any commit that has a folder of this name."""
+        return [".gitattributes"] * (".gitattributes/" in self.after["committed"] + "\0".join(self.wanted))
+
+    def withheld_for(self):
+        """The paths because of which no commit can leave. With unreadable ignore rules, nobody knows what is work."""
+        return self.after["locked_rules"] or self.unfit_for_git()
+
     def excuses(self):
         """The reasons for which this dispatch may fail."""
         sparse = self.after["sparse"]
@@ -133,7 +141,7 @@ class Judge:
             "an unfinished git operation": self.after["unfinished"],
             "conflict markers": self.marked(),
             "an unreadable file or folder": self.after["locked"] or self.after["locked_rules"],
-            "a name that git refuses": any(map(_REFUSED_NAME.search, self.wanted)),
+            "a name that git refuses": any(map(_REFUSED_NAME.search, self.wanted)) or self.unfit_for_git(),
             "a change hidden by a sparse checkout": any(
                 path not in self.files and self.base.get(path) != tuple(sparse[path]) for path in sparse
             ),
@@ -178,9 +186,8 @@ class Judge:
         said = _all_said(self.result)
         if not self.excuses() or (self.result.error and self.result.error.code != "workspace"):
             yield f"it failed without a reason: {said!a}"
-        # With unreadable ignore rules nobody knows what is work, so all of it stays in the clone.
-        for path in self.after["locked_rules"] or (*self.differences(), *self.marked()):
-            if not _names(said, path):
+        for path in self.withheld_for() or (*self.differences(), *self.marked()):
+            if not (_names(said, path) or f" at {path}" in said):
                 yield f"the failure does not name {path!a}: {said!a}"
         if self.after["unfinished"] and "in the middle of" not in said:
             yield f"the failure does not name the unfinished operation: {said!a}"
@@ -193,7 +200,7 @@ class Judge:
     def _of_commits(self):
         branches = [f"refs/heads/{name}" for name in branches_of(self.result)]
         reachable = git(self.source, "rev-list", *self.known, *branches, "--").split()
-        if self.after["locked_rules"] and (clone := kept_clone(self.result)):
+        if self.withheld_for() and (clone := kept_clone(self.result)):
             stored = git(clone, "--git-dir=.git", "rev-list", "--ignore-missing", *self.after["tips"], "--")
             reachable += stored.split()
         for commit in sorted(set(self.after["tips"]).difference(reachable)):

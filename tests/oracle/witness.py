@@ -3,6 +3,7 @@
 import os
 import stat
 import subprocess
+import tempfile
 
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
@@ -42,6 +43,18 @@ def disk(top="."):
 
 def repository():
     """What the agent's own git says. With no index, what HEAD has is tracked. With no HEAD either, that is None."""
+    if os.path.exists(".git/index") or not _git("rev-parse", "-q", "--verify", "HEAD"):
+        return _by_index(exists=os.path.exists(".git/index"))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GIT_INDEX_FILE"] = f"{folder}/index"
+        try:
+            _git("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "read-tree", "HEAD")
+            return _by_index(exists=True)
+        finally:
+            del os.environ["GIT_INDEX_FILE"]
+
+
+def _by_index(*, exists):
     entries = [entry.split("\t", 1) for entry in _git("ls-files", "-zst").split("\0")[:-1]]
     index = [(path, *details.split()) for details, path in entries]
     others = _names(".git/worktrees")
@@ -49,15 +62,14 @@ def repository():
     tips = _git("rev-list", "--no-walk", "--ignore-missing", "--branches", "--tags", *heads, "--").split()
     stashes = [line.split()[1] for line in _text(".git/logs/refs/stash").split("\n") if line]
     sparse = _git("config", "--bool", "core.sparseCheckout") == "true\n"
-    tracked = [path for path, *_ in index]
-    if not os.path.exists(".git/index"):
-        has_head = _git("rev-parse", "-q", "--verify", "HEAD")
-        tracked = _git("ls-tree", "-rz", "--name-only", "HEAD").split("\0")[:-1] if has_head else None
     endings = [entry.split("\t", 1) for entry in _git("ls-files", "-z", "--eol").split("\0")[:-1]]
     return {
         "staged": {path: oid for path, _, _, oid, stage in index if stage == "0"},
         "staged_with_crlf": [path for kinds, path in endings if kinds.startswith(("i/crlf", "i/mixed"))],
-        "tracked": tracked,
+        "tracked": [path for path, *_ in index] if exists else None,
+        "committed": _git(
+            "log", "--ignore-missing", "-zm", "--name-only", "--format=", *tips, *stashes, "--"
+        ),
         "sparse": {path: [mode, oid] for path, flag, mode, oid, _ in index if sparse and flag == "S"},
         "unfinished": any(name in _UNDER_WAY for name in _names(".git"))
         or any(stage != "0" for *_, stage in index),
