@@ -7,7 +7,16 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self
 
-from outpost_temporal.adapters.contract import Adapter, Auth, Command, Heard, LiveInput, Turn, decode
+from outpost_temporal.adapters.contract import (
+    Adapter,
+    Auth,
+    Command,
+    Heard,
+    LiveInput,
+    ModelApi,
+    Turn,
+    decode,
+)
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
@@ -34,6 +43,7 @@ class ClaudeCode(Adapter):
         "api_key": "ANTHROPIC_API_KEY",
         "token": "CLAUDE_CODE_OAUTH_TOKEN",
     }
+    api = ModelApi("anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL")
     home_variable = "CLAUDE_CONFIG_DIR"
     conversation_paths = ("projects",)
 

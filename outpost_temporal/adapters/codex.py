@@ -6,7 +6,16 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from outpost_temporal.adapters.contract import Adapter, Auth, Command, Heard, LiveInput, Turn, decode
+from outpost_temporal.adapters.contract import (
+    Adapter,
+    Auth,
+    Command,
+    Heard,
+    LiveInput,
+    ModelApi,
+    Turn,
+    decode,
+)
 from outpost_temporal.domain import events
 from outpost_temporal.domain.usage import Tokens
 
@@ -31,6 +40,7 @@ class Codex(Adapter):
     model_options = ("reasoning",)
     resumable = forkable = requires_finished = requires_answer = True
     key_variables: ClassVar[Mapping[Auth, str]] = {"api_key": "OPENAI_API_KEY", "token": "CODEX_ACCESS_TOKEN"}
+    api = ModelApi("openai", "https://api.openai.com/v1")
     home_variable = "CODEX_HOME"
     conversation_paths = ("sessions",)
 
@@ -59,7 +69,7 @@ class Codex(Adapter):
                 'model_provider = "outpost"',
                 "[model_providers.outpost]",
                 'name = "OpenAI API"',
-                f"base_url = {json.dumps(self.options.base_url or 'https://api.openai.com/v1')}",
+                f"base_url = {json.dumps(self.options.base_url or self.api.url)}",
                 'env_key = "OPENAI_API_KEY"',
                 'wire_api = "responses"',
             ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypedDict, Unpack
 
+from pydantic import StrictBool
 from pydantic_core import from_json
 
 from outpost_temporal.domain.errors import OutpostError
@@ -17,6 +18,17 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.domain.values import Count, Input, Url, Variable
 
 Auth = Literal["api_key", "token", "login"]
+
+
+@dataclass(frozen=True)
+class ModelApi:
+    """The API that a CLI calls. An adapter that declares one, and obeys `options.base_url`, can use the gateway."""
+
+    format: Literal["anthropic", "openai"]
+    url: str
+    """Where the CLI goes when it has no `base_url`."""
+    url_variable: str | None = None
+    """A variable from which the CLI would take another."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,12 @@ class Turn:
     key: str | None = field(default=None, repr=False)
     """The API key or token, unless `auth` is `login` or the server needs none."""
     usd_left: float | None = None
+    metered: bool = False
+    """Whether the gateway counts every request. `key` is then a placeholder, and `options.base_url` the gateway's."""
+    egress: bool = False
+    """Whether the sandbox has an egress list. The gateway then refuses the vendor's own search and fetch tools."""
+    trust_settings: bool = True
+    """Whether the CLI may run the hooks and servers that the repository's own settings files name."""
 
     @classmethod
     def sample(cls) -> "Turn":
@@ -80,6 +98,7 @@ class AdapterOptions(TypedDict, total=False):
     api_key_env: str | Literal[False] | None
     auth: Auth | None
     max_output_bytes: int
+    gateway: bool | None
 
 
 class Options(Input):
@@ -91,6 +110,7 @@ class Options(Input):
     api_key_env: Variable | Literal[False] | None = None
     auth: Auth | None = None
     max_output_bytes: Count = 2**20
+    gateway: StrictBool | None = None
 
 
 class Adapter(ABC):
@@ -104,6 +124,7 @@ class Adapter(ABC):
     requires_answer: ClassVar[bool] = False
     """Whether a turn must end with words. If it does not, the agent is asked again a few times, and then fails."""
     reports_usd: ClassVar[bool] = False
+    api: ClassVar[ModelApi | None] = None
     key_variables: ClassVar[Mapping[Auth, str]] = {}
     """For each kind of `auth` with a secret, the variable in which the CLI looks for it."""
     home_variable: ClassVar[str] = "HOME"

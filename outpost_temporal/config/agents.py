@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, StrictBool, Tag
 
 from outpost_temporal.adapters import ClaudeCode, Codex
 from outpost_temporal.adapters.contract import Adapter, Auth, Options
@@ -67,6 +67,7 @@ class CliTable(_Table):
     args: tuple[str, ...] | None = None
     auth: Auth | None = None
     max_output_bytes: Count | None = None
+    gateway: StrictBool | None = None
 
     def build(self, folder: Path) -> Agent:
         return self._agent(self._adapter(folder), folder)

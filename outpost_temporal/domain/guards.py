@@ -24,6 +24,11 @@ SUPPORTED: frozenset[str] = frozenset(
         "on_conflict",
         "earlier_work",
         "reopen",
+        "branches",
+        "protect",
+        "trust_settings",
+        "gateway",
+        "egress",
     }
 )
 """The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""

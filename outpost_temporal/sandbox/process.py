@@ -40,6 +40,8 @@ class Launch:
     deadline_s: float | None = None
     idle_s: float | None = None
     max_output_bytes: int = 256 * 2**20
+    orphan_s: float | None = None
+    """Set to have it stopped sooner than other processes when no worker is attached."""
 
 
 @dataclass(frozen=True)
@@ -184,7 +186,8 @@ class Process:
 
         if not (self._control / f"{self.key}.sh").exists():  # An earlier start may be about to read it.
             await asyncio.to_thread(lay_out)
-        limits = (launch.deadline_s or 0, launch.idle_s or 0, processes.orphan_s + 1, launch.max_output_bytes)
+        orphan_s = min(processes.orphan_s, launch.orphan_s or math.inf)
+        limits = (launch.deadline_s or 0, launch.idle_s or 0, orphan_s + 1, launch.max_output_bytes)
         mark = {"OUTPOST_PROCESS": f"{processes.site.name}/{self.key}/"}
         await processes.control(
             "run",

@@ -61,6 +61,8 @@ class Repository(Input):
     submodules: StrictBool = added(True)
     lfs: StrictBool = added(True)
     submodule_hosts: tuple[Name, ...] = added(())
+    trust_settings: StrictBool = added(True)
+    """Whether a CLI runs the hooks and servers that the repository's own settings files name."""
 
     @property
     def guards(self) -> tuple[str, ...]:

@@ -86,6 +86,7 @@ class Runner:
             auth=self.credentials.auth,
             key=dispatch.config.variable(variable).strip() if variable else None,
             usd_left=call.allowance.bounds.get("usd") if self.agent.price is None else None,
+            trust_settings=dispatch.manifest.repository.trust_settings,
         )
 
     def _folder(self) -> str:
