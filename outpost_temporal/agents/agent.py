@@ -9,7 +9,7 @@ from pydantic import Field
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
-from outpost_temporal.agents.pricing import Price, list_price
+from outpost_temporal.agents.pricing import Price, priced
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
@@ -145,12 +145,7 @@ class Agent:
 
     def usage(self, model: str | None, tokens: Tokens, vendor: str | None = None) -> Usage:
         """`tokens`, priced: by the agent's `price`, else as reported, else by the list."""
-        model, usd = model or self.model.name, tokens.usd
-        if price := self.price.get(model) if isinstance(self.price, Mapping) else self.price:
-            usd = price.of(tokens)
-        elif usd is None:
-            usd = list_price(vendor, model, tokens)
-        return Usage.of(model, tokens.model_copy(update={"usd": usd}))
+        return priced(self.price, model or self.model.name, tokens, vendor)
 
     @property
     def _agent_tools(self) -> list["AgentTool"]:

@@ -1,11 +1,12 @@
 """What is known of models: their prices, and the size of their windows."""
 
 import functools
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
 
-from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.domain.values import Input
 
 PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -29,6 +30,18 @@ class Price(Input):
             + tokens.cache_created * created
             + tokens.output * self.output
         ) / 1e6
+
+
+def priced(
+    price: Price | Mapping[str, Price] | None, model: str, tokens: Tokens, vendor: str | None = None
+) -> Usage:
+    """`tokens` with their cost: by an agent's own `price`, else as reported, else by the list."""
+    usd = tokens.usd
+    if own := price.get(model) if isinstance(price, Mapping) else price:
+        usd = own.of(tokens)
+    elif usd is None:
+        usd = list_price(vendor, model, tokens)
+    return Usage.of(model, tokens.model_copy(update={"usd": usd}))
 
 
 def list_price(vendor: str | None, model: str, tokens: Tokens) -> float | None:

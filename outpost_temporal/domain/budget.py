@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Input, Name, Positive, Value
 
@@ -43,6 +44,8 @@ class Allowance(Value):
     """What an effect may spend. A bound is zero or less once the budget has been cut below what was spent."""
 
     bounds: dict[str, int | float] = Field(default_factory=dict)
+    renewable: bool = added(False)
+    """Whether this is only a slice of what is left, which the workflow extends as the effect spends it."""
 
     def reached(self, usage: Usage) -> bool:
         return any(usage.towards(name) >= bound for name, bound in self.bounds.items())

@@ -1,7 +1,10 @@
 """What was spent, in tokens and dollars."""
 
+from collections.abc import Mapping
+
 from pydantic import Field
 
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Value
 
 _COUNTERS = ("input", "cached", "cache_created", "output")
@@ -42,6 +45,8 @@ class Usage(Tokens):
     priced_usd: float = 0
     """The dollars of all that has a price: `usd`, unless that is None."""
     by_model: dict[str, Tokens] = Field(default_factory=dict)
+    estimated: dict[str, int | float] = added({})
+    """By the name of a limit, what else was probably spent. It counts against budgets, and is in no other field."""
 
     @classmethod
     def of(cls, model: str, tokens: Tokens, *, complete: bool = True) -> "Usage":
@@ -62,12 +67,21 @@ class Usage(Tokens):
             priced_usd=priced_usd,
             complete=self.complete and other.complete,
             by_model=by_model,
+            estimated={
+                limit: round(self.estimated.get(limit, 0) + other.estimated.get(limit, 0), 10)
+                for limit in self.estimated | other.estimated
+            },
         )
+
+    def charged_as(self, amounts: Mapping[str, float]) -> "Usage":
+        """This as an incomplete count, which weighs on each of the named limits with at least its amount."""
+        missing = {limit: amount - self.towards(limit) for limit, amount in amounts.items()}
+        return self + Usage(complete=False, estimated={limit: n for limit, n in missing.items() if n > 0})
 
     def towards(self, limit: str) -> float:
         """What counts towards the limit of this name."""
         spent: float = getattr(self, "priced_usd" if limit == "usd" else limit)
-        return spent
+        return spent + self.estimated.get(limit, 0)
 
     def __str__(self) -> str:
         bound = "" if self.complete else "at least "

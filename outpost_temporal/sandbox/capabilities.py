@@ -46,3 +46,40 @@ class NeedsService(Protocol):
 
     async def check_service(self) -> str:
         """Return the service's version, or raise `OutpostError` with the remedy."""
+
+
+@runtime_checkable
+class SharesLoopback(Protocol):
+    @property
+    def shares_loopback(self) -> bool:
+        """Whether 127.0.0.1 in the sandbox is the worker's, so that a CLI can reach the gateway there."""
+
+
+@runtime_checkable
+class RelaysToGateway(Protocol):
+    """A sandbox in which a port leads to `Site.gateway_socket`."""
+
+    @property
+    def can_relay(self) -> bool:
+        """Whether that works on this machine."""
+
+    def relay_address(self, site: Site) -> tuple[str, int]:
+        """The host and the port, as a process in the sandbox reaches them."""
+
+    async def install_relay(self, site: Site, cache: Path) -> None:
+        """Called before `open`, for a dispatch that needs the gateway. `cache` is a folder that lasts."""
+
+
+@runtime_checkable
+class EnforcesEgress(Protocol):
+    """A sandbox that, if it has a list, can reach nothing but the gateway."""
+
+    @property
+    def egress(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def setup_egress(self) -> tuple[str, ...] | None: ...
+
+
+def egress_of(sandbox: object) -> tuple[str, ...] | None:
+    return sandbox.egress if isinstance(sandbox, EnforcesEgress) else None

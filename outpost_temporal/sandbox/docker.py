@@ -2,28 +2,35 @@
 
 import asyncio
 import functools
+import hashlib
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
+from outpost_temporal.domain.egress import HostList
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Input, Name
 from outpost_temporal.files import empty_subfolders, write_atomically
+from outpost_temporal.sandbox.docker_engine import call_engine, engine_version
 from outpost_temporal.sandbox.protocol import SandboxGone, Site
+from outpost_temporal.sandbox.relay_runtime import install_relay
 
 if TYPE_CHECKING:
     import docker
 
-T = TypeVar("T")
-
 _ROOT = PurePosixPath("/outpost")
 _DISPATCH_LABEL, _FOLDER_LABEL = "outpost.dispatch", "outpost.folder"
 _UNPRIVILEGED = "1000:1000"
-_ENGINE_REMEDY = "Start Docker, let the worker's user reach its socket, or set DOCKER_HOST."
+_RELAY_PORT = 61877
+_ENTRYPOINT = f"""while :; do
+    if [ -f {_ROOT}/control/relay/start.sh ]; then sh {_ROOT}/control/relay/start.sh serve; sleep 1; else sleep 86400; fi
+done"""
 
 
 class Mount(Input):
@@ -46,6 +53,18 @@ class DockerSandbox(Input):
     user: Annotated[str, Field(pattern=r"^[0-9]{1,9}(:[0-9]{1,9})?$")] | None = None
     """`uid` or `uid:gid`. By default the worker's own, or 1000:1000 if that is root."""
     mounts: tuple[Mount, ...] = ()
+    egress: HostList | None = added(None)
+    """With a list, the container has no network, and reaches only the model and these hosts, through the gateway."""
+    setup_egress: HostList | None = added(None)
+    """Further hosts that it reaches while `setup` runs."""
+
+    @model_validator(mode="after")
+    def _check_egress(self) -> Self:
+        if self.egress is None and self.setup_egress is not None:
+            raise ValueError("setup_egress widens egress; give that too, if only as []")
+        if self.egress is not None and self.network not in ("bridge", "none"):
+            raise ValueError("a container with egress has no network; leave network out")
+        return self
 
     @field_validator("user")
     @classmethod
@@ -71,14 +90,27 @@ class DockerSandbox(Input):
         return f"image {self.image}"
 
     async def check_service(self) -> str:
-        return await asyncio.to_thread(_engine_version)
+        return await asyncio.to_thread(engine_version)
 
     def root(self, site: Site) -> PurePosixPath:
         return _ROOT
 
+    @property
+    def can_relay(self) -> bool:
+        """Elsewhere the engine is in a virtual machine, which shares no sockets and cannot run the worker's Python."""
+        return sys.platform == "linux"
+
+    def relay_address(self, site: Site) -> tuple[str, int]:
+        """A loopback address of the site's own, since containers on the network "host" share one loopback."""
+        a, b, c = hashlib.sha256(site.name.encode()).digest()[:3]
+        return f"127.{a | 1}.{b}.{c % 254 + 1}", _RELAY_PORT
+
+    async def install_relay(self, site: Site, cache: Path) -> None:
+        await install_relay(site, _ROOT, self.relay_address(site), cache)
+
     async def open(self, site: Site) -> None:
         try:
-            await _call(lambda engine: self._open(engine, site))
+            await call_engine(lambda engine: self._open(engine, site))
         except Retry as error:
             raise OutpostError("sandbox", str(error)) from None
 
@@ -98,7 +130,7 @@ class DockerSandbox(Input):
             except docker.errors.APIError as error:
                 raise SandboxGone(str(error.explanation)) from None
 
-        await _call(spawn)
+        await call_engine(spawn)
 
     async def close(self, site: Site) -> None:
         def close(engine: "docker.APIClient") -> None:
@@ -112,7 +144,7 @@ class DockerSandbox(Input):
                     )
             _remove(engine, _container(site))
 
-        await _call(close)
+        await call_engine(close)
 
     async def discard_workspace(self, site: Site) -> None:
         """Delete the files first: stopping a container flushes the disk, and flushed files are slow to delete."""
@@ -126,17 +158,17 @@ class DockerSandbox(Input):
             return False
 
         # In a paused container, `close` could not make another user's files deletable.
-        if not _has_foreign_files(site) and await _call(pause):
+        if not _has_foreign_files(site) and await call_engine(pause):
             await empty_subfolders(site.workspace)
 
     async def sweep(self, folder: Path, exists: Callable[[str], object]) -> None:
         """Remove the containers of those of `folder`'s dispatches that no longer exist."""
-        labelled = await _call(
+        labelled = await call_engine(
             lambda engine: engine.containers(all=True, filters={"label": f"{_FOLDER_LABEL}={folder}"})
         )
         for container in labelled:
             if not exists(container["Labels"][_DISPATCH_LABEL]):
-                await _call(functools.partial(_remove, container=container["Id"]))
+                await call_engine(functools.partial(_remove, container=container["Id"]))
 
     def _open(self, engine: "docker.APIClient", site: Site) -> None:
         import docker
@@ -151,7 +183,7 @@ class DockerSandbox(Input):
             engine.create_container(
                 self.image,
                 name=_container(site),
-                entrypoint=["sh", "-c", "while :; do sleep 86400; done"],
+                entrypoint=["sh", "-c", _ENTRYPOINT],
                 user=user,
                 environment={"HOME": str(_ROOT / "home")},
                 labels={_DISPATCH_LABEL: site.name, _FOLDER_LABEL: str(site.root.parent)},
@@ -160,7 +192,7 @@ class DockerSandbox(Input):
                     init=True,
                     cap_drop=["ALL"],
                     security_opt=["no-new-privileges"],
-                    network_mode=self.network,
+                    network_mode=self.network if self.egress is None else "none",
                     mem_limit=self.memory,
                     memswap_limit=self.memory,
                     nano_cpus=int(self.cpus * 1e9) if self.cpus else None,
@@ -243,40 +275,3 @@ def _remove(engine: "docker.APIClient", container: str) -> None:
 
     with suppress(docker.errors.NotFound):
         engine.remove_container(container, force=True, v=True)
-
-
-@functools.cache
-def _engine(host: str | None) -> "docker.APIClient":
-    import docker
-
-    return docker.from_env(max_pool_size=32).api
-
-
-def _engine_version() -> str:
-    import docker
-    import requests
-
-    try:
-        return str(docker.from_env(timeout=10).version()["Version"])
-    except (docker.errors.DockerException, requests.RequestException) as error:
-        raise OutpostError(
-            "configuration", f"The engine does not answer: {error}. {_ENGINE_REMEDY}"
-        ) from None
-
-
-async def _call(request: Callable[["docker.APIClient"], T]) -> T:
-    """Use the engine from a thread. An engine that does not answer may be restarting."""
-
-    def call() -> T:
-        import docker
-        import requests
-
-        host = os.environ.get("DOCKER_HOST")
-        try:
-            return request(_engine(host))
-        except (docker.errors.DockerException, requests.RequestException) as error:
-            raise Retry(
-                f"The Docker engine at {host or 'its usual socket'} failed: {error}. {_ENGINE_REMEDY}"
-            ) from None
-
-    return await asyncio.to_thread(call)

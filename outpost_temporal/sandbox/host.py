@@ -6,9 +6,12 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from outpost_temporal.domain.values import Input
+from outpost_temporal.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 from outpost_temporal.sandbox.environment import redirected
 from outpost_temporal.sandbox.protocol import Site
 
@@ -20,12 +23,23 @@ class HostSandbox(Input):
 
     kind: Literal["host"] = "host"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_egress(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.keys() & {"egress", "setup_egress"}:
+            raise ValueError('the host sandbox cannot enforce egress; use kind = "docker"')
+        return data
+
     @property
     def isolated(self) -> bool:
         return False
 
     @property
     def live_input(self) -> bool:
+        return True
+
+    @property
+    def shares_loopback(self) -> bool:
         return True
 
     def root(self, site: Site) -> PurePosixPath:
@@ -53,11 +67,17 @@ class HostSandbox(Input):
 
 
 def basics(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that programs need to find each other and their user."""
-    return {name: environ[name] for name in _INHERITED if name in environ}
+    """The variables that programs need to find each other, their user and the network."""
+    return {
+        name: environ[name]
+        for name in (*_INHERITED, *PROXY_VARIABLES, *CERTIFICATE_VARIABLES)
+        if name in environ
+    }
 
 
 def _own_variables() -> dict[str, str]:
     """For this package's own scripts. They run in the clone, where a relative PATH would find the agent's files."""
     folders = filter(os.path.isabs, os.get_exec_path())
-    return basics(os.environ) | {"PATH": os.pathsep.join(folders)}
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        "PATH": os.pathsep.join(folders)
+    }

@@ -35,6 +35,11 @@ class Site:
     def control(self) -> Path:
         return self.root / "control"
 
+    @property
+    def gateway_socket(self) -> Path:
+        """Where the gateway listens for this site, if its sandbox has a relay."""
+        return self.control / "gateway"
+
 
 class SandboxGone(Exception):
     """Raise it from `spawn` to have the sandbox opened again, around the same folders."""

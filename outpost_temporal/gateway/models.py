@@ -1,0 +1,109 @@
+"""Admitting a CLI's requests for its model: with a good token, within the allowance, and on the record."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Awaitable, Callable
+
+from outpost_temporal.agents.pricing import priced
+from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.gateway.exchange import Exchange, Refused
+from outpost_temporal.gateway.forwarding import forward
+from outpost_temporal.gateway.meter import Meter
+from outpost_temporal.gateway.records import Folder, Grant, Handover
+from outpost_temporal.gateway.spend import Charge, Entry, SpendRecord
+from outpost_temporal.gateway.vetting import PATHS, ModelRequest, vet
+
+MAX_REQUEST_BYTES = 64 * 2**20
+MAX_IN_FLIGHT = 8
+"""For one token. Further requests wait their turn, so this bounds how far spend can pass the allowance."""
+RENEWAL_WAIT_S = 20
+"""How long a request waits for a worker to renew a slice that is used up."""
+
+
+def _unknown_token() -> Refused:
+    return Refused(401, "The token is unknown, or its turn has ended.", "authentication_error")
+
+
+def _spent(grant: Grant) -> Refused:
+    """The vendor's error for an empty account, on which its CLI stops at once."""
+    if grant.format == "anthropic":
+        return Refused(400, "The dispatch's budget is spent. Your credit balance is too low.")
+    return Refused(429, "The dispatch's budget is spent.", "insufficient_quota")
+
+
+class _Account:
+    """What the gateway holds in memory for one grant."""
+
+    def __init__(self, grant: Grant) -> None:
+        self.record = SpendRecord(grant.spend)
+        self.places = asyncio.Semaphore(MAX_IN_FLIGHT)
+        self.in_flight: set[str] = set()
+
+
+class Models:
+    def __init__(self, folder: Folder, handover: Callable[[str], Awaitable[Handover]]) -> None:
+        self._folder = folder
+        self._handover = handover
+        self._accounts: dict[str, _Account] = {}
+
+    def forget(self, name: str) -> None:
+        self._accounts.pop(name, None)
+
+    async def handle(self, exchange: Exchange, door: str | None) -> None:
+        try:
+            await self._handle(exchange, door)
+        except Refused as refusal:
+            # One shape that the clients of both vendors understand.
+            error = {"type": refusal.kind, "code": refusal.kind, "message": f"Outpost's gateway: {refusal}"}
+            headers = [(b"content-type", b"application/json")]
+            headers += [(b"x-should-retry", b"true" if refusal.status >= 500 else b"false")]
+            await exchange.respond(
+                refusal.status, headers, json.dumps({"type": "error", "error": error}).encode()
+            )
+
+    async def _handle(self, exchange: Exchange, door: str | None) -> None:
+        token = exchange.header(b"x-api-key") or exchange.header(b"authorization").removeprefix("Bearer ")
+        if (found := self._folder.grant_of(token)) is None or found[1].door != door:
+            raise _unknown_token()
+        (name, grant), path = found, exchange.target.partition("?")[0]
+        if exchange.method != "POST" or path not in PATHS[grant.format]:
+            raise Refused(
+                404, f"Only POST is served, at {', '.join(PATHS[grant.format])}.", "not_found_error"
+            )
+        if name not in self._accounts:
+            self._accounts[name] = _Account(grant)
+        account = self._accounts[name]
+        async with account.places:
+            request = vet(grant, path, await exchange.body(MAX_REQUEST_BYTES))
+            await exchange.unless_hung_up(self._admit(exchange, name, account, request))
+
+    async def _admit(self, exchange: Exchange, name: str, account: _Account, request: ModelRequest) -> None:
+        handover = await self._handover(name)
+        grant = await self._within_allowance(name, account)
+        price = functools.partial(priced, grant.price, request.model)
+        if "usd" in grant.allowance.bounds and price(Tokens(input=1)).usd is None:
+            remedy = "Give the agent a `price`, or budget in tokens."
+            raise Refused(400, f"The budget is in usd, but {request.model} has no known price. {remedy}")
+        charge = Charge(account.record, Meter(price, len(request.body)), free=request.is_free)
+        try:
+            charge.update()
+        except OSError as error:
+            raise Refused(503, f"The request could not be recorded: {error.strerror}.", "api_error") from None
+        account.in_flight.add(charge.id)
+        try:
+            await forward(exchange, grant, handover, request, charge)
+        finally:
+            account.in_flight.discard(charge.id)
+
+    async def _within_allowance(self, name: str, account: _Account) -> Grant:
+        """The grant as it is now, once it allows another request."""
+        give_up_at = asyncio.get_running_loop().time() + RENEWAL_WAIT_S
+        while grant := self._folder.read(Grant, name):
+            if not grant.allowance.reached(account.record.total(account.in_flight)):
+                return grant
+            if not grant.allowance.renewable or asyncio.get_running_loop().time() > give_up_at:
+                account.record.append(Entry(request="", over_budget=True))
+                raise _spent(grant)
+            await asyncio.sleep(0.05)
+        raise _unknown_token()

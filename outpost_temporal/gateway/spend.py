@@ -1,0 +1,95 @@
+"""A turn's spend record. The gateway appends to it, and both the gateway and the worker add it up."""
+
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from outpost_temporal.domain.recorded import read_recorded
+from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.domain.values import Value
+from outpost_temporal.gateway.meter import Meter
+
+
+class Entry(Value):
+    """What a request costs if no later entry says otherwise. So a gateway that dies has already charged it."""
+
+    request: str
+    usage: Usage = Usage()
+    final: bool = True
+    over_budget: bool = False
+    """Whether it was refused because the allowance was spent."""
+
+
+class SpendRecord:
+    def __init__(self, path: Path) -> None:
+        self.finished = Usage()
+        """The sum of the requests that have ended."""
+        self.requests = 0
+        """How many those are."""
+        self.over_budget = False
+        """Whether a request has been refused for that reason."""
+        self._unfinished: dict[str, Usage] = {}
+        self._path = path
+        self._offset = 0
+
+    def append(self, entry: Entry) -> None:
+        # The first newline ends any line that a full disk has cut short.
+        with self._path.open("ab") as file:
+            file.write(f"\n{entry.model_dump_json(exclude_defaults=True)}\n".encode())
+
+    def refresh(self) -> None:
+        """Take in what has been appended since the last call."""
+        with suppress(FileNotFoundError):
+            if self._path.stat().st_size == self._offset:
+                return
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                lines, end, _ = file.read().rpartition(b"\n")
+            self._offset += len(lines) + len(end)
+            for line in filter(None, lines.split(b"\n")):
+                with suppress(ValidationError):  # The request's earlier entry then stands.
+                    self._take(read_recorded(Entry, line))
+
+    def total(self, in_flight: Collection[str] = ()) -> Usage:
+        """All that is charged, but for the requests that are known to be still `in_flight`."""
+        self.refresh()
+        cut = (usage for request, usage in self._unfinished.items() if request not in in_flight)
+        return sum(cut, self.finished)
+
+    def _take(self, entry: Entry) -> None:
+        if entry.over_budget:
+            self.over_budget = True
+        elif entry.final:
+            self._unfinished.pop(entry.request, None)
+            self.finished += entry.usage
+            self.requests += 1
+        else:
+            self._unfinished[entry.request] = entry.usage
+
+
+class Charge:
+    """One request's entries in the spend record."""
+
+    def __init__(self, record: SpendRecord, meter: Meter, *, free: bool) -> None:
+        self.id = uuid.uuid4().hex
+        self.meter = meter
+        self._record = record
+        self._noted: Tokens | None = None
+        self._settled = free
+
+    def update(self) -> None:
+        """Record any new count. It is called before a chunk is passed on, so no client is ahead of the record."""
+        if self.meter.exact:
+            self.settle(self.meter.usage())
+        elif not self._settled and (self._noted is None or self._noted.input != self.meter.tokens.input):
+            self._noted = self.meter.tokens
+            self._record.append(Entry(request=self.id, usage=self.meter.usage(), final=False))
+
+    def settle(self, usage: Usage) -> None:
+        if not self._settled:
+            self._settled = True
+            with suppress(OSError):  # The earlier entry then stands.
+                self._record.append(Entry(request=self.id, usage=usage))
