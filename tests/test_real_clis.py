@@ -224,6 +224,16 @@ async def test_background_work_after_a_first_result_is_waited_for(rig):
     assert "late" in rig.repo.files(result.branch)
 
 
+async def test_a_dev_server_left_in_the_background_is_stopped_and_the_answer_stands(rig):
+    CLAUDE.spawn(rig, CLAUDE.table(rig, background_wait_s=0))
+    server = calls(("Bash", {"command": "touch made; sleep 600", "run_in_background": True}))
+    run = await rig.start([server, Reply("It is up."), Reply("It went down.")])
+    result = await run.result()
+    assert (result.text, result.turns, "made" in rig.repo.files(result.branch)) == ("It is up.", 1, True)
+    assert ["background_wait_s" in warning for warning in result.warnings] == [True]
+    await rig.assert_nothing_left(run)
+
+
 async def test_a_first_result_is_no_answer_once_the_agent_is_back_at_work(rig):
     CLAUDE.spawn(rig)
     latch, background = rig.latch(), calls(("Bash", {"command": "sleep 2", "run_in_background": True}))

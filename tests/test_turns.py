@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import threading
 from typing import ClassVar
 
 import psutil
@@ -9,6 +10,7 @@ import pytest
 
 from examples.mycli import MyCli
 from outpost_temporal import Agent, Budget, Continuation, HostSandbox
+from outpost_temporal.adapters.tally import Tally
 from tests.rig.adapters import MYCLI, Probed, Resumable, Strict, Transcribed
 from tests.rig.evidence import most_attempts
 from tests.rig.rig import failure_of
@@ -37,6 +39,19 @@ async def test_the_example_adapter_is_short_and_loads_from_config(rig):
     assert "new" in rig.repo.files(result.branch)
     with open(example) as file:
         assert len(file.readlines()) < 40
+
+
+async def test_the_tally_changes_only_on_the_event_loop_which_reads_it(rig, monkeypatch):
+    changed_in, decoded_in = set(), set()
+
+    def noting(threads, function):
+        return lambda *arguments: threads.add(threading.current_thread()) or function(*arguments)
+
+    monkeypatch.setattr(Tally, "take", noting(changed_in, Tally.take))
+    monkeypatch.setattr(MyCli, "events", noting(decoded_in, MyCli.events))
+    await rig.serve(agent(MyCli))
+    assert (await rig.run(brief="say Hi; spend 7")).usage.input == 7
+    assert changed_in == {threading.current_thread()} and not changed_in & decoded_in
 
 
 async def test_the_outcome_rules(rig):

@@ -25,7 +25,6 @@ _QUOTA = re.compile(r"hit your usage limit|quota exceeded", re.IGNORECASE)
 _OFF = (
     "instant_interrupt",  # A steer would discard the reply in progress, and its usage.
     "unbounded_connection_retries",  # Its notices would keep a dead server from ever looking idle.
-    "multi_agent",  # Other threads' usage would go uncounted.
     "shell_snapshot",  # It would write the environment, with the key, to a file.
 )
 _INITIALIZE, _THREAD = 1, 2
@@ -46,6 +45,8 @@ class Codex(Adapter):
 
     def request(self, turn: Turn) -> Command:
         arguments = ["app-server", *(f"--disable={feature}" for feature in _OFF)]
+        if not turn.metered:
+            arguments += ["--disable=multi_agent"]
         environment = {self.key_variables[turn.auth]: turn.key or "keyless"} if turn.auth != "login" else {}
         hello: Json = {"clientInfo": {"name": "outpost", "version": "1"}}
         if not turn.isolated:
@@ -88,6 +89,11 @@ class Codex(Adapter):
             # Unlike `writable_roots` in the config, this replaces the folders that a resumed thread remembers.
             settings["runtimeWorkspaceRoots"] = [turn.workspace, f"{turn.workspace}/.git"]
             settings["config"][f"shell_environment_policy.set.{_GIT_SWITCH}"] = "false"
+        if not turn.metered:
+            # Only the gateway is sure to count them. Newer models have them in spite of `--disable=multi_agent`.
+            settings["config"]["agents.enabled"] = False
+        if turn.egress:
+            settings["config"]["web_search"] = "disabled"
         if self.model:
             settings["model"] = self.model.name
             if self.model.reasoning:
@@ -108,6 +114,8 @@ class Codex(Adapter):
                 yield events.TextDelta(text=text)
             case {"method": "item/started", "params": {"item": {"type": "commandExecution"} as item}}:
                 yield events.Tool(name="shell", input={"command": item["command"]}, call_id=item["id"])
+            case {"method": "item/started", "params": {"item": {"type": "collabAgentToolCall"} as item}}:
+                yield events.Tool(name=item["tool"], input={"prompt": item.get("prompt")}, call_id=item["id"])
             case {"method": "item/completed", "params": {"item": dict(item)}}:
                 yield from _completed(item)
             case {"method": "thread/tokenUsage/updated", "params": {"tokenUsage": {"total": dict(total)}}}:
@@ -151,6 +159,9 @@ def _completed(item: Json) -> Iterator[events.Event]:
         case {"type": "commandExecution", "id": str(id)}:
             output, failed = item.get("aggregatedOutput") or "", item.get("exitCode") != 0
             yield events.ToolResult(call_id=id, name="shell", preview=output, is_error=failed)
+        case {"type": "collabAgentToolCall", "id": str(id), "tool": str(name), "status": str(status)}:
+            states = json.dumps(item.get("agentsStates") or {})
+            yield events.ToolResult(call_id=id, name=name, preview=states, is_error=status != "completed")
         case {"type": "fileChange", "id": str(id), "status": "completed", "changes": list(changes)}:
             yield events.FileChange(paths=[change["path"] for change in changes], call_id=id)
 
@@ -184,7 +195,7 @@ class _Session:
         return _call(self._calls, "turn/start", threadId=self._thread, clientUserMessageId=id, input=message)
 
     def read(self, line: str) -> Heard:
-        if line.startswith('{"method":"item/agentMessage/delta"'):
+        if line.startswith('{"method":"item/agentMessage/delta"') and f'"threadId":"{self._thread}"' in line:
             return Heard()
         match decode(line):
             case {"id": id, "method": str(method)}:
@@ -198,6 +209,8 @@ class _Session:
             case {"id": id, "result": {"thread": {"id": str(thread)}}} if id == _THREAD:
                 self._thread = thread
                 return Heard(replies=[self.encode(self._turn.text)])
+            case {"params": {"threadId": str(thread)}} if self._thread and thread != self._thread:
+                return Heard(subagent=thread)
             case {"method": "item/completed", "params": {"item": {"clientId": str(id)}}} if (
                 id in self._waiting
             ):

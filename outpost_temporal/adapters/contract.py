@@ -5,9 +5,9 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypedDict, Unpack
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypedDict, Unpack
 
-from pydantic import StrictBool
+from pydantic import Field, StrictBool
 from pydantic_core import from_json
 
 from outpost_temporal.domain.errors import OutpostError
@@ -18,6 +18,7 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.domain.values import Count, Input, Url, Variable
 
 Auth = Literal["api_key", "token", "login"]
+Wait = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Heard(NamedTuple):
 
     consumed: int = 0
     replies: Sequence[str] = ()
+    subagent: str | None = None
+    """Whose line it is, if not the main agent's, where the line alone does not tell. Its events get this name."""
 
 
 class LiveInput(Protocol):
@@ -98,6 +101,7 @@ class AdapterOptions(TypedDict, total=False):
     api_key_env: str | Literal[False] | None
     auth: Auth | None
     max_output_bytes: int
+    background_wait_s: float
     gateway: bool | None
 
 
@@ -110,6 +114,7 @@ class Options(Input):
     api_key_env: Variable | Literal[False] | None = None
     auth: Auth | None = None
     max_output_bytes: Count = 2**20
+    background_wait_s: Wait = 60
     gateway: StrictBool | None = None
 
 

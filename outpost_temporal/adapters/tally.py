@@ -55,6 +55,7 @@ class Tally:
         self._cut: set[str | None] = set()
         """The models that have had a stream cut, and no `Spend` since. None stands for an unknown one."""
         self._measured_output: Counter[str | None] = Counter()
+        self._subagent_totals: dict[str, Tokens] = {}
         self._price = price
         self._baseline = baseline
         self._fork = fork
@@ -82,6 +83,8 @@ class Tally:
                 self.active, self.in_tool, self.finished = True, False, False
                 self.answered |= bool(event.text.strip())
                 self._deltas.add(event.text)
+            case events.Spend(cumulative=True, subagent=str(subagent)):
+                return self._subagent_total(subagent, event)
             case events.Spend():
                 return self._spend(event)
             case events.MessageUsage():
@@ -138,6 +141,13 @@ class Tally:
         self.requests += 1
         ((model, tokens),) = usage.by_model.items()
         return events.Spend(tokens=tokens, model=model)
+
+    def _subagent_total(self, subagent: str, event: events.Spend) -> events.Event | None:
+        """A subagent has a running total of its own. What that gains is the turn's, but not the conversation's."""
+        gain = event.tokens.since(self._subagent_totals.get(subagent, Tokens()))
+        self._subagent_totals[subagent] = event.tokens
+        spent = self._spend(events.Spend(tokens=gain, model=event.model))
+        return spent and spent.model_copy(update={"subagent": subagent})
 
     def _without_guesses(self, event: events.Spend) -> Usage:
         """After a cut stream, only the output that the API itself reported is sure to be a lower bound."""

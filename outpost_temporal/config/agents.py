@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Discriminator, Field, StrictBool, Tag
 
 from outpost_temporal.adapters import ClaudeCode, Codex
-from outpost_temporal.adapters.contract import Adapter, Auth, Options
+from outpost_temporal.adapters.contract import Adapter, Auth, Options, Wait
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.cli_tool import CliTool, CliToolOptions
@@ -67,6 +67,7 @@ class CliTable(_Table):
     args: tuple[str, ...] | None = None
     auth: Auth | None = None
     max_output_bytes: Count | None = None
+    background_wait_s: Wait | None = None
     gateway: StrictBool | None = None
 
     def build(self, folder: Path) -> Agent:

@@ -66,6 +66,8 @@ def _message(text: str, name: str) -> _Item:
 
 def _call(call: Call) -> _Item:
     item = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "name": call.name}
+    if call.namespace:
+        item["namespace"] = call.namespace
     events = [{"type": "response.function_call_arguments.delta", "delta": p} for p in pieces(call.arguments)]
     events.append({"type": "response.function_call_arguments.done", "arguments": call.arguments})
     done = {**item, "arguments": call.arguments, "status": "completed"}

@@ -18,11 +18,13 @@ class Call:
     """A tool call. A string `input` is sent as it is, so it may be broken JSON.
 
     The default `id` is derived from the request: a retry gets the same one, and a later step another.
+    `namespace` is for the Responses API, where tools may be grouped.
     """
 
     name: str
     input: Mapping[str, Any] | str
     id: str | None = None
+    namespace: str | None = None
 
     @property
     def arguments(self) -> str:

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from outpost_temporal.adapters.contract import LiveInput
+from outpost_temporal.adapters.contract import Heard, LiveInput
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Progress
@@ -21,6 +23,15 @@ _ANSWER_GRACE_S = 2
 """How long a reply may go on once the budget is spent. If it is the answer, the turn then succeeds."""
 _LINGER_S = 10
 """How long a CLI that has finished may take to confirm a message, or one that has failed to exit."""
+_EXIT_GRACE_S = 2
+"""How long a CLI that has answered may take to exit, however short its `background_wait_s` is."""
+
+
+class _Line(NamedTuple):
+    """A decoded line of output: how many messages it confirms, and its events."""
+
+    confirms: int
+    events: list[events.Event]
 
 
 class Follower:
@@ -56,6 +67,7 @@ class Follower:
         self._raw_left = _MAX_RAW_LINES
         self._closed = "end" in self.process.sent()
         self._stalled_at: float | None = None
+        self._answered_at: float | None = None
         self._overspent: tuple[float, int] | None = None
 
     @property
@@ -87,11 +99,10 @@ class Follower:
             self._allowance = message.allowance
         size, read = self.process.size("out"), False
         while not self.fault and (self._offset < size or final):
-            data = await asyncio.to_thread(self._read_chunk, size, final)
-            await self._recorder.flush()
+            more = await self._read_chunk(size, final)
             self.process.keep_watched()
             read = True
-            if not data:
+            if not more:
                 break
         if read:
             action, mask = self.tally.action, self._dispatch.mask
@@ -103,43 +114,73 @@ class Follower:
                 action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
             )
 
-    def _read_chunk(self, size: int, final: bool) -> bytes:
+    async def _read_chunk(self, size: int, final: bool) -> bool:
+        """Take in the next piece of output. False if there was none.
+
+        Decoding and masking are slow, so they run in threads. What other tasks read (`tally`, `confirmed`, `fault`)
+        changes only on the event loop, and only by whole lines.
+        """
+        before = self._offset
+        lines, fault = await asyncio.to_thread(self._decode_chunk, size, final)
+        shown = [event for line in lines for event in self._apply(line)]
+        self.fault = fault
+        if shown:
+            await asyncio.to_thread(self._record, shown)
+            await self._recorder.flush()
+        return self._offset > before
+
+    def _decode_chunk(self, size: int, final: bool) -> tuple[list[_Line], OutpostError | None]:
+        """The lines that could be decoded, and what was wrong with the one after them."""
         data = self.process.read("out", self._offset, min(_CHUNK, size - self._offset))
         self._offset += len(data)
+        lines: list[_Line] = []
         try:
-            for line in self._lines.feed(data) if data or final else ():
-                self._read_line(line)
+            for text in self._lines.feed(data) if data or final else ():
+                self._decode_line(text, lines)
         except OutpostError as error:
-            self.fault = error
+            return lines, error
         except Exception as error:
             problem = f"{type(error).__name__} at line {self._line_count} of the output: {error}"
-            self.fault = OutpostError(
-                "process", f"The adapter {self._adapter.name} raised {problem}. Correct its code."
-            )
-        return data
+            message = f"The adapter {self._adapter.name} raised {problem}. Correct its code."
+            return lines, OutpostError("process", message)
+        return lines, None
 
-    def _read_line(self, line: str) -> None:
+    def _decode_line(self, text: str, lines: list[_Line]) -> None:
+        """Add the line to `lines` first, so that its earlier events are kept if the adapter raises."""
         if self._written_at:
             self._redo_writes()
         self._line_count += 1
-        if self._session:
-            heard = self._session.read(line)
-            for number, reply in enumerate(heard.replies):
-                self._send(f"reply-{self._line_count}-{number}", reply)
-            for _ in range(heard.consumed):
-                self._confirm()
-        if self._dispatch.settings.verbose or (self._raw_left and line[:1] not in ("{", "")):
+        heard = self._session.read(text) if self._session else Heard()
+        for number, reply in enumerate(heard.replies):
+            self._send(f"reply-{self._line_count}-{number}", reply)
+        lines.append(line := _Line(heard.consumed, []))
+        if self._dispatch.settings.verbose or (self._raw_left and text[:1] not in ("{", "")):
             self._raw_left = max(0, self._raw_left - 1)
-            self._recorder.add(events.Raw(line=line))
-        for event in self._adapter.events(line):
-            if seen := self.tally.take(event):
-                self._recorder.add(seen)
+            line.events.append(events.Raw(line=text))
+        for event in self._adapter.events(text):
+            if event.kind not in events.KINDS:
+                raise TypeError(f"{event!r} is not an event")
+            if not heard.subagent:
+                line.events.append(event)
+            elif not isinstance(event, events.TextDelta):  # Pieces of two texts could not be masked as one.
+                line.events.append(event.model_copy(update={"subagent": heard.subagent}))
 
-    def _confirm(self) -> None:
-        if 0 < self.confirmed <= len(self._steers):
-            self._recorder.add(events.Steered(text=self._steers[self.confirmed - 1].text))
-        self.confirmed += 1
-        self.tally.finished = self.tally.answered = False
+    def _apply(self, line: _Line) -> Iterator[events.Event]:
+        """Count a line, and yield the events that observers should see."""
+        for _ in range(line.confirms):
+            if 0 < self.confirmed <= len(self._steers):
+                yield events.Steered(text=self._steers[self.confirmed - 1].text)
+            self.confirmed += 1
+            self.tally.finished = self.tally.answered = False
+        for event in line.events:
+            if seen := self.tally.take(event):
+                yield seen
+            if not self.tally.finished:
+                self._answered_at = None
+
+    def _record(self, shown: list[events.Event]) -> None:
+        for event in shown:
+            self._recorder.add(event)
 
     def _redo_writes(self) -> None:
         """Replay an earlier follower's steers into the session, at the same lines, so that it reaches the same
@@ -180,11 +221,21 @@ class Follower:
         self._stalled_at = self._stalled_at or time.monotonic()
         return time.monotonic() - self._stalled_at > for_s
 
+    def _outstays_its_answer(self) -> bool:
+        """Whether it has answered, has been told that nothing more will come, and has had its time to exit."""
+        if not self.tally.finished or self.tally.failure or (self._session and not self._closed):
+            return False
+        self._answered_at = self._answered_at or time.monotonic()
+        wait_s = max(self._adapter.options.background_wait_s, _EXIT_GRACE_S)
+        return time.monotonic() - self._answered_at > wait_s
+
     def _reason_to_stop(self) -> str | None:
-        """Why the process must be stopped now: it failed, it is over budget, or it must be resumed for a steer."""
+        """Why the process must be stopped now, if it must. The word becomes its `Exit.reason`."""
         tally, progress = self.tally, self._dispatch.mailbox.progress
         if self.fault or (tally.failure and self._closed and self._stalled(2)):
             return "failed"
+        if self._outstays_its_answer():
+            return "background"
         if progress and progress.key == self._call.key and self._allowance.reached(progress.usage):
             since, requests = self._overspent = self._overspent or (time.monotonic(), tally.requests)
             will_spend_more = tally.in_tool or tally.requests > requests + 1

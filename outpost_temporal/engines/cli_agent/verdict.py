@@ -28,6 +28,12 @@ def judge(
     """Decide how a turn ended, from its events and its process's exit. The first rule that applies wins."""
     if fault:
         return Verdict(Failure.of(fault))
+    if exit.reason == "background":  # It had answered. What it printed while it was stopped does not count.
+        warning = (
+            f"{adapter.name} had answered, but its background work went on for over "
+            f"{adapter.options.background_wait_s:g} s and was stopped. To wait longer, raise `background_wait_s`."
+        )
+        return Verdict(warnings=(warning,))
     if tally.over_budget:
         return Verdict(interrupted="budget")
     if tally.failure:
