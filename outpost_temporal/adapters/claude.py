@@ -34,6 +34,20 @@ _QUIET = {
     "DISABLE_ERROR_REPORTING": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
 }
+_TRANSPORT_VARIABLES = """
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY CLAUDE_CODE_HTTP_PROXY CLAUDE_CODE_HTTPS_PROXY CLAUDE_CODE_PROXY_URL
+    CLAUDE_CODE_PROXY_HOST CLAUDE_CODE_PROXY_RESOLVES_HOSTS CLAUDE_CODE_HOST_HTTP_PROXY_PORT
+    CLAUDE_CODE_HOST_SOCKS_PROXY_PORT CLAUDE_CODE_ENABLE_PROXY_AUTH_HELPER
+    NODE_EXTRA_CA_CERTS NODE_TLS_REJECT_UNAUTHORIZED NODE_USE_SYSTEM_CA SSL_CERT_FILE SSL_CERT_DIR AWS_CA_BUNDLE
+    CLAUDE_CODE_CERT_STORE CLAUDE_CODE_CLIENT_CERT CLAUDE_CODE_CLIENT_KEY CLAUDE_CODE_CLIENT_KEY_PASSPHRASE
+"""
+_KEEP_ROUTE = {
+    "CLAUDE_CODE_HOST_KEEPS_ROUTE": "1",
+    "CLAUDE_CODE_HOST_KEPT_ENV": ",".join(_TRANSPORT_VARIABLES.split()),
+}
+"""The first makes it ignore the providers, addresses, keys and key helpers in a repository's settings files, and the
+second these variables too, in either case. Its environment and the user's own settings still count.
+"""
 
 
 class ClaudeCode(Adapter):
@@ -65,7 +79,13 @@ class ClaudeCode(Adapter):
             arguments += [f"--resume={turn.resume}", *(["--fork-session"] if turn.fork else [])]
         if turn.usd_left is not None:
             arguments += [f"--max-budget-usd={turn.usd_left:.6f}"]
-        environment = dict(_QUIET)
+        environment = _QUIET | _KEEP_ROUTE
+        if turn.metered:  # Then no settings at all may lead past the gateway. A token or a login fails with this.
+            environment["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
+        if not turn.trust_settings:
+            # Without the project's settings, it reads the instructions only of an added folder.
+            arguments += ["--setting-sources=user", f"--add-dir={turn.workspace}"]
+            environment["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
         if model := self.model:
             arguments += [
                 f"--model={model.name}",

@@ -84,6 +84,10 @@ class Codex(Adapter):
             "sandbox": "danger-full-access" if turn.isolated else "workspace-write",
             "config": {},
         }
+        if not (turn.trust_settings or turn.resume):
+            # Codex trusts a folder that it is told to start a thread in, but not its process's own. Marking
+            # the folder as untrusted would hide AGENTS.md too.
+            del settings["cwd"]
         if not turn.isolated:
             # Its sandbox keeps `.git` read-only unless that is named. The save does not trust what is in there.
             # Unlike `writable_roots` in the config, this replaces the folders that a resumed thread remembers.

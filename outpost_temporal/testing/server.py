@@ -10,6 +10,7 @@ from dataclasses import replace
 from http.client import responses
 from http.server import BaseHTTPRequestHandler
 from typing import Self
+from urllib.parse import urlsplit
 
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.testing import anthropic_messages, openai_chat, openai_responses
@@ -146,7 +147,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw) < length:
             raise ConnectionResetError
         model = self.server.model
-        wire = _WIRES.get(self.path.partition("?")[0])
+        wire = _WIRES.get(urlsplit(self.path).path)  # A request to a proxy has a whole URL.
         headers = {name.lower(): value for name, value in self.headers.items()}
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if wire is None:
