@@ -18,6 +18,7 @@ from outpost_temporal.workspace.capture import Capture
 from outpost_temporal.workspace.landing import Delivery, land
 from outpost_temporal.workspace.merging import merge
 from outpost_temporal.workspace.message import TRAILER, commit_message
+from outpost_temporal.workspace.patience import while_saving
 from outpost_temporal.workspace.staging import identity
 
 _FINISH_IT = (
@@ -60,7 +61,8 @@ async def save(dispatch: LocalDispatch, call: Save) -> Saved:
         if saved := await landed(dispatch) or await landed(dispatch, "partial-landing"):
             return saved
         try:
-            saved = await _save(dispatch, call)
+            with while_saving(stopped=(dispatch.site.root / "effects/stopped").exists):
+                saved = await _save(dispatch, call)
         except OutpostError as error:
             earlier = await landed(dispatch, "earlier-landing") or Saved()
             saved = _keeping_the_clone(dispatch, earlier, Failure.of(error))

@@ -3,10 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
 from outpost_temporal.workspace.git import GitError, ask_git
 from outpost_temporal.workspace.mirror import Mirror
+from outpost_temporal.workspace.patience import Unreachable
 from outpost_temporal.workspace.source import Source
 
 # The files in a worktree's git folder that name the branches to which a rebase or a bisection will return.
@@ -24,6 +24,10 @@ class InUse(Exception):
 
 class Refused(Exception):
     """Git's own words for why a branch could not be read or moved. Another attempt may work."""
+
+
+class RemoteDown(Refused):
+    """The remote could not be reached, though that has been retried for as long as it may be."""
 
 
 class LocalBranches:
@@ -52,20 +56,22 @@ class RemoteBranches(LocalBranches):
 
     async def tip(self, branch: str) -> str | None:
         try:
-            await self._source.verify()
-        except OutpostError as error:
-            raise Refused(error.message) from None
+            await self._source.update()
+        except GitError as error:
+            raise _refusal(error) from None
         return await super().tip(branch)
 
     async def move(self, branch: str, tip: str | None, commit: str) -> None:
         try:
-            await self._source.remote(
-                "push", "--quiet", "--no-signed", "--", self._source.url, f"{commit}:refs/heads/{branch}"
-            )
+            await self._source.push(branch, tip, commit)
         except GitError as error:
             if "(branch is currently checked out)" in error.stderr:
                 raise InUse("is checked out on the remote") from None
-            raise Refused(line(error.stderr, 500)) from None
+            raise _refusal(error) from None
+
+
+def _refusal(error: GitError) -> Refused:
+    return (RemoteDown if isinstance(error, Unreachable) else Refused)(line(error.stderr, 500))
 
 
 def _operation_on(ref: str, common_folder: Path) -> str | None:

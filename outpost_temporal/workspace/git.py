@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,7 +37,15 @@ _SETTINGS = {
     "push.followTags": "false",
     "push.recurseSubmodules": "no",
     "fetch.recurseSubmodules": "no",
+    # For the fetches that git starts by itself in a partial clone. `remote.py` watches all others.
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "150",
 }
+_GRACE_S = 1
+# Its input ends when the worker dies. It then ends the process group that it is given.
+_TETHER = f'read _; kill -s TERM -- "-$0" && sleep {_GRACE_S} && kill -s KILL -- "-$0"'
+
+Stream = BinaryIO | int | None
 
 
 class GitError(OutpostError):
@@ -52,29 +62,75 @@ async def git(
     settings: Mapping[str, str] = {},
 ) -> str:
     """Run git without hooks or prompts, and return its output less the final newline."""
+    streams = (stdin, asyncio.subprocess.PIPE, asyncio.subprocess.PIPE)
+    async with running_git(folder, arguments, streams, environment, settings) as process:
+        stdout, stderr = await process.communicate()
+    if process.returncode:
+        raise GitError(arguments[0], folder, stderr.decode(errors="replace").strip(), os.fsdecode(stdout))
+    return stdout.decode(errors="surrogateescape").removesuffix("\n")
+
+
+@asynccontextmanager
+async def running_git(
+    folder: Path,
+    arguments: Sequence[str],
+    streams: tuple[Stream, Stream, Stream],
+    environment: Mapping[str, str] = {},
+    settings: Mapping[str, str] = {},
+    *,
+    tethered: bool = False,
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Start git. If it still runs when the block is left, it is ended with its helpers, such as ssh.
+
+    A `tethered` one is also ended if the worker dies, for a command that might otherwise wait for ever.
+    """
     inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
     options = [
         word for key, value in (_SETTINGS | dict(settings)).items() for word in ("-c", f"{key}={value}")
     ]
+    stdin, stdout, stderr = (stream or asyncio.subprocess.DEVNULL for stream in streams)
     try:
         process = await asyncio.create_subprocess_exec(
             *("git", "-C", str(folder), *options, *arguments),
             env={**inherited, **_VARIABLES, **environment},
-            stdin=stdin or asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
             start_new_session=True,  # With no terminal, ssh cannot prompt either.
         )
     except FileNotFoundError:
         raise OutpostError("configuration", "git is not on the worker's PATH. Install it.") from None
+    tether = None
     try:
-        stdout, stderr = await process.communicate()
+        if tethered:
+            tether = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _TETHER, str(process.pid)),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        yield process
     finally:
+        if tether:
+            with suppress(ProcessLookupError):
+                tether.kill()
         if process.returncode is None:
-            process.terminate()
-    if process.returncode:
-        raise GitError(arguments[0], folder, stderr.decode(errors="replace").strip(), os.fsdecode(stdout))
-    return stdout.decode(errors="surrogateescape").removesuffix("\n")
+            await _end_group(process)
+        if tether:
+            await tether.wait()
+
+
+async def _end_group(process: asyncio.subprocess.Process) -> None:
+    """SIGTERM comes first, on which git removes its lock files."""
+    gone = (ProcessLookupError, PermissionError)  # macOS raises the second for a group of zombies.
+    try:
+        with suppress(TimeoutError, *gone):
+            os.killpg(process.pid, signal.SIGTERM)
+            await asyncio.wait_for(process.wait(), _GRACE_S)
+    finally:
+        with suppress(*gone):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 async def ask_git(folder: Path, *arguments: str) -> str | None:

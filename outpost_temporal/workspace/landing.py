@@ -14,7 +14,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import RESCUE, UNPUSHED
 from outpost_temporal.domain.result import Commit, Failure
 from outpost_temporal.domain.text import line, well_formed
-from outpost_temporal.workspace.branches import InUse, LocalBranches, Refused, RemoteBranches
+from outpost_temporal.workspace.branches import InUse, LocalBranches, Refused, RemoteBranches, RemoteDown
 from outpost_temporal.workspace.git import git
 from outpost_temporal.workspace.merging import NotMerged, descends
 from outpost_temporal.workspace.mirror import Mirror
@@ -176,13 +176,15 @@ class _Lander:
                 if (commit := await next_tip(tip)) != tip:
                     try:
                         await self.branches.move(branch, tip, commit)
-                    except Refused:
-                        if first_try:  # Before any pause, see whether that was a lost race.
-                            continue
+                    except Refused as error:
+                        if first_try and not isinstance(error, RemoteDown):
+                            continue  # Before any pause, see whether that was a lost race.
                         raise
                 return commit
             except InUse as use:
                 raise _Obstacle(f"{use}.") from None
+            except RemoteDown:
+                raise
             except Refused as error:
                 if pauses_s:
                     await asyncio.sleep(pauses_s.pop(0))

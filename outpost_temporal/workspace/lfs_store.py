@@ -16,8 +16,8 @@ from outpost_temporal.workspace.git import GitError, ask_git, git
 from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.gitconfig import config_entry
 from outpost_temporal.workspace.lfs_pointers import Pointer
-from outpost_temporal.workspace.mirror import remote_git
 from outpost_temporal.workspace.origin import Origin, Remote, Unavailable
+from outpost_temporal.workspace.remote import remote_git
 from outpost_temporal.workspace.source import Source
 
 _OBJECTS_PER_PUSH = 500

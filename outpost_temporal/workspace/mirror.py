@@ -1,21 +1,28 @@
 """A repository that is given by URL: a cached mirror of it on the worker."""
 
-import os
+import asyncio
 import re
 import shutil
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import UNPUSHED
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import locked
 from outpost_temporal.workspace.git import GitError, git
+from outpost_temporal.workspace.patience import Silence, Unreachable, current_patience
+from outpost_temporal.workspace.remote import access_to, attempt_git, remote_git
 from outpost_temporal.workspace.source import Source
 
+STALE_LOCK_S = 5.0
+"""The age at which one of git's lock files is taken to have lost its process. A live one lasts milliseconds."""
+
 _HEAD = "refs/origin/HEAD"
-_HELPER = '!f() { echo username=x-access-token; echo "password=$OUTPOST_GIT_TOKEN"; }; f'
+_GIT_LOCKS = ("HEAD.lock", "packed-refs.lock", "packed-refs.new", "refs/**/*.lock", "reftable/*.lock")
 
 
 @dataclass(frozen=True)
@@ -25,31 +32,79 @@ class Mirror(Source):
 
     async def verify(self) -> None:
         """Bring the mirror up to date."""
-        self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        async with locked(self.path.with_suffix(".lock")):
-            try:
-                await self._update()
-            except GitError as error:
-                remedy = "Check the URL, and the token that token_env names."
-                raise OutpostError(
-                    "workspace", f"{self.url} could not be fetched: {line(error.stderr, 500)} {remedy}"
-                ) from None
+        try:
+            await self.update()
+        except GitError as error:
+            remedy = "Check the URL, and the token that token_env names."
+            if isinstance(error, Unreachable):
+                remedy = "Check the URL, and that its server is up."
+            raise OutpostError(
+                "workspace", f"{self.url} could not be fetched: {line(error.stderr, 500)} {remedy}"
+            ) from None
 
-    async def remote(self, *arguments: str) -> str:
-        """Run a git command that talks to the remote."""
-        return await remote_git(self.path, self.url, self.token, *arguments)
+    async def update(self) -> None:
+        """Like `verify`, but it raises git's own error."""
+        await self._in_turn(self._update)
+
+    async def fetch(self, refspec: str) -> None:
+        await self._in_turn(lambda: self._fetch("--", self.url, refspec))
+
+    async def push(self, branch: str, tip: str | None, commit: str) -> None:
+        """Move the remote's branch from `tip` to `commit`, which descends from it.
+
+        The lease forces nothing here. It keeps a late retry from bringing back a branch that was rewound meanwhile.
+        """
+        ref = f"refs/heads/{branch}"
+        options = ("--quiet", "--progress", "--no-signed", f"--force-with-lease={ref}:{tip or ''}")
+        await remote_git(self.path, self.url, self.token, "push", *options, "--", self.url, f"{commit}:{ref}")
+
+    @property
+    def _lock(self) -> Path:
+        """Held during a fetch, which touches it as it progresses."""
+        return self.path.with_suffix(".lock")
+
+    async def _in_turn(self, fetch: Callable[[], Awaitable[None]]) -> None:
+        """Run one fetch at a time. To wait behind one that hangs counts as the remote's silence."""
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._lock.open("ab").close()
+        patience = current_patience()
+
+        async def attempt() -> None:
+            async with AsyncExitStack() as stack:
+                try:
+                    turn = stack.enter_async_context(locked(self._lock))
+                    await patience.watching(turn, lambda: self._lock.stat().st_mtime_ns)
+                except Silence as silence:
+                    raise Unreachable("fetch", self.path, str(silence)) from None
+                await self._remove_stale_locks()
+                await fetch()
+
+        await patience.retrying(attempt)
+
+    async def _remove_stale_locks(self) -> None:
+        """A git that was killed leaves them, and they would fail every later fetch."""
+        found = await asyncio.to_thread(
+            lambda: [file for glob in _GIT_LOCKS for file in self.path.glob(glob)]
+        )
+        latest = time.time()  # In case the clock has been set back since a file was made.
+        for file in found:
+            with suppress(FileNotFoundError):
+                made = file.stat().st_mtime
+                while file.stat().st_mtime == made:
+                    if time.time() - min(made, latest) > STALE_LOCK_S:
+                        file.unlink()
+                    await asyncio.sleep(0.02)
+
+    async def _fetch(self, *arguments: str) -> None:
+        await self._ask(self.path, "fetch", "--progress", *arguments)
+
+    async def _ask(self, folder: Path, *arguments: str) -> str:
+        environment = access_to(self.url, self.token, folder)
+        return await attempt_git(folder, *arguments, environment=environment, on_progress=self._lock.touch)
 
     async def _update(self) -> None:
-        listing = await remote_git(
-            self.path.parent,
-            self.url,
-            self.token,
-            "ls-remote",
-            "--symref",
-            "--",
-            self.url,
-            "HEAD",
-            "refs/heads/*",
+        listing = await self._ask(
+            self.path.parent, "ls-remote", "--symref", "--", self.url, "HEAD", "refs/heads/*"
         )
         await self._create("sha256" if re.search(r"^[0-9a-f]{64}\t", listing, re.MULTILINE) else "sha1")
         refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"^refs/heads/{UNPUSHED}/*"]
@@ -57,7 +112,7 @@ class Mirror(Source):
             refs.append(f"+HEAD:{_HEAD}")
         else:  # The remote's HEAD names a branch that does not exist.
             await self.git("update-ref", "-d", _HEAD)
-        await self.remote("fetch", "--quiet", "--prune", "--", self.url, *refs)
+        await self._fetch("--prune", "--", self.url, *refs)
         if default := re.search(r"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE):
             await self.git("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{default[1]}")
 
@@ -69,23 +124,3 @@ class Mirror(Source):
         options = ("--quiet", "--bare", "--template=", f"--object-format={object_format}")
         await git(self.path.parent, "init", *options, self.path.name)
         await self.git("symbolic-ref", "HEAD", _HEAD)
-
-
-async def remote_git(folder: Path, url: str, token: str | None, *arguments: str) -> str:
-    """Run a git command that talks to `url`. The token reaches it through its environment, and not as an argument."""
-    scheme = url.partition("://")[0] if "://" in url else "ssh"
-    settings = [
-        ("http.lowSpeedLimit", "1"),
-        ("http.lowSpeedTime", "120"),
-        (f"protocol.{scheme}.allow", "always"),  # The worker's owner has chosen this URL.
-    ]
-    if token and scheme in ("http", "https"):  # For this host alone, and not for one to which it redirects.
-        host = f"{scheme}://{urlsplit(url).netloc}"
-        settings += [("credential.helper", ""), (f"credential.{host}.helper", _HELPER)]
-    environment, first = {"OUTPOST_GIT_TOKEN": token or ""}, int(os.environ.get("GIT_CONFIG_COUNT", 0))
-    for number, (key, value) in enumerate(settings, first):
-        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        environment["GIT_CONFIG_COUNT"] = str(number + 1)
-    # `folder` may be inside a checkout, whose config must not apply.
-    environment["GIT_CEILING_DIRECTORIES"] = str(folder.parent)
-    return await git(folder, *arguments, environment=environment)

@@ -7,11 +7,13 @@ import tempfile
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
-from outpost_temporal.workspace.git import GitError, git
+from outpost_temporal.workspace.git import GitError
 from outpost_temporal.workspace.gitconfig import UserConfig
+from outpost_temporal.workspace.patience import current_patience
+from outpost_temporal.workspace.remote import attempt_git
 from outpost_temporal.workspace.source import Source
 
-_FETCH = ("--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none")
+_FETCH = ("--progress", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none")
 
 
 async def complete(config: UserConfig, commit: str) -> list[str]:
@@ -50,8 +52,12 @@ async def _missing(source: Source, commit: str) -> list[str]:
 
 
 async def _fetch(source: Source, remote: str, objects: list[str]) -> None:
-    with tempfile.TemporaryFile() as wanted:
-        wanted.write("\n".join(objects).encode())
-        wanted.seek(0)
-        settings = {"fetch.negotiationAlgorithm": "noop"}
-        await git(source.path, "fetch", *_FETCH, "--stdin", "--", remote, stdin=wanted, settings=settings)
+    async def attempt() -> None:
+        with tempfile.TemporaryFile() as wanted:
+            wanted.write("\n".join(objects).encode())
+            wanted.seek(0)
+            settings = {"fetch.negotiationAlgorithm": "noop"}
+            arguments = ("fetch", *_FETCH, "--stdin", "--", remote)
+            await attempt_git(source.path, *arguments, stdin=wanted, settings=settings)
+
+    await current_patience().retrying(attempt)

@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import digest, line
-from outpost_temporal.files import locked
 from outpost_temporal.workspace.git import GitError, ask_git
 from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.mirror import Mirror
@@ -104,11 +103,7 @@ class Parent:
                 raise
         if not await _has(mirror, commit):  # It may be on no branch, as the head of a pull request is.
             with suppress(GitError):
-                async with locked(mirror.path.with_suffix(".lock")):
-                    wanted = f"{commit}:refs/outpost/{commit}"
-                    await size_limited(
-                        mirror.path, mirror.remote("fetch", "--quiet", "--", mirror.url, wanted)
-                    )
+                await size_limited(mirror.path, mirror.fetch(f"{commit}:refs/outpost/{commit}"))
         if not await _has(mirror, commit):
             raise Unavailable(f"{mirror.url} lacks commit {commit[:12]}")
         return mirror

@@ -18,7 +18,9 @@ class _Handler(BaseHTTPRequestHandler):
         if credentials.partition(":")[2] != TOKEN:
             return self._answer(401, ["WWW-Authenticate: Basic"], b"")
         if self.server.read_only and "receive-pack" in self.path:
-            return self._answer(503, [], b"")
+            return self._answer(403, [], b"")
+        if status := self.server.fault(self.command, self.path):
+            return self._answer(status, [], b"")
         environment = {
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": str(self.server.root),
@@ -51,9 +53,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def git_server(root):
-    """Serves the bare repositories under `root` at `url`. Pushes fail while `read_only` is set."""
+    """Serves the bare repositories under `root` at `url`. Pushes are refused while `read_only` is set.
+
+    `fault` is called with each request's method and path. It may block, and may return a status to answer with.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.root, server.read_only, server.url = root, False, f"http://127.0.0.1:{server.server_port}"
+        server.fault = lambda method, path: None
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield server
         server.shutdown()

@@ -66,6 +66,7 @@ NEEDS = {
         _files("gitea/bin/gitea", "gitea/bin/git-lfs"),
         "install micromamba and run `make gitea`",
     ),
+    "ssh": Need(_command("ssh"), "install OpenSSH's client"),
     "new-git": Need(_files("new-git/bin/git"), "install micromamba and run `make new-git`"),
     "deploy-tools": Need(
         _files("compose/bin/docker-compose", "offline/node/ready", "offline/wheels/ready"),
