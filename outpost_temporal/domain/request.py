@@ -13,6 +13,8 @@ from outpost_temporal.domain.values import Count, Input, Name, Positive, Seconds
 
 DEFAULT_TASK_QUEUE = "outpost"
 MAX_BRIEF_BYTES = 2**20
+OWN_BRANCHES = "outpost/"
+"""What the branch of a request that names none begins with."""
 
 _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[./]$|^(@|HEAD)$")
 
@@ -55,7 +57,7 @@ def default_branch(dispatch_id: str) -> str:
     name = re.sub(r"[^\w.-]+|\.{2,}|\.lock$", "-", dispatch_id, flags=re.ASCII)[:100].strip(".-")
     if name != dispatch_id:
         name = f"{name}-{digest(dispatch_id)[:6]}".lstrip("-")
-    return f"outpost/{name}"
+    return f"{OWN_BRANCHES}{name}"
 
 
 class Branch(Input):

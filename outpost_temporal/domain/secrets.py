@@ -20,6 +20,8 @@ MASK = re.compile(r"\[secret ([^][\s]+)\]")
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|PW|CRED|AUTH", re.IGNORECASE)
 _SHORT_WORDS = re.compile(r"[\w ./-]{1,19}")
+_ANY_LINE = re.compile(f".{{{MIN_SECRET_LENGTH},}}")
+_KEY_LINE = re.compile(r"[\w+/=-]{32,}")
 
 
 class Masker:
@@ -90,6 +92,10 @@ class Masker:
         forms = [form for form, value in self._values.items() if name in self._names[value]]
         return sorted(forms, key=len, reverse=True)
 
+    def values_of(self, name: str) -> list[str]:
+        """Each value that this variable has held."""
+        return [value for value, names in self._names.items() if name in names]
+
     def masks_in(self, text: str) -> list[str]:
         """The masks that `text` spells out, if they name a known secret."""
         return [match[0] for match in MASK.finditer(text) if self.forms_of(match[1])]
@@ -146,11 +152,21 @@ class Masker:
         return following < len(self._sorted) and self._sorted[following].startswith(text)
 
 
-def _forms(value: str) -> set[str]:
-    """Lines count by themselves, since tools number, indent and filter them."""
+def is_placeholder(key: str) -> bool:
+    """Whether an API key is only what a local server is sent, such as `not-needed`. No vendor's is so short."""
+    return bool(_SHORT_WORDS.fullmatch(key))
+
+
+def spellings(value: str) -> set[bytes]:
+    """The forms that give a value away. Of its lines only those count that are a key's body, and not its frame."""
+    return set(map(_bytes, _forms(value, _KEY_LINE)))
+
+
+def _forms(value: str, telling: re.Pattern[str] = _ANY_LINE) -> set[str]:
+    """Lines that are `telling` count by themselves, since tools number, indent and filter them."""
     lines = re.split(r"\r?\n", value)
     forms = {value, "\n".join(lines), "\r\n".join(lines)}
-    forms |= {line.strip() for line in lines if len(line.strip()) >= MIN_SECRET_LENGTH}
+    forms |= {line.strip() for line in lines if telling.fullmatch(line.strip())}
     for _ in range(3):  # Up to a JSON file, in a tool call's arguments, in a raw event.
         forms |= {json.dumps(form, ensure_ascii=ascii)[1:-1] for form in forms for ascii in (True, False)}
     return forms | {form.replace("/", "\\/") for form in forms}

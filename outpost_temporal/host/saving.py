@@ -13,12 +13,15 @@ from outpost_temporal.host.answers import for_publishing
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.large_files import store_large_files
+from outpost_temporal.host.screening import screen
 from outpost_temporal.store.store import Record
 from outpost_temporal.workspace.capture import Capture
 from outpost_temporal.workspace.landing import Delivery, land
-from outpost_temporal.workspace.merging import merge
+from outpost_temporal.workspace.merging import NotMerged, merge
 from outpost_temporal.workspace.message import TRAILER, commit_message
+from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.patience import while_saving
+from outpost_temporal.workspace.protection import changed_by, protected
 from outpost_temporal.workspace.staging import identity
 
 _FINISH_IT = (
@@ -119,7 +122,7 @@ async def _save_incomplete(dispatch: LocalDispatch, call: Save, capture: Capture
     where = f"What could be saved is on {saved.branch}." if saved.branch else ""
     message = " ".join(filter(None, [failure.message, saved.failure.message if saved.failure else where]))
     saved = _with_warnings(saved, map(dispatch.mask, capture.warnings))
-    return _keeping_the_clone(dispatch, saved, Failure(code="workspace", message=message))
+    return _keeping_the_clone(dispatch, saved, Failure(code=(saved.failure or failure).code, message=message))
 
 
 def _keeping_the_clone(dispatch: LocalDispatch, saved: Saved, failure: Failure) -> Saved:
@@ -140,12 +143,20 @@ async def _land(
 
     async def take_in(tip: str, work: str) -> str:
         message = f"Merge the agent's work into {manifest.base.branch}\n\n{TRAILER}: {line(manifest.dispatch_id, 1000)}"
-        return await merge(source, tip, work, message, await identity(source, manifest.repository))
+        commit = await merge(source, tip, work, message, await identity(source, manifest.repository))
+        # Git follows a file that the others have moved, so the agent's edit may end up at a protected path.
+        if (globs := manifest.repository.protect) and (
+            paths := await protected(await changed_by(source, [commit]), globs)
+        ):
+            raise NotMerged(*naming("A merge would change these protected paths", paths))
+        return commit
 
     delivery = Delivery(
         bundle,
         manifest.base,
         dispatch.name,
+        dispatch.workspace.keep_content,
+        lambda tips: screen(dispatch, tips),
         dispatch.workspace.send_content,
         earlier=earlier,
         only_rescue=only_rescue,

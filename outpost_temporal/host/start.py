@@ -9,7 +9,7 @@ from pathlib import Path
 from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.plan import Carried, Previous
 from outpost_temporal.domain.recorded import added
-from outpost_temporal.domain.request import Branch, Options
+from outpost_temporal.domain.request import OWN_BRANCHES, Branch, Options
 from outpost_temporal.host.large_files import recover_large_files
 from outpost_temporal.store.store import Record, Store
 from outpost_temporal.workspace.git import GitError
@@ -37,8 +37,15 @@ class Starter:
     source: Source
     repository: Repository
 
+    def require_allowed(self, options: Options, branch: Branch) -> None:
+        """Raise unless `branches` allows the branch that the request names, or that a continuation takes over."""
+        name = branch.name or ""
+        if options.branch.name or not name.startswith(OWN_BRANCHES):
+            self.repository.require_branch(name)
+
     async def choose(self, options: Options, branch: Branch, previous: Previous | None) -> Start:
         """Where a dispatch would start now. Raises if it cannot. No branch moves."""
+        self.require_allowed(options, branch)
         if previous is None:
             return Start(base=await self.source.base(branch))
         await self._recover(previous.head, previous.dispatch)

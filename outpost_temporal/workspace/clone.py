@@ -136,11 +136,15 @@ class Workspace:
         )
         return await asyncio.to_thread(self._take_out, file, target)
 
+    async def keep_content(self, tips: Sequence[str]) -> None:
+        """Give the source what the new commits need beside git's own objects. They are in it, on no branch yet."""
+        await self.large_files.keep(tips, self._base.commit)
+
     async def send_content(self, tips: Sequence[str]) -> None:
-        """Send what the new commits need beside git's own objects. They are in the source, and on no branch yet."""
+        """See that a remote has the same, before they are pushed."""
         if isinstance(self._source, Mirror):
             await self._submodules.require_published(tips)
-        await self.large_files.send(tips, self._base.commit)
+            await self.large_files.upload(tips)
 
     async def reset(self, commit: str) -> None:
         """Make the files and the agent's HEAD those of a saved commit. Ignored files stay, so the workspace is warm."""

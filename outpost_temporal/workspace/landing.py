@@ -38,8 +38,12 @@ class Delivery:
     base: Base
     name: str
     """The dispatch's, for the branches that take what cannot go on the base's."""
+    keep_content: Callable[[Sequence[str]], Awaitable[None]]
+    """Called first with the new tips, to give the source what they need beside git's objects."""
+    screen: Callable[[Sequence[str]], Awaitable[Failure | None]]
+    """Then says why they must be held back, if they must. Nothing is sent or moved before."""
     send_content: Callable[[Sequence[str]], Awaitable[None]]
-    """Called with the new tips before any ref moves, to send what they need beside git's objects."""
+    """Then gives a remote what they need."""
     earlier: Saved = field(default_factory=Saved)
     """An earlier save of this dispatch. The bundle's head descends from its head."""
     only_rescue: bool = False
@@ -72,8 +76,11 @@ async def land(source: Source, delivery: Delivery) -> Saved:
         heads[_HEAD] = delivery.base.commit
     if not heads:
         return Saved()
-    await delivery.send_content(list(heads.values()))
+    await delivery.keep_content(tips := list(heads.values()))
     try:
+        if refusal := await delivery.screen(tips):
+            return await _hold_back(source, delivery, heads, refusal)
+        await delivery.send_content(tips)
         if isinstance(source, Mirror):
             return await _push(source, delivery, heads)
         return await _Lander(source, LocalBranches(source), delivery, RESCUE).land(heads)
@@ -90,6 +97,18 @@ async def unbundle(source: Source, bundle: Path) -> dict[str, str]:
             pass
         await git(source.path, "index-pack", "--stdin", "--fix-thin", "--strict", stdin=file)
     return {ref: commit for commit, ref in (entry.split(" ", 1) for entry in listing.split("\n")[:21])}
+
+
+async def _hold_back(source: Source, delivery: Delivery, heads: dict[str, str], refusal: Failure) -> Saved:
+    """Keep the work on branches of its own, on the worker. One tip may hold another's commits, so all stay."""
+    prefix = UNPUSHED if isinstance(source, Mirror) else RESCUE
+    saved = await _Lander(source, LocalBranches(source), delivery, prefix).rescue(heads)
+    where = f"branch {saved.branch}" if saved.branch else "the branches that the warnings name"
+    remedy = "Continue the dispatch."
+    if refusal.code == "denied":
+        remedy = "Review it and merge it yourself, or have a continuation take that out of every commit."
+    message = f"{refusal.message} The work is only on {where}, in {source.path} on the worker. {remedy}"
+    return saved.model_copy(update={"failure": Failure(code=refusal.code, message=message)})
 
 
 async def _push(mirror: Mirror, delivery: Delivery, heads: dict[str, str]) -> Saved:

@@ -13,9 +13,9 @@ from pathlib import Path
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.workspace.gitconfig import config_entry
+from outpost_temporal.workspace.history import accepted_refs
 from outpost_temporal.workspace.lfs_pointers import Pointer, has_lfs_rules, new_pointers, pointers_in
 from outpost_temporal.workspace.lfs_store import LfsStore, copy_object, object_path
-from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.origin import Origin, Unavailable
 from outpost_temporal.workspace.repository import Repository
@@ -135,13 +135,19 @@ class LargeFiles:
             if re.fullmatch("[0-9a-f]{64}", file.name) and not file.is_symlink()
         }
 
-    async def send(self, tips: Sequence[str], base: str) -> None:
-        """Keep the objects of the new commits in the source's store, and push them if the commits will be pushed."""
+    async def keep(self, tips: Sequence[str], base: str) -> None:
+        """Put the objects of the new commits in the source's store. Raises if one cannot be had."""
         for tip in tips:
             if pointers := await new_pointers(self._source, tip, [base]):
-                await self._send(pointers, tip, base)
+                await self._require(pointers, tip, base)
 
-    async def _send(self, pointers: set[Pointer], tip: str, base: str) -> None:
+    async def upload(self, tips: Sequence[str]) -> None:
+        """Send a remote the objects of the commits that it lacks. An earlier dispatch may have made some of those."""
+        for tip in tips:
+            if pointers := await new_pointers(self._source, tip, accepted_refs(self._source)):
+                await self._upload(pointers, tip)
+
+    async def _require(self, pointers: set[Pointer], tip: str, base: str) -> None:
         store = await self.own_store()
         absent = await asyncio.to_thread(self._keep, store, pointers)
         # A pointer that came from another branch is no loss, and neither is text that only looks like one.
@@ -154,7 +160,10 @@ class LargeFiles:
                 names = {pointer: path for path, pointer in files.items()}
                 what = f"No commit was saved, since these Git LFS pointers have no intact content ({cause})"
                 raise OutpostError("workspace", naming(what, [names.get(it, it.oid) for it in lost])[0])
-        if isinstance(self._source, Mirror) and (kept := pointers - absent):
+
+    async def _upload(self, pointers: set[Pointer], tip: str) -> None:
+        store = await self.own_store()
+        if kept := pointers - await asyncio.to_thread(store.lacking, pointers):
             try:
                 await store.upload(kept, tip)
             except Unavailable as cause:

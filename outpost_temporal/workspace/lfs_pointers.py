@@ -10,7 +10,7 @@ from outpost_temporal.workspace.git import ask_git, git
 from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.source import Source
 
-_MAX_POINTER_BYTES = 1023
+MAX_POINTER_BYTES = 1023
 _POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d{1,18})\s*"
 )
@@ -27,6 +27,11 @@ class Pointer(NamedTuple):
         return f"version https://git-lfs.github.com/spec/v1\noid sha256:{self.oid}\nsize {self.size}\n"
 
 
+def pointer_in(blob: bytes) -> Pointer | None:
+    found = _POINTER.fullmatch(blob)
+    return Pointer(os.fsdecode(found[1]), int(found[2])) if found else None
+
+
 async def has_lfs_rules(source: Source, commit: str) -> bool:
     pattern = r"^[^#].*[[:space:]]filter=lfs([[:space:]]|$)"
     return bool(await ask_git(source.path, "grep", "-lE", pattern, commit, "--", ":(glob)**/.gitattributes"))
@@ -39,7 +44,7 @@ async def pointers_in(source: Source, commit: str) -> dict[str, Pointer]:
     for entry in listing.split("\0")[:-1]:
         details, _, path = entry.partition("\t")
         mode, _, blob, size = details.split()
-        if mode.startswith("100") and size.isdigit() and int(size) <= _MAX_POINTER_BYTES:
+        if mode.startswith("100") and size.isdigit() and int(size) <= MAX_POINTER_BYTES:
             small[path] = blob
     paths = await _under_lfs_rule(source, commit, small)
     pointers = await _read(source, {small[path] for path in paths})
@@ -54,7 +59,7 @@ async def new_pointers(source: Source, tip: str, known: Sequence[str]) -> set[Po
     entries = map(
         str.split, (await git_with_input(source.path, objects, "cat-file", "--batch-check")).split("\n")
     )
-    small = [oid for oid, kind, size in entries if kind == "blob" and int(size) <= _MAX_POINTER_BYTES]
+    small = [oid for oid, kind, size in entries if kind == "blob" and int(size) <= MAX_POINTER_BYTES]
     return set((await _read(source, small)).values())
 
 
@@ -82,7 +87,7 @@ async def _read(source: Source, blobs: Collection[str]) -> dict[str, Pointer]:
     for blob in blobs:
         start = data.index(b"\n", position) + 1
         end = start + int(data[position:start])
-        if found := _POINTER.fullmatch(data, start, end):
-            pointers[blob] = Pointer(os.fsdecode(found[1]), int(found[2]))
+        if pointer := pointer_in(data[start:end]):
+            pointers[blob] = pointer
         position = end + 1
     return pointers

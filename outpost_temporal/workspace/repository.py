@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
+from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Count, Input, Name, Seconds, Variable
+from outpost_temporal.globs import check_glob
 
 _URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 
@@ -63,6 +66,10 @@ class Repository(Input):
     submodule_hosts: tuple[Name, ...] = added(())
     trust_settings: StrictBool = added(True)
     """Whether a CLI runs the hooks and servers that the repository's own settings files name."""
+    branches: tuple[Name, ...] | None = added(None)
+    """Globs of the branches that a request may name. None allows any."""
+    protect: tuple[Annotated[Name, AfterValidator(check_glob)], ...] = added(())
+    """Globs of paths. Work that touches one is held back."""
 
     @property
     def guards(self) -> tuple[str, ...]:
@@ -87,6 +94,14 @@ class Repository(Input):
         if self.check_rounds and not self.check:
             raise ValueError("check_rounds needs a check")
         return self
+
+    def require_branch(self, name: str) -> None:
+        """Raise `denied` unless a request may name this branch."""
+        if self.branches is not None and not any(fnmatchcase(name, glob) for glob in self.branches):
+            choice = f"Name one like {' or '.join(self.branches)}, or leave" if self.branches else "Leave"
+            raise OutpostError(
+                "denied", f"The repository's `branches` does not allow {name}. {choice} branch.name out."
+            )
 
     def relative_to(self, folder: Path) -> "Repository":
         return (

@@ -19,6 +19,7 @@ from outpost_temporal.files import read_untrusted, write_atomically
 from outpost_temporal.workspace.baseline import Baseline
 from outpost_temporal.workspace.disk import Listing, Stamp, is_within, read_snapshot, stamp_of, write_snapshot
 from outpost_temporal.workspace.git_input import git_with_input
+from outpost_temporal.workspace.history import accepted_refs
 from outpost_temporal.workspace.inspection import GITLINK, Inspection
 from outpost_temporal.workspace.lfs import LargeFiles
 from outpost_temporal.workspace.naming import naming
@@ -164,7 +165,7 @@ class Submodules:
     async def require_published(self, tips: Sequence[str]) -> None:
         """Raise unless each submodule's remote has every commit to which one of the new commits links."""
         source = self._source
-        commits = await source.git("rev-list", *tips, "--not", self._base, "--branches")
+        commits = await source.git("rev-list", *tips, "--not", *accepted_refs(source))
         options = ("--stdin", "-r", "-m", "--root", "-z", "--no-renames", "--ignore-submodules=none")
         fields = iter((await git_with_input(source.path, f"{commits}\n", "diff-tree", *options)).split("\0"))
         links: dict[tuple[str, str], str] = {}
@@ -194,7 +195,7 @@ class Submodules:
 
     async def _linked_before(self, path: str, commit: str) -> bool:
         """Whether the user's history has this link, as it does when the agent has merged or reverted something."""
-        history = (self._base, "--exclude=outpost-rescue/*", "--branches", "--remotes")
+        history = (self._base, *accepted_refs(self._source))
         options = ("-1", "--format=%H", "--no-show-signature", "--ignore-submodules=none")
         return bool(
             await self._source.git(
