@@ -4,6 +4,7 @@ import asyncio
 import errno
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,7 +15,9 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from outpost_temporal import wire
+from outpost_temporal.activities.stalls import Stalls
 from outpost_temporal.agents.catalog import Catalog
+from outpost_temporal.domain import calls
 from outpost_temporal.domain.calls import Address, Call
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.guards import require_guards
@@ -27,6 +30,8 @@ Activity = Callable[[RawValue, RawValue], Awaitable[RawValue]]
 
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 _TRIES_ON_UNEXPECTED_ERRORS = 3
+_LONG_RUNNING = (calls.Open, calls.AskModel, calls.Compact, calls.RunTool, calls.RunTurn, calls.RunCheck)
+"""These do the dispatch's work, each within a limit of its own. All others should end in moments."""
 _log = structlog.get_logger()
 
 
@@ -35,13 +40,22 @@ def serve(
 ) -> list[Activity]:
     """The activities that run `handler`: one under the plain name, and one for dispatches with guards."""
 
+    stalls = Stalls(quick=kind not in _LONG_RUNNING)
+
     async def handle(raw_call: RawValue, raw_address: RawValue) -> RawValue:
+        stall = stalls.take(wire.call_key(raw_call), lambda text: catalog.masker()(text))
         try:
-            address = wire.decode(Address, raw_address)
-            require_guards(address.guards)
-            return wire.terse(await handler(wire.decode(kind, raw_call), address))
+            with stall.watched() if stall else nullcontext():
+                address = wire.decode(Address, raw_address)
+                require_guards(address.guards)
+                return wire.terse(await handler(wire.decode(kind, raw_call), address))
         except Exception as error:
             failure = _failure(error, catalog.masker())
+            routine = isinstance(error, Retry) and error.routine
+        if stall and not failure.non_retryable:
+            stalls.keep(stall)
+            if not routine:
+                await stall.failed(failure.message, failure.next_retry_delay)
         raise failure  # Outside the `except`, so that the SDK records no unmasked cause.
 
     def named(name: str) -> Activity:

@@ -11,7 +11,7 @@ from outpost_temporal import wire
 class LastSeen(NamedTuple):
     host: str
     cut_short: bool
-    """Temporal ended it, so its work waits for that host's sweep."""
+    """Temporal ended it, or it gave up on closing, so its work waits for that host's sweep."""
 
 
 async def last_seen(client: Client, dispatch_id: str) -> LastSeen | None:
@@ -36,4 +36,5 @@ async def last_seen(client: Client, dispatch_id: str) -> LastSeen | None:
 async def _seen(execution: WorkflowExecution) -> LastSeen | None:
     host: str | None = await execution.memo_value(wire.HOST_MEMO, None)
     cut_short = execution.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
+    cut_short = cut_short or await execution.memo_value(wire.UNSWEPT_MEMO, False)
     return LastSeen(host, cut_short) if host else None

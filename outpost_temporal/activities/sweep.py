@@ -1,9 +1,15 @@
-"""Saving and cleaning up the dispatches of terminated workflows, which run no closing code of their own."""
+"""Saving and cleaning up the dispatches whose workflows ended without doing that, as a terminated one does."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
 
 import structlog
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import WorkflowExecutionStatus as Execution
+from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
+from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal.domain.calls import Save
@@ -12,52 +18,111 @@ from outpost_temporal.host import lifecycle, saving
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 
+ASK_S = 10.0
+"""How long the server gets to say whether a dispatch has ended, and the store whether it has moved."""
+
+_ENDED = (
+    Execution.WORKFLOW_EXECUTION_STATUS_COMPLETED,
+    Execution.WORKFLOW_EXECUTION_STATUS_FAILED,
+    Execution.WORKFLOW_EXECUTION_STATUS_CANCELED,
+    Execution.WORKFLOW_EXECUTION_STATUS_TERMINATED,
+    Execution.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
+)
+"""Any other status, such as paused or one that a later server adds, may go on."""
 _log = structlog.get_logger()
 
 
 async def keep_sweeping(client: Client, host: Host) -> None:
-    while True:
+    """Every `sweep_s`, start each chore that is not still running. So one that fails or hangs holds up no other."""
+    running: dict[str, asyncio.Task[None]] = {}
+
+    def start(name: str, chore: Callable[[], Awaitable[None]]) -> None:
+        if name not in running:
+            running[name] = asyncio.create_task(_logging_errors(host, name, chore))
+            running[name].add_done_callback(lambda _: running.pop(name))
+
+    async def resume_observers() -> None:
         host.observers.resume()
-        await sweep(client, host)
-        await host.empty_trash()
-        await asyncio.sleep(host.settings.sweep_s)
+
+    async def start_dispatches() -> None:
+        for name in host.names():
+            start(name, partial(_sweep, client, host, name))
+
+    try:
+        while True:
+            start("the observers", resume_observers)
+            start("the dispatches", start_dispatches)
+            start("the trash", host.empty_trash)
+            start("the sandboxes", host.remove_leftover_sandboxes)
+            await asyncio.sleep(host.settings.sweep_s)
+    finally:
+        for task in running.values():
+            task.cancel()
 
 
-async def sweep(client: Client, host: Host, only: str | None = None) -> None:
-    """Save and remove what has ended: of all dispatches, or of those with the id `only`."""
+async def sweep(client: Client, host: Host, only: str) -> None:
+    """Save and remove the dispatches with the id `only` that have ended."""
     for name in host.names():
+        await _logging_errors(host, name, partial(_sweep, client, host, name, only))
+
+
+async def _logging_errors(host: Host, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except Exception as error:
+        _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
+
+
+async def _sweep(client: Client, host: Host, name: str, only: str | None = None) -> None:
+    dispatch = host.find(name)
+    if dispatch is None or only not in (None, dispatch.manifest.dispatch_id):
+        return
+    async with dispatch.sweeping:
         try:
-            dispatch = host.find(name)
-            if dispatch and only in (None, dispatch.manifest.dispatch_id):
-                async with dispatch.sweeping:
-                    await _sweep(client, host, dispatch)
-        except Exception as error:
-            _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
+            ended = await has_ended(client, dispatch.manifest.dispatch_id, dispatch.manifest.first_run_id)
+        except RPCError:  # A host that is cut off from the server can still learn that it has been replaced.
+            if await _abandon_if_moved(host, dispatch):
+                return
+            raise
+        # The workflow may have closed the dispatch itself while the server was being asked.
+        if host.find(name) is None:
+            return
+        if ended:  # First, since all that follows needs the store.
+            await lifecycle.halt(dispatch, engine_of(dispatch))
+        if not await _abandon_if_moved(host, dispatch) and ended:
+            await _save_and_close(host, dispatch)
 
 
-async def _sweep(client: Client, host: Host, dispatch: LocalDispatch) -> None:
-    if await dispatch.records.fence.passed():
+async def _abandon_if_moved(host: Host, dispatch: LocalDispatch) -> bool:
+    async with asyncio.timeout(ASK_S):
+        moved = await dispatch.records.fence.passed()
+    if moved and host.find(dispatch.site.name):
         await lifecycle.abandon(host, dispatch)
         _log.info("fenced off", dispatch=dispatch.manifest.dispatch_id)
-        return
-    # The workflow may close the dispatch itself while the server is being asked.
-    if await has_ended(client, dispatch.manifest.dispatch_id, dispatch.manifest.first_run_id) and host.find(
-        dispatch.site.name
-    ):
-        await lifecycle.stop(dispatch, engine_of(dispatch))
-        saved = await saving.save(dispatch, Save())
-        await lifecycle.close(host, dispatch)
-        _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)
+    return moved
+
+
+async def _save_and_close(host: Host, dispatch: LocalDispatch) -> None:
+    await engine_of(dispatch).spent(dispatch, None)  # This stores the conversation, for a continuation.
+    await lifecycle.finish_takeover(dispatch)
+    saved = await saving.save(dispatch, Save())
+    await lifecycle.close(host, dispatch)
+    _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)
 
 
 async def has_ended(client: Client, dispatch_id: str, first_run_id: str) -> bool:
     """Whether the dispatch's whole chain of runs has ended. Raises unless the answer is definite."""
+    # Not the handle's `describe`, which raises on a status that the SDK does not know.
+    request = DescribeWorkflowExecutionRequest(
+        namespace=client.namespace, execution=WorkflowExecution(workflow_id=dispatch_id)
+    )
     try:
-        latest = await client.get_workflow_handle(dispatch_id).describe()
+        described = await client.workflow_service.describe_workflow_execution(
+            request, retry=True, timeout=timedelta(seconds=ASK_S)
+        )
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
             return True
         raise
-    if latest.raw_description.workflow_execution_info.first_run_id not in ("", first_run_id):
-        return True
-    return latest.status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+    latest = described.workflow_execution_info
+    return latest.first_run_id not in ("", first_run_id) or latest.status in _ENDED

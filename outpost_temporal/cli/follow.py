@@ -13,6 +13,7 @@ from outpost_temporal.cli.terminal import labelled
 from outpost_temporal.cli.view import View
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Check, Failure, Result, Status
+from outpost_temporal.domain.text import line
 
 _POLL_S = 0.5
 _LAST_EVENTS_S = 15
@@ -133,6 +134,10 @@ class _Follower:
         return status
 
     def _explain(self, status: Status) -> str | None:
+        """A worker of 0.1.0 sends no `waiting_for`. An approval has its question, and a budget its command."""
+        waiting = status.waiting_for
+        if waiting and status.phase not in ("awaiting_approval", "awaiting_budget"):
+            return f"Waiting. {line(waiting.reason, 1000)} {waiting.remedy}"
         more = self._session.hint("budget", self._id)
         return {
             "awaiting_budget": f"Paused: the budget is spent. Raise it: {more} --usd N (or --tokens N)",

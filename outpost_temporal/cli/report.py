@@ -8,7 +8,7 @@ from outpost_temporal.cli.approval import described
 from outpost_temporal.cli.terminal import labelled, say, show, show_json, stderr, stdout
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.result import Check, Result, Status
+from outpost_temporal.domain.result import Check, Result, Status, Waiting
 from outpost_temporal.domain.text import line
 
 Row = tuple[str, str | None]
@@ -49,6 +49,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
     _table(
         ("Dispatch", id),
         ("Phase", f"{current.phase} (turn {current.turn}, step {current.step})"),
+        *(_waiting(current.waiting_for) if current.waiting_for else ()),
         *(_ending(ended) if ended else ()),
         *(_check(current.check) if current.check and not ended else ()),
         ("Error", ended.error.message if ended and ended.error else None),
@@ -70,6 +71,12 @@ def budget(limits: Budget) -> str:
     if limits.turns:
         bounds.append(f"{limits.turns} turns")
     return f"{', '.join(bounds)}, then {limits.on_exhausted}" if bounds else "unlimited"
+
+
+def _waiting(waiting: Waiting) -> Iterator[Row]:
+    yield "Waiting", waiting.reason
+    yield "Since", f"{waiting.since.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    yield "Remedy", waiting.remedy
 
 
 def _ending(ended: Result[Any]) -> Iterator[Row]:

@@ -17,6 +17,9 @@ def details(state: State) -> str:
         f"- **Spend:** {ledger.usage}",
         f"- **Budget:** {', '.join(limits) or 'none'}",
     ]
+    if waiting := state.waits.current:
+        since = f"{waiting.since:%Y-%m-%d %H:%M:%S} UTC"
+        lines.insert(1, f"- **Waiting** since {since}: {code_span(waiting.reason, 500)} {waiting.remedy}")
     if budget.pool:
         lines.append(f"- **Pool:** {code_span(budget.pool.name)}, {ledger.others + ledger.usage}")
     if plan := state.plan:

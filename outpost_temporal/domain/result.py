@@ -1,6 +1,8 @@
 """What a client gets back: the result of a dispatch, and its status on the way."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Budget
@@ -10,8 +12,9 @@ from outpost_temporal.domain.recorded import OR_LATER, added
 from outpost_temporal.domain.steering import Steering
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
+from outpost_temporal.domain.waits import Waiting
 
-__all__ = ["Check", "Commit", "Failure", "Phase", "Refusal", "Result", "Status"]
+__all__ = ["Check", "Commit", "Failure", "Phase", "Refusal", "Result", "Status", "Waiting"]
 
 Phase = Literal[
     "starting",
@@ -60,3 +63,12 @@ class Status(Value):
     """The latest check, for as long as the work that it ran on is what the branch holds."""
     check_round: int = added(0)
     """How many failed checks have gone back to the agent."""
+    waiting_for: Waiting | None = added(None)
+    """Why the dispatch is not working. None while it is."""
+
+    @model_serializer(mode="wrap")
+    def _with_null_waiting_for(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """The wire contract has `waiting_for` as null, where other added keys are left out."""
+        data = serialize(self)
+        data.setdefault("waiting_for", None)
+        return data

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PrivateAttr
 
 from outpost_temporal.domain.approvals import Approvals
 from outpost_temporal.domain.budget import Budget, Ledger
@@ -28,6 +28,7 @@ from outpost_temporal.domain.state_parts import (
 from outpost_temporal.domain.steering import Delivery, Inbox
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.waits import Waiting, Waits
 
 MAX_WARNINGS = 50
 MAX_REFUSALS = 20
@@ -51,6 +52,9 @@ class State(BaseModel):
     approvals: Approvals = Field(default_factory=Approvals)
     warnings: list[str] = Field(default_factory=list)
     refusals: tuple[Refusal, ...] = added(())
+    last_wait: Waiting | None = added(None)
+    """The latest wait since the host last worked. If the next has the same reason, it is the same wait."""
+    _waits: Waits = PrivateAttr(default_factory=Waits)
 
     work: Work = Field(default_factory=Work)
     rounds: Rounds = Field(default_factory=Rounds)
@@ -81,6 +85,11 @@ class State(BaseModel):
     def _part_names(cls) -> list[str]:
         kinds = {name: field.annotation for name, field in cls.model_fields.items()}
         return [name for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Part)]
+
+    @property
+    def waits(self) -> Waits:
+        """Those of this run alone."""
+        return self._waits
 
     @property
     def time_left_s(self) -> float:
@@ -227,5 +236,6 @@ class State(BaseModel):
             refusals=self.refusals,
             check=self.work.check,
             check_round=self.rounds.failed_checks,
+            waiting_for=self.waits.current,
             result=result,
         )

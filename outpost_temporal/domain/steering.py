@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
+from pydantic_core import to_json
 
 from outpost_temporal.domain.recorded import OR_LATER
 from outpost_temporal.domain.text import cut, digest
@@ -57,7 +58,7 @@ class Inbox(BaseModel):
             return f"Steer {name!r} was not delivered: a dispatch takes at most {MAX_STEERS:,}."
         if signal.id is not None:
             self.seen.append(digest(signal.id))
-        roomy = sum(len(entry.text.encode()) for entry in self.log) < _SHOWN_BYTES
+        roomy = sum(len(to_json(entry.text)) for entry in self.log) < _SHOWN_BYTES
         shown = cut(signal.text, 2000 if roomy else 40)
         waiting = sum(len(steer.text.encode()) for steer in self.pending)
         if waiting + len(signal.text.encode()) > MAX_PENDING_BYTES:

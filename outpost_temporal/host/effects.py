@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,9 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.files import locked
 
 T = TypeVar("T")
+
+_WIND_UP_S = 5
+"""How long cancelled work is waited for. It may be waiting for the store, or be a user's tool that will not end."""
 
 
 class Effects:
@@ -21,9 +25,15 @@ class Effects:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._stopped = folder / "stopped"
+        self._mark = folder / "stopped"
+        self._stopped_here = False
         self._tasks: dict[str, asyncio.Task[Any]] = {}
         self._must_finish: set[str] = set()
+
+    @property
+    def stopped(self) -> bool:
+        """Whether any process has stopped the dispatch."""
+        return self._stopped_here or self._mark.exists()
 
     async def once(
         self,
@@ -51,7 +61,9 @@ class Effects:
 
     async def stop(self) -> None:
         """End all work, in other processes too, and refuse any that starts late."""
-        self._stopped.touch()
+        self._stopped_here = True
+        with suppress(OSError):  # A full disk must not keep the agent running.
+            self._mark.touch()
         await self._cancel(list(self._tasks))
 
     async def drain(self, timeout_s: float) -> None:
@@ -65,7 +77,8 @@ class Effects:
         tasks = [self._tasks[key] for key in keys]
         for task in tasks:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        if tasks:
+            await asyncio.wait(tasks, timeout=_WIND_UP_S)
 
     def _forget(self, key: str, task: asyncio.Task[Any]) -> None:
         del self._tasks[key]
@@ -78,10 +91,10 @@ class Effects:
             return await (work() if after_stop else self._until_stopped(work))
 
     async def _until_stopped(self, work: Callable[[], Awaitable[T]]) -> T:
-        if not self._stopped.exists():
+        if not self.stopped:
             task = asyncio.ensure_future(work())
             try:
-                while not self._stopped.exists():
+                while not self.stopped:
                     if (await asyncio.wait([task], timeout=0.5))[0]:
                         return task.result()
             finally:

@@ -1,12 +1,9 @@
 """A state folder, and the dispatches that live in it."""
 
 import asyncio
-import os
 import time
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.calls import Address, Open
@@ -16,6 +13,7 @@ from outpost_temporal.domain.text import digest
 from outpost_temporal.files import locked, remove_tree, write_atomically
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.fence import Fence
+from outpost_temporal.host.identity import host_id
 from outpost_temporal.host.manifest import MANIFEST, Manifest
 from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
@@ -46,7 +44,7 @@ class Host:
         try:
             for folder in (state, self.store.folder, self._work.parent, self._work):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.queue = f"{settings.task_queue}@{_host_id(state)}"
+            self.queue = f"{settings.task_queue}@{host_id(state)}"
         except OSError as error:
             raise OutpostError(
                 "configuration",
@@ -163,14 +161,17 @@ class Host:
         await remove_tree(trash)
 
     async def empty_trash(self) -> None:
-        """Delete half-deleted folders, and the containers of dispatches that no longer have a folder."""
+        """Delete half-deleted folders."""
+        for trash in self._work.glob(".trash-*"):
+            await remove_tree(trash)
+
+    async def remove_leftover_sandboxes(self) -> None:
+        """Delete the containers of dispatches that no longer have a folder."""
         by_kind = {type(sandbox): sandbox for sandbox in map(self.catalog.sandbox, self.catalog.agents)}
         for sandbox in by_kind.values():
             if isinstance(sandbox, SweepsLeftovers):
                 with suppress(Retry):
                     await sandbox.sweep(self._work, lambda name: (self._work / name / MANIFEST).exists())
-        for trash in self._work.glob(".trash-*"):
-            await remove_tree(trash)
 
     async def drain(self) -> None:
         """For a worker's shutdown: let paid work finish, and flush journals and observers."""
@@ -183,11 +184,3 @@ class Host:
                     *(dispatch.records.journal.flush() for dispatch in dispatches), return_exceptions=True
                 )
         await self.observers.drain(self.settings.drain_s)
-
-
-def _host_id(state: Path) -> str:
-    """The host's name in its task queue. It is kept in the state folder, so a restarted worker has the same."""
-    path = state / "host-id"
-    name = f"{os.uname().nodename.partition('.')[0][:24]}-{uuid.uuid4().hex[:8]}"
-    write_atomically(path, name.encode(), durable=True, replace=False)
-    return path.read_text().strip()

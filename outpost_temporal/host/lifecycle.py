@@ -66,7 +66,11 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
             await run_setup(dispatch)
         ready_mark(dispatch).touch()
         return Opened(
-            base=dispatch.manifest.base.commit, brief=dispatch.records.ref("brief"), warnings=warnings
+            base=dispatch.manifest.base.commit,
+            brief=dispatch.records.ref("brief"),
+            warnings=warnings,
+            folder=str(dispatch.site.workspace),
+            host_timeout_s=dispatch.settings.host_timeout_s,
         )
 
     return await dispatch.effects.once("open", work, after_stop=not call.setup)
@@ -74,11 +78,32 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
 
 async def stop(dispatch: LocalDispatch, engine: Engine, key: int | None = None) -> TurnEnded:
     """Stop everything that the dispatch runs, and report what the effect `key` had spent."""
+    await halt(dispatch, engine)
+    return await engine.spent(dispatch, key)
+
+
+async def halt(dispatch: LocalDispatch, engine: Engine) -> None:
+    """Stop everything that the dispatch runs. This needs neither the store nor the server."""
     await dispatch.effects.stop()
     if dispatch.processes.installed:
         await engine.interrupt(dispatch)
         await dispatch.processes.stop()
-    return await engine.spent(dispatch, key)
+
+
+async def finish_takeover(dispatch: LocalDispatch) -> None:
+    """Restore the work if the dispatch ended while this host was taking it over. Its last host will delete its own."""
+
+    async def work() -> None:
+        records = dispatch.records
+        if (
+            dispatch.epoch
+            and not ready_mark(dispatch).exists()
+            and await records.store.read(records.ref("checkpoints"))
+        ):
+            await _clone(dispatch)
+            ready_mark(dispatch).touch()
+
+    await dispatch.effects.once("finish-takeover", work, after_stop=True)
 
 
 async def close(host: Host, dispatch: LocalDispatch) -> None:

@@ -1,5 +1,6 @@
 """Values as plain JSON payloads, whatever converter the user has. A payload codec still applies."""
 
+import hashlib
 from contextlib import suppress
 from typing import Any, cast, get_args
 
@@ -23,6 +24,8 @@ SEARCH_ATTRIBUTES = tuple(
     SearchAttributeKey.for_keyword(f"Outpost{name}") for name in ("Agent", "Repository", "Phase")
 )
 PROGRESS_SIGNAL = "outpost_progress"
+STALL_SIGNAL = "outpost_stall"
+UNSWEPT_MEMO = "outpost_unswept"
 
 
 def whole(value: BaseModel) -> RawValue:
@@ -37,6 +40,11 @@ def terse(value: BaseModel) -> RawValue:
 
 def plain(data: object) -> RawValue:
     return _raw(to_json(data).decode())
+
+
+def call_key(call: RawValue) -> str:
+    """The name by which an activity and its workflow both know a call. The SDK shows a workflow no activity's id."""
+    return hashlib.sha256(call.payload.data).hexdigest()[:16]
 
 
 def decode(model: type[Model], raw: RawValue) -> Model:

@@ -14,10 +14,14 @@ from outpost_temporal.domain.recorded import RECORDED
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.text import line
+from outpost_temporal.domain.waits import Why
 from outpost_temporal.workflows.context import Context
 
 _ASK_AGAIN_S = 600
 """A coordinator signals when it is worth asking again. This is the fallback in case that signal is lost."""
+_KEY_IN_USE = Why(
+    "Another dispatch with the same idempotency key is running.", "Wait for its result, or cancel either one."
+)
 
 
 async def admit_dispatch(context: Context) -> Result[object] | None:
@@ -144,4 +148,5 @@ async def _lease(context: Context, admission: Admission, kind: Kind, name: str) 
             "rate_limited" if kind == "gate" else state.phase,
             lambda: state.gates.woken or bool(denied()),
             _ASK_AGAIN_S,
+            _KEY_IN_USE if kind == "key" else None,
         )

@@ -1,12 +1,20 @@
 """The state as the input of the next run, when a dispatch continues as new."""
 
+import base64
+import json
+import zlib
 from typing import NoReturn
 
+from pydantic_core import to_json
 from temporalio import workflow
 
 from outpost_temporal import wire
 from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.state import State
+
+_MAX_PLAIN_BYTES = 1_400_000
+"""A larger state is compressed, since a payload holds 2 MiB and a codec may add a third. The state's limits are on
+text, and JSON takes six bytes for a control character."""
 
 # 0.1.0 would run a dispatch on without its guards, and fails one whose `carried` it cannot parse. This state it does
 # parse. Having a plan but no brief, it then raises a plain exception, which fails only the workflow task.
@@ -26,6 +34,9 @@ _STOPS_0_1 = {
 
 def continue_as_new(state: State) -> NoReturn:
     record = state.to_record()
+    if len(text := to_json(record)) > _MAX_PLAIN_BYTES:
+        packed = base64.b64encode(zlib.compress(text)).decode()
+        workflow.continue_as_new(wire.plain({"carried": _STOPS_0_1, "packed": packed}))
     if state.address.guards:
         workflow.continue_as_new(wire.plain({"carried": _STOPS_0_1, "guarded": record}))
     workflow.continue_as_new(wire.plain({"carried": record}))
@@ -41,6 +52,10 @@ def carried_state(argument: object) -> State | None:
         return None
     if not (isinstance(argument, dict) and "carried" in argument):
         return None  # Temporal's retry of a failed workflow starts again from the request.
-    state = State.from_record(argument.get("guarded") or argument["carried"])
+    if packed := argument.get("packed"):
+        record = json.loads(zlib.decompress(base64.b64decode(packed)))
+    else:
+        record = argument.get("guarded") or argument["carried"]
+    state = State.from_record(record)
     require_guards(state.address.guards)
     return state

@@ -2,21 +2,24 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from temporalio import workflow
 
 from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Spent
+from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Holder, Kind, Verdict
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.result import Phase
 from outpost_temporal.domain.state import State
-from outpost_temporal.workflows.calling import execute
+from outpost_temporal.domain.waits import Waiting, Why, why_in
+from outpost_temporal.workflows.calling import TimedOut, execute
 from outpost_temporal.workflows.carrying import continue_as_new
+from outpost_temporal.workflows.cutoff import Cutoff, GaveUp
 from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rewinding import Rewinding
@@ -27,7 +30,10 @@ class Context:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.placement = Placement(state, lambda: self.during("awaiting_host"), self.check_cancelled)
+        self.cutoff = Cutoff()
+        self.placement = Placement(
+            state, self.cutoff, lambda why: self.during("awaiting_host", why), self.check_cancelled
+        )
         self.rewinding = Rewinding(state)
         self._last_shared: tuple[float, str, Claim] | None = None
 
@@ -76,11 +82,13 @@ class Context:
         if self.history_is_long:
             continue_as_new(self.state)
 
-    async def wait(self, phase: Phase, ready: Callable[[], bool], timeout_s: float | None = None) -> None:
+    async def wait(
+        self, phase: Phase, ready: Callable[[], bool], timeout_s: float | None = None, why: Why | None = None
+    ) -> None:
         """Show `phase` until a signal makes `ready` true or the timeout passes. This may continue as new."""
         while not ready():
             self.maybe_continue_as_new()
-            with self.during(phase):
+            with self.during(phase, why):
                 try:
                     await workflow.wait_condition(lambda: ready() or self.history_is_long, timeout=timeout_s)
                 except TimeoutError:
@@ -89,11 +97,18 @@ class Context:
     async def on_any_worker(self, call: Call[Output], summary: str) -> Output:
         self.check_cancelled()
         publish(self.state)
-        return await execute(call, self.state.address, summary)
+        state = self.state
+        try:
+            return await execute(
+                call, state.address, summary, deadline_s=self.cutoff.left_s, waits=state.waits
+            )
+        except TimedOut as error:
+            raise GaveUp.at(summary, error.fault) from None
 
     async def on_host(self, call: Call[Output], summary: str) -> Output:
         self.check_cancelled()
         publish(self.state)
+        self.state.last_wait = None
         return await self.placement.run(call, summary)
 
     def holder(self, suffix: str = "") -> Holder:
@@ -202,15 +217,24 @@ class Context:
             await workflow.sleep(wait_s, summary="Wait for the quota")
 
     @contextmanager
-    def during(self, phase: Phase) -> Iterator[None]:
-        """Show `phase` in the status while the block runs."""
+    def during(self, phase: Phase, why: Why | None = None) -> Iterator[None]:
+        """Show `phase` in the status while the block runs, and `why` or what that phase always waits for."""
         self.check_cancelled()
-        self.state.phase = phase
-        publish(self.state)
+        state, why = self.state, why or why_in(phase)
+        state.phase = phase
         try:
-            yield
+            with state.waits.showing(self._waiting(why)) if why else nullcontext():
+                publish(state)
+                yield
         finally:
-            self.state.phase = self._phase_when_not_waiting()
+            state.phase = self._phase_when_not_waiting()
+            workflow.set_current_details(details(state))
+
+    def _waiting(self, why: Why) -> Waiting:
+        state = self.state
+        if state.last_wait is None or state.last_wait.reason != why.reason:
+            state.last_wait = Waiting(reason=why.reason, since=workflow.now(), remedy=why.remedy)
+        return state.last_wait
 
     def _phase_when_not_waiting(self) -> Phase:
         if self.state.stopping:

@@ -21,11 +21,15 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
 from outpost_temporal.domain.state import State
+from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.waits import host_away
+from outpost_temporal.workflows import cutoff
 from outpost_temporal.workflows.admission import admit_dispatch, release
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute, sweep
 from outpost_temporal.workflows.carrying import carried_state
 from outpost_temporal.workflows.context import Context
+from outpost_temporal.workflows.cutoff import GaveUp
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rounds import run_rounds, save
 from outpost_temporal.workflows.signals import Signals
@@ -43,6 +47,8 @@ class OutpostDispatch(Signals):
         self._result: Result[object] | None = None
         self._earlier: Result[object] | None = None
         """The result of the first dispatch with the same idempotency key."""
+        self._unswept = False
+        """Whether closing gave up before the work was saved, and left that to the host's sweep."""
         with self._failing():
             data = argument(arguments, "request")
             if carried := carried_state(data):
@@ -63,11 +69,8 @@ class OutpostDispatch(Signals):
 
         state.stopping, state.phase = True, "closing"
         state.approvals.pending.clear()
-        # Closing must finish even if a cancellation arrives meanwhile.
-        closing = asyncio.create_task(self._close(cancelled=cancelled))
-        while not closing.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.shield(closing)
+        await self._close_despite_a_cancel(cancelled=cancelled)
+        cancelled = cancelled or self._unswept  # Only a cancel makes it give up on saving the work.
 
         state.close_inbox()
         state.phase = "done"
@@ -121,8 +124,8 @@ class OutpostDispatch(Signals):
             if located.unswept:
                 await sweep(earlier.dispatch, located.unswept, state.address)
             host = located.host
-        with self._context.during("awaiting_host" if host else "starting"):
-            state.plan = await execute(call, state.address, "Plan", queue=host)
+        with self._context.during("awaiting_host" if host else "starting", host_away(host) if host else None):
+            state.plan = await execute(call, state.address, "Plan", queue=host, waits=state.waits)
         state.rely_on(state.plan.guards)
         state.ledger.budget = state.plan.budget
         if state.plan.previous:
@@ -139,14 +142,38 @@ class OutpostDispatch(Signals):
         state.conversation.prompts.append(state.work.opened.brief)
         state.warn(*state.work.opened.warnings)
 
-    async def _close(self, *, cancelled: bool) -> None:
-        """Stop what still runs, save the work and release all claims, however the dispatch ended."""
+    async def _close_despite_a_cancel(self, *, cancelled: bool) -> None:
+        """A cancel that arrives while the dispatch closes does not skip that. It begins again, under the cutoff."""
+        limited = cancelled
+        closing = asyncio.create_task(self._close(cancelled=cancelled, limited=limited))
+        while not closing.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(closing)
+            if self._context.cancelled and not limited and not closing.done() and cutoff.may_give_up():
+                limited = True
+                while not closing.done():  # The SDK swallows a cancellation if the activity completes anyway.
+                    closing.cancel()
+                    await workflow.wait([closing], timeout=1)
+                closing = asyncio.create_task(self._close(cancelled=cancelled, limited=True))
+
+    async def _close(self, *, cancelled: bool, limited: bool) -> None:
+        """Stop what still runs, save the work and release all claims, however the dispatch ended.
+
+        It is safe to begin again at any point.
+        """
         state, context = self._state, self._context
         if context.placement.used:
-            await self._close_workspace()
-        with self._warning():
+            if limited:
+                context.cutoff.start(cutoff.HOST_STEPS_S)
+            try:
+                await self._close_workspace()
+            except GaveUp as error:
+                self._leave_to_sweep(error)
+        if limited:
+            context.cutoff.start(cutoff.RELEASES_S)
+        with self._warning(), self._giving_up():
             state.close_inbox()
-            succeeded = not (self._failure or cancelled or self._earlier)
+            succeeded = not (self._failure or cancelled or self._earlier or self._unswept)
             await release(
                 context,
                 result=state.result(None, cancelled=False).model_dump(mode="json") if succeeded else None,
@@ -168,6 +195,26 @@ class OutpostDispatch(Signals):
             await self._context.record_audit()
             await on_host(Close(), "Close the workspace")
 
+    def _leave_to_sweep(self, error: GaveUp) -> None:
+        """Say where the work is. A later step must not run, since it would take the earlier ones for done."""
+        state, plan = self._state, self._context.plan
+        host = self._context.placement.opened_on or plan.host
+        workflow.upsert_memo({wire.UNSWEPT_MEMO: True})
+        self._unswept = not state.work.is_saved
+        if not self._unswept:
+            state.warn(f"{error} The sweep of host {host} will remove the workspace.")
+            return
+        if state.counters.key > state.ledger.settled_key:
+            state.ledger.settled += Usage(complete=False)
+        opened = state.work.opened
+        folder = opened.folder if opened and opened.folder else "its state folder"
+        state.warn(
+            f"{error} The work is not saved yet. It is on host {host}, in {folder}. "
+            f"That host's sweep stops the agent, and puts the work on {plan.branch.name}, as soon as it can."
+        )
+        if opened and state.relocation.needs_host:
+            state.warn(f"The last checkpoint is in the store, under {state.address.name}.")
+
     @workflow.query
     def status(self) -> RawValue:
         return wire.whole(self._state.status(self._result))
@@ -185,6 +232,13 @@ class OutpostDispatch(Signals):
             yield
         except OutpostError as error:
             self._fail(Failure.of(error))
+
+    @contextmanager
+    def _giving_up(self) -> Iterator[None]:
+        try:
+            yield
+        except GaveUp as error:
+            self._state.warn(str(error))
 
     @contextmanager
     def _warning(self) -> Iterator[None]:

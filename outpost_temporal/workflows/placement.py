@@ -10,7 +10,20 @@ from outpost_temporal import wire
 from outpost_temporal.domain.calls import Call, Open, Opened, Output, Ping, Place
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.state import State
-from outpost_temporal.workflows.calling import HostNotPolling, execute
+from outpost_temporal.domain.waits import Why, host_away
+from outpost_temporal.workflows import cutoff as limits
+from outpost_temporal.workflows.calling import TimedOut, execute
+from outpost_temporal.workflows.cutoff import Cutoff, GaveUp
+
+_HOST_TIMEOUT_S = 300
+"""How long a cancelled dispatch waits for a host that has not told it its `host_timeout_s`."""
+_AWAY_S = 5
+"""A host that takes longer than this to answer was away, and not hanging."""
+_MAX_FRESH_STARTS = 3
+_NO_ROOM = Why(
+    "No host has taken the dispatch yet.",
+    "Wait for room, or start a worker that has its agent and its repository, or raise capacity.",
+)
 
 
 class Placement:
@@ -19,15 +32,20 @@ class Placement:
     def __init__(
         self,
         state: State,
-        awaiting_host: Callable[[], AbstractContextManager[None]],
+        cutoff: Cutoff,
+        awaiting_host: Callable[[Why], AbstractContextManager[None]],
         check_cancelled: Callable[[], None],
     ) -> None:
         self._state = state
+        self._cutoff = cutoff
+        self._fresh_starts = 0
         self._awaiting_host = awaiting_host
         self._check_cancelled = check_cancelled
         self._moving = asyncio.Lock()
         self.used = state.work.opened is not None
         """Whether a host may hold anything of this dispatch."""
+        self.opened_on = state.plan.host if state.plan and self.used else None
+        """The host that has the workspace. During a move, the plan already names the next."""
 
     @property
     def _plan(self) -> Plan:
@@ -39,18 +57,21 @@ class Placement:
         return self._moving.locked()
 
     async def run(self, call: Call[Output], summary: str) -> Output:
-        """Run an activity on the host. If the host stops polling, wait for it or move, and run it again."""
+        """Run an activity on the host. If the host stops polling, wait for it or move, and run it again.
+
+        Raises `GaveUp` when a cancelled dispatch has waited long enough.
+        """
         while True:
             async with self._moving:
                 if self._state.relocation.needs_host:
                     await self._move()
             epoch = self._state.address.epoch
-            with suppress(HostNotPolling):
+            with suppress(TimedOut):
                 return await self._on_host(call, summary)
             # Of several calls in flight, only the first to give up moves the dispatch.
             if (
                 epoch == self._state.address.epoch
-                and not await self._host_returns()
+                and not await self._host_returns(summary)
                 and epoch == self._state.address.epoch
             ):
                 self._state.leave_host()
@@ -72,21 +93,26 @@ class Placement:
                 position=state.conversation.position if state.work.opened else None,
                 reset=state.relocation.reset,
             )
+            summary = f"Open a workspace on {self._plan.repository}"
             try:
-                opened = await self._on_host(call, f"Open a workspace on {self._plan.repository}")
-            except HostNotPolling:
-                if not await self._host_returns():
+                opened = await self._on_host(call, summary)
+            except TimedOut:
+                if not await self._host_returns(summary):
                     state.leave_host()
                 continue
             state.relocation.needs_host = opened.full
             if not state.relocation.needs_host:
+                self.opened_on = self._plan.host
                 workflow.upsert_memo({wire.HOST_MEMO: self._plan.host})
                 return opened
 
     async def _move(self) -> None:
         """Find a new host and, if the dispatch had a workspace, restore it there."""
         if self._state.work.opened:
-            self._state.warn(*(await self.open()).warnings)
+            opened = await self.open()
+            self._state.warn(*opened.warnings)
+            self._state.work.opened = self._state.work.opened.model_copy(update={"folder": opened.folder})
+            self._start_afresh()
         else:
             await self._find_host(reserve=False)
             self._state.relocation.needs_host = False
@@ -95,19 +121,47 @@ class Placement:
         state, plan = self._state, self._plan
         # Without a shared store, only one host has the conversation to go on with.
         queue = plan.host if plan.previous and plan.host_timeout_s is None else None
-        with self._awaiting_host():
+        with self._awaiting_host(host_away(queue) if queue else _NO_ROOM):
             call = Place(agent=plan.entries.agent, repository=plan.entries.repository, reserve=reserve)
-            placed = await execute(call, state.address, "Find a host with room", queue=queue)
+            summary, left_s = "Find a host with room", self._cutoff.left_s
+            try:
+                placed = await execute(
+                    call, state.address, summary, queue=queue, deadline_s=left_s, waits=state.waits
+                )
+            except TimedOut as error:
+                raise GaveUp.at(summary, error.fault) from None
         state.plan = plan.model_copy(update={"host": placed.host})
 
-    async def _host_returns(self) -> bool:
+    async def _host_returns(self, summary: str) -> bool:
+        """After the step `summary` has timed out, wait for the host. False if the dispatch should move."""
+        began = workflow.time()
+        returned = await self._ping()
+        if not returned:  # The next host may have to fetch the whole repository.
+            self._start_afresh(at_least_s=self._plan.host_timeout_s or 0)
+        elif workflow.time() - began > _AWAY_S:
+            self._start_afresh()
+        if returned and self._cutoff.passed and self._cutoff.binds():
+            raise GaveUp.at(summary)
+        return returned
+
+    def _start_afresh(self, at_least_s: float = 0) -> None:
+        """Give a cancelled dispatch its time again, since a host that was away or is new has had none of it."""
+        if self._cutoff.left_s and self._fresh_starts < _MAX_FRESH_STARTS:
+            self._fresh_starts += 1
+            self._cutoff.start(max(limits.HOST_STEPS_S, at_least_s))
+
+    async def _ping(self) -> bool:
         """Wait for the host to poll again. False if it is time to give up on it."""
         plan, beat_s = self._plan, self._plan.heartbeat_timeout_s
         # The deadline covers all attempts, because a frozen host still has open polls that take some of them.
         left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s)
         if left_s is None and self._state.work.opened is None and plan.previous is None:
             left_s = beat_s  # It holds no work yet, so any other will do.
-        with self._awaiting_host(), suppress(HostNotPolling):
+        last_chance = left_s is None and self._cutoff.binds()
+        if last_chance:
+            opened = self._state.work.opened
+            left_s = max(1, ((opened and opened.host_timeout_s) or _HOST_TIMEOUT_S) - 1.5 * beat_s)
+        with self._awaiting_host(host_away(plan.host)), suppress(TimedOut):
             await execute(
                 Ping(),
                 self._state.address,
@@ -117,11 +171,25 @@ class Placement:
                 deadline_s=left_s,
             )
             return True
+        if last_chance:
+            raise GaveUp("Its host did not return within host_timeout_s.")
         return False
 
     async def _on_host(self, call: Call[Output], summary: str) -> Output:
         self._check_cancelled()
         queue, beat_s = self._plan.host, self._plan.heartbeat_timeout_s
-        return await execute(
-            call, self._state.address, summary, queue=queue, heartbeat_s=beat_s, pickup_timeout_s=1.5 * beat_s
-        )
+        try:
+            return await execute(
+                call,
+                self._state.address,
+                summary,
+                queue=queue,
+                heartbeat_s=beat_s,
+                pickup_timeout_s=1.5 * beat_s,
+                deadline_s=self._cutoff.left_s,
+                waits=self._state.waits,
+            )
+        except TimedOut as error:
+            if error.fault:
+                raise GaveUp.at(summary, error.fault) from None
+            raise

@@ -16,6 +16,7 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.plan import grant
 from outpost_temporal.domain.state import State
 from outpost_temporal.domain.steering import SteerSignal
+from outpost_temporal.domain.waits import Stalled
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.context import Context
 
@@ -57,6 +58,13 @@ class Signals:
             self._state.record_progress(
                 parse(Progress, argument(arguments, "progress signal"), "progress signal")
             )
+
+    @workflow.signal(name=wire.STALL_SIGNAL)
+    @undecoded
+    def stall(self, *arguments: RawValue) -> None:
+        with self._refusing(wire.STALL_SIGNAL):
+            report = parse(Stalled, argument(arguments, "stall signal"), "stall signal")
+            self._state.waits.take(report, workflow.now())
 
     @workflow.signal(name=wire.WAKE_SIGNAL)
     @undecoded

@@ -17,6 +17,7 @@ from outpost_temporal.cli.embedded.registry import Registry
 from outpost_temporal.cli.embedded.server import Server
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Failure
+from outpost_temporal.host.identity import PLACE
 from outpost_temporal.serve import set_up_logs, stop_on_signals
 
 LINGER_S = 3
@@ -31,6 +32,8 @@ class Pair:
 
     def __init__(self, folder: Folder, port: int | None = None) -> None:
         set_up_logs()
+        # A copy of this folder has its own copy of the server, and so is no second host on the first one's queue.
+        (folder.state / PLACE).unlink(missing_ok=True)
         self.server = Server(folder, port)
         self.registry = Registry(folder)
         self._folder = folder

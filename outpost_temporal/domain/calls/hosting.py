@@ -48,6 +48,10 @@ class Opened(Value):
     base: str = ""
     brief: str = ""
     warnings: list[str] = Field(default_factory=list)
+    folder: str | None = added(None)
+    """Where the clone is on its host."""
+    host_timeout_s: float | None = added(None)
+    """The host's setting. The plan has it only with a shared store."""
 
 
 class ConversationPosition(Value):
