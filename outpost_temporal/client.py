@@ -65,11 +65,13 @@ class Outpost:
     async def start(
         self, brief: str, *, response: object = None, id: str | None = None, **options: Unpack[RequestOptions]
     ) -> "Run[Any]":
-        """Start a dispatch. By default its id is made from the brief's first words.
+        """Start a dispatch. By default its id is made from the brief's first words, unless the client has a codec.
 
         With `response`, a type or a JSON Schema, the result's `value` is such an answer.
         """
         request = make_request(brief, options, response)
+        if not id and self._client.data_converter.payload_codec:  # A codec never covers an id.
+            id = f"dispatch-{uuid.uuid4().hex[:10]}"
         id = id or f"{slug(line(brief), 24)}-{uuid.uuid4().hex[:6]}"
         try:
             handle = await self._client.start_workflow(

@@ -124,17 +124,18 @@ class OutpostPlugin(SimplePlugin):
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config["data_converter"] = self._choose_converter(config.get("data_converter"), plugins=())
-        self._allow_dispatching(config)
+        self._allow_dispatching(config, config["data_converter"])
         return super().configure_replayer(config)
 
-    def _allow_dispatching(self, config: WorkerConfig | ReplayerConfig) -> None:
+    def _allow_dispatching(self, config: WorkerConfig | ReplayerConfig, converter: DataConverter) -> None:
         """For the user's workflows, on any queue. The interceptor sees no error of a signal's handler."""
-        config["interceptors"] = [*config.get("interceptors", ()), Parents(self.task_queue)]
+        parents = Parents(self.task_queue, has_codec=converter.payload_codec is not None)
+        config["interceptors"] = [*config.get("interceptors", ()), parents]
         failures = config.get("workflow_failure_exception_types", ())
         config["workflow_failure_exception_types"] = [*failures, OutpostError]
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        self._allow_dispatching(config)
+        self._allow_dispatching(config, config["client"].data_converter)
         if config.get("task_queue") != self.task_queue:
             config["workflow_runner"] = _pass_through(config.get("workflow_runner"))
             return config
@@ -162,9 +163,10 @@ class OutpostPlugin(SimplePlugin):
         client = worker.client
         for name, agent in self._catalog.agents.items():
             await asyncio.to_thread(agent.prepare)
-            if self._catalog.commands_host(name):
-                gated = self._catalog.requires_approval(name)
-                _log.warning("agent can run commands on this machine", agent=name, requires_approval=gated)
+            if access := self._catalog.host_access(name):
+                _log.warning(
+                    f"agent {access}", agent=name, requires_approval=self._catalog.requires_approval(name)
+                )
         namespace = await client.workflow_service.describe_namespace(
             DescribeNamespaceRequest(namespace=client.namespace)
         )

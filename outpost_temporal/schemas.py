@@ -1,11 +1,20 @@
 """JSON Schemas that arrive as JSON. No reference in one is ever fetched."""
 
+import json
+import re
+import resource
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import JsonValue
 
 from outpost_temporal.domain.text import cut
+
+MAX_CPU_S = 3
+_COSTLY = re.compile(r'"(pattern|patternProperties|uniqueItems|unevaluated\w+|\$\w*[rR]ef)":')
+"""With these keywords, the time that a check takes can explode."""
 
 
 def schema_fault(schema: Mapping[str, JsonValue]) -> str | None:
@@ -14,10 +23,10 @@ def schema_fault(schema: Mapping[str, JsonValue]) -> str | None:
     from referencing import Registry, Resource, exceptions
     from referencing.jsonschema import DRAFT202012
 
-    def references(resource: Resource[Any]) -> Iterator[str]:
-        if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-            yield resource.contents["$ref"]
-        for part in resource.subresources():
+    def references(node: Resource[Any]) -> Iterator[str]:
+        if isinstance(node.contents, dict) and "$ref" in node.contents:
+            yield node.contents["$ref"]
+        for part in node.subresources():
             yield from references(part)
 
     try:
@@ -35,7 +44,33 @@ def schema_fault(schema: Mapping[str, JsonValue]) -> str | None:
 
 
 def value_fault(schema: Mapping[str, JsonValue], value: JsonValue) -> str | None:
-    """The first few ways in which `value` breaks the schema."""
+    """The first few ways in which `value` breaks the schema. It blocks, so call it in a thread.
+
+    Python's regular expressions hold up every thread, and cannot be interrupted. So a costly check gets a process.
+    """
+    if not _COSTLY.search(json.dumps(schema)):
+        return _value_fault(schema, value)
+    start = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as it; it._check_input()"
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", start, *sys.path],
+        input=json.dumps([schema, value]).encode(),
+        capture_output=True,
+        check=False,
+    )
+    if done.returncode < 0:
+        return f"checking it took over {MAX_CPU_S} s, as it can with a `pattern` that nests repeats"
+    if done.returncode:
+        raise RuntimeError(f"A value could not be checked: {done.stderr[-500:].decode(errors='replace')}")
+    fault: str | None = json.loads(done.stdout)
+    return fault
+
+
+def _check_input() -> None:
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_S, MAX_CPU_S))
+    sys.stdout.write(json.dumps(_value_fault(*json.load(sys.stdin))))
+
+
+def _value_fault(schema: Mapping[str, JsonValue], value: JsonValue) -> str | None:
     from referencing import Registry
 
     errors = _dialect(schema)(schema, registry=Registry()).iter_errors(value)

@@ -16,7 +16,7 @@ from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import line, slug
 from outpost_temporal.wire.arguments import RequestOptions, make_request
 from outpost_temporal.wire.controls import Controls, already_running
-from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, cancel_and_wait
+from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, IdFromBrief, cancel_and_wait
 
 __all__ = ["ChildRun", "dispatch", "start_dispatch"]
 
@@ -54,7 +54,7 @@ async def start_dispatch(brief: str, *, response: Any = None, **options: Unpack[
     However this workflow's run ends, a dispatch that still runs is cancelled, and so saves its work.
     """
     # More digits than a client's ids have, since one workflow may send the same brief thousands of times.
-    id = options.pop("id", None) or f"{slug(line(brief), 24)}-{workflow.uuid4().hex[:10]}"
+    id = options.pop("id", None) or IdFromBrief(f"{slug(line(brief), 24)}-{workflow.uuid4().hex[:10]}")
     task_queue = options.pop("task_queue", None) or PLUGINS_QUEUE
     request = make_request(brief, options, response)
     try:

@@ -115,13 +115,22 @@ async def test_the_real_claude_code_as_a_tool_outlives_its_worker(rig):
         ),
         {"cwd": ""},
         {"cwd": "../up"},
-        {"require_egress": ["api.example"]},
+        {"require_egress": ["https://api.example/v1"]},
     ],
     ids=str,
 )
 def test_a_malformed_option_fails_at_construction(options):
     with pytest.raises(OutpostError):
         helper(**options)
+
+
+async def test_a_list_of_hosts_is_accepted_where_the_sandbox_reaches_no_other(rig):
+    agent = rig.agent(tools=[helper(require_egress=["*.example.com", "api.example.org"])])
+    for egress in ([], ["api.example.org:443", "a.example.com"]):
+        rig.plugin(agent, sandbox=DockerSandbox(image="any", egress=egress))
+    for egress in (None, ["example.com"], ["api.example.org:22"]):
+        with pytest.raises(OutpostError, match="cannot enforce"):
+            rig.plugin(agent, sandbox=DockerSandbox(image="any", egress=egress))
 
 
 async def test_an_egress_rule_needs_a_sandbox_that_enforces_it(rig):

@@ -98,7 +98,8 @@ async def test_protected_work_on_a_side_branch_is_not_pushed_either(rig, remote)
 async def test_a_credential_blocks_every_push_until_it_is_out_of_the_history(rig, remote):
     setup = ['echo "token=$NPM_TOKEN" > ../home/npmrc']
     await rig.serve(keyed(rig), repository=Repository(**remote.keys, setup=setup, setup_env=["NPM_TOKEN"]))
-    work = f"cp ../home/npmrc rc; echo {KEY} > key; git add .; git commit -qm 'With {TOKEN}'; git rm -q rc key; touch mine"
+    work = f"cp ../home/npmrc rc; echo {KEY} > key; git add .; git commit -qm 'With {TOKEN}'; "
+    work += "git rm -q rc key; touch mine"
     run = await rig.start([shell(work), DONE], branch="topic")
     error = await failure_of(run)
     assert error.code == "denied" and remote.branches() == ["main"]

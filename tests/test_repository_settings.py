@@ -113,7 +113,9 @@ async def test_untrusted_settings_run_nothing_and_the_instructions_are_still_rea
 @slow
 async def test_the_users_own_settings_and_the_workers_proxy_still_route_claude_code(rig, elsewhere):
     """The scripted model stands in for the proxy: only through it can the unknown host be reached."""
-    table, repositories = prepare(rig, CLAUDE, "login", elsewhere.url, variables={"HTTP_PROXY": rig.model.url})
+    table, repositories = prepare(
+        rig, CLAUDE, "login", elsewhere.url, variables={"HTTP_PROXY": rig.model.url}
+    )
     del table["base_url"]
     write(rig.folder / "home/.claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": "http://model.invalid"}})
     CLAUDE.spawn(rig, table, repositories=repositories)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -48,8 +49,17 @@ async def keep_sweeping(client: Client, host: Host) -> None:
         for name in host.names():
             start(name, partial(_sweep, client, host, name))
 
+    async def show_presence() -> None:
+        while True:
+            for name in host.names():
+                with suppress(Exception):  # The dispatch's own sweep logs why it cannot be read.
+                    if dispatch := host.find(name):
+                        dispatch.processes.keep_watched()
+            await asyncio.sleep(host.settings.orphan_s / 4)
+
     try:
         while True:
+            start("the background jobs", show_presence)
             start("the observers", resume_observers)
             start("the dispatches", start_dispatches)
             start("the trash", host.empty_trash)
@@ -77,6 +87,7 @@ async def _sweep(client: Client, host: Host, name: str, only: str | None = None)
     dispatch = host.find(name)
     if dispatch is None or only not in (None, dispatch.manifest.dispatch_id):
         return
+    await dispatch.networking.keep_door()
     async with dispatch.sweeping:
         try:
             ended = await has_ended(client, dispatch.manifest.dispatch_id, dispatch.manifest.first_run_id)

@@ -80,7 +80,9 @@ class ClaudeCode(Adapter):
         if turn.usd_left is not None:
             arguments += [f"--max-budget-usd={turn.usd_left:.6f}"]
         environment = _QUIET | _KEEP_ROUTE
-        if turn.metered:  # Then no settings at all may lead past the gateway. A token or a login fails with this.
+        if (
+            turn.metered
+        ):  # Then no settings at all may lead past the gateway. A token or a login fails with this.
             environment["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
         if not turn.trust_settings:
             # Without the project's settings, it reads the instructions only of an added folder.

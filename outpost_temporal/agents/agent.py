@@ -125,6 +125,11 @@ class Agent:
         return isinstance(self.harness, Adapter) or any(tool.traits.command for tool in tools)
 
     @property
+    def edits_files(self) -> bool:
+        """Whether one of the built-in loop's tools may change the workspace."""
+        return any(not tool.traits.read_only for harness, _ in self._loops for tool in harness.tools.values())
+
+    @property
     def priced(self) -> bool:
         if isinstance(self.harness, Adapter):
             return self.harness.reports_usd or self.usage(None, Tokens(input=1)).usd is not None

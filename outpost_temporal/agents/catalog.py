@@ -9,6 +9,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
+from outpost_temporal.network import Proxies
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.workspace.mirror import Mirror
@@ -29,8 +30,8 @@ class Catalog:
         self._sandboxes: dict[str, Sandbox] = {}
         self._variables: dict[str, list[str]] = {}
         self._credentials: dict[str, list[str]] = {}
-        self._tokens: dict[str, str] = {}
-        self._setup_values: dict[str, str] = {}
+        self._own_secrets: dict[str, str] = {}
+        """The repositories' tokens and `setup_env`, as far as they come from this process's own variables."""
         self._environs: dict[str, Mapping[str, str]] = {}
         self._masker = Masker()
 
@@ -54,9 +55,11 @@ class Catalog:
                 raise OutpostError(
                     "configuration", f"Repository {name}: a pattern has one *, and {{name}} in its url."
                 )
-            if (variable := repository.token_env) and (token := environ.get(variable, "").strip()):
-                self._tokens[variable] = token
-            self._setup_values |= {each: environ[each] for each in repository.setup_env if environ.get(each)}
+            names = filter(None, (repository.token_env, *repository.setup_env))
+            secrets = {each: environ[each] for each in names if environ.get(each)}
+            self._masker.learn(secrets.items())
+            if environ is os.environ:
+                self._own_secrets |= secrets
         self.repositories.update(repositories)
         self.masker()  # Running dispatches hold it, and a key may reach the worker after they do.
 
@@ -78,36 +81,34 @@ class Catalog:
         """The name that users and policies have for an entry."""
         return entry
 
-    def source(self, repository: Repository, mirrors: Path) -> Source:
+    def source(self, repository: Repository, mirrors: Path, agent: str | None = None) -> Source:
         if repository.url is None:
             return Source(repository.path or Path())
-        return Mirror(
-            mirrors / f"{digest(repository.url)}.git",
-            repository.url,
-            self._tokens.get(repository.token_env or ""),
-        )
+        token = self._secret(repository.token_env or "", agent).strip()
+        return Mirror(mirrors / f"{digest(repository.url)}.git", repository.url, token or None)
 
-    def missing_token(self, repository: Repository) -> str | None:
+    def missing_token(self, repository: Repository, agent: str | None = None) -> str | None:
         """A message about the first secret that the repository needs and the worker lacks."""
-        if repository.token_env and not self._tokens.get(repository.token_env):
+        if repository.token_env and not self._secret(repository.token_env, agent).strip():
             return f"The worker lacks {repository.token_env}, the repository's token. Set it, and restart."
-        return self.missing_setup_variable(repository)
+        return self.missing_setup_variable(repository, agent)
 
-    def missing_setup_variable(self, repository: Repository) -> str | None:
+    def missing_setup_variable(self, repository: Repository, agent: str | None = None) -> str | None:
         for name in repository.setup_env:
-            if name not in self._setup_values:
+            if not self._secret(name, agent):
                 return (
                     f"The worker lacks {name}, which the repository's setup_env names. Set it, and restart."
                 )
         return None
 
     def setup_variables(self, repository: Repository, agent: str) -> dict[str, str]:
-        """The values of `setup_env`. Those that came with the agent win, so each terminal's dispatch gets its own."""
-        values = {
-            name: self.environ(agent).get(name) or self._setup_values[name] for name in repository.setup_env
-        }
-        self._masker.learn(values.items())
-        return values
+        return {name: self._secret(name, agent) for name in repository.setup_env}
+
+    def _secret(self, name: str, agent: str | None) -> str:
+        """One of a repository's. It comes with the dispatch's agent, so each terminal's dispatch gets its own."""
+        value = self._environs.get(agent or "", {}).get(name) or self._own_secrets.get(name, "")
+        self._masker.learn([(name, value)])
+        return value
 
     def sandbox(self, agent: str) -> Sandbox:
         return self._sandboxes[self.agent(agent)[0]]
@@ -122,6 +123,15 @@ class Catalog:
     def commands_host(self, name: str) -> bool:
         """Whether the agent can run what it likes on the worker's machine."""
         return self.agents[name].runs_commands and not self.sandbox(name).isolated
+
+    def host_access(self, name: str) -> str | None:
+        """How the agent can run commands on the worker's machine, if it can."""
+        if self.commands_host(name):
+            return "can run commands on this machine"
+        checked = [entry for entry, repository in self.repositories.items() if repository.check]
+        if checked and self.agents[name].edits_files and not self.sandbox(name).isolated:
+            return f"can run commands on this machine, by editing what the check of {checked[0]} runs"
+        return None
 
     def variables(self, agent: str) -> list[str]:
         return self._variables[self.agent(agent)[0]]
@@ -139,8 +149,8 @@ class Catalog:
             for variable in self.variables(name):
                 value = self._environs[name].get(variable, "")
                 self._masker.learn([(variable, value)], credentials=variable in self._credentials[name])
+            self._masker.learn(("proxy_password", it) for it in Proxies.of(self._environs[name]).passwords)
             self._masker.exempt(value for each in agent.family for value in each.plain_variables.values())
-        self._masker.learn([*self._tokens.items(), *self._setup_values.items()])
         self._masker.exempt(value for each in self.repositories.values() for value in each.variables.values())
         return self._masker
 

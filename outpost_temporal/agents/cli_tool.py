@@ -1,5 +1,6 @@
 """An agent CLI as a tool of the built-in loop."""
 
+import json
 import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
@@ -8,12 +9,13 @@ from pydantic import Field, ValidationError, create_model
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.agents.agent import Agent, AgentTool
+from outpost_temporal.domain.egress import Destination, HostList
 from outpost_temporal.domain.errors import OutpostError, ToolError
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.values import Input, Name, Seconds, explain
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.tool import ToolContext, Traits
-from outpost_temporal.sandbox.capabilities import HasNetworkMode
+from outpost_temporal.sandbox.capabilities import HasNetworkMode, egress_of
 from outpost_temporal.sandbox.protocol import Sandbox
 
 
@@ -22,7 +24,7 @@ class CliToolOptions(Input):
     cwd: Name | None = None
     """Pins the working directory, relative to the workspace. Otherwise the model may choose one."""
     timeout_s: Seconds = 600
-    require_egress: Literal["none"] | tuple[str, ...] | None = None
+    require_egress: Literal["none"] | HostList | None = None
 
 
 class CliTool(AgentTool):
@@ -56,10 +58,6 @@ class CliTool(AgentTool):
             raise OutpostError(
                 "configuration", f"Tool {name}: cwd must be a relative path inside the workspace."
             )
-        if isinstance(self.options.require_egress, tuple):
-            raise OutpostError(
-                "configuration", f'Tool {name}: no sandbox can enforce a list of hosts, only "none".'
-            )
         fields: dict[str, Any] = {"prompt": (Annotated[str, Field(pattern=r"\S")], ...)}
         if cwd is None:
             fields["cwd"] = (Annotated[str, Field(description="A folder of the repository to work in")], ".")
@@ -73,12 +71,21 @@ class CliTool(AgentTool):
         super().__init__(spec, Traits(paths=("cwd",), timeout_s=self.options.timeout_s))
 
     def check(self, sandbox: Sandbox) -> None:
-        offline = sandbox.isolated and isinstance(sandbox, HasNetworkMode) and sandbox.network == "none"
-        if self.options.require_egress and not offline:
-            remedy = 'Use a Docker sandbox with network = "none".'
+        """Raise unless the sandbox reaches no host beyond those that `require_egress` names."""
+        if (required := self.options.require_egress) is None:
+            return
+        allowed, reached = () if required == "none" else required, egress_of(sandbox)
+        if reached is None and isinstance(sandbox, HasNetworkMode) and sandbox.network == "none":
+            reached = ()
+        if (
+            not sandbox.isolated
+            or reached is None
+            or not all(Destination.parse(it).is_in(allowed) for it in reached)
+        ):
             raise OutpostError(
                 "configuration",
-                f"Tool {self.name} requires no egress, which its sandbox cannot enforce. {remedy}",
+                f"Tool {self.name} has require_egress, which its sandbox cannot enforce. "
+                f"Use a Docker sandbox with egress = {json.dumps(allowed)}, or with less.",
             )
 
     def bind(self, arguments: str) -> dict[str, Any]:

@@ -172,7 +172,7 @@ class _Examination:
         processes = Processes(self._catalog.sandbox(agent), site, orphan_s=60)
         site.root.mkdir(mode=0o700)
         try:
-            if await self._check(f"agent {agent} sandbox", self._open(processes)):
+            if await self._check(f"agent {agent} sandbox", self._open(processes, agent)):
                 await self._check(f"agent {agent} git", self._sandbox_git(processes))
                 if isinstance(adapter := self._catalog.agents[agent].harness, Adapter):
                     await self._check(f"agent {agent} binary", self._binary(processes, adapter))
@@ -180,9 +180,11 @@ class _Examination:
             await processes.uninstall()
             await remove_tree(site.root)
 
-    async def _open(self, processes: Processes) -> str:
+    async def _open(self, processes: Processes, agent: str) -> str:
         await processes.install()
         sandbox = processes.sandbox
+        if access := self._catalog.host_access(agent):
+            return f"the host, so it {access}"
         return sandbox.description if isinstance(sandbox, NeedsService) else "the host"
 
     async def _sandbox_git(self, processes: Processes) -> str:

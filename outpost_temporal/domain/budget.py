@@ -69,6 +69,10 @@ class Budget(Cap):
     on_incomplete: Literal["warn", "stop"] = "warn"
     pool: Pool | None = None
 
+    @property
+    def limits_spend(self) -> bool:
+        return bool(self.bounds or self.pool)
+
     def within(self, ceiling: "Budget") -> "Budget":
         """Fill what is unset from the agent's `ceiling`, and refuse to widen it."""
         for name in (*Cap.model_fields, "turns"):
@@ -102,14 +106,22 @@ class Ledger(BaseModel):
     """What the pool was last told."""
     others: Usage = Usage()
     pool_cap: Cap = Cap()
+    slice: dict[str, int | float] = added({})
+    """What the turn in progress may spend, while that is only a slice. It counts as spent until the turn settles."""
 
     @property
     def usage(self) -> Usage:
         return self.settled + self.running
 
+    @property
+    def committed(self) -> Usage:
+        """The usage, with what is left of a slice."""
+        return self.settled + self.running.charged_as(self.slice) if self.slice else self.usage
+
     def settle(self, key: int, usage: Usage) -> None:
         if key > self.settled_key:
             self.settled, self.settled_key, self.running = self.settled + usage, key, Usage()
+            self.slice = {}
 
     def refusal(self, turn: int) -> str | None:
         """Why nothing more may be spent in the given turn, counted from 1."""
@@ -131,6 +143,23 @@ class Ledger(BaseModel):
             for name, bound in cap.bounds.items():
                 left[name] = min(left.get(name, bound), round(bound - spent.towards(name), 10))
         return Allowance(bounds=left)
+
+    def next_slice(self, current: Allowance | None, share: float) -> Allowance:
+        """What the turn may spend until it is next heard from: this share of what is left.
+
+        The `current` slice stands while half of it remains, since each new one adds to history.
+        """
+        left = self.left()
+        if not left.bounds or left.reached(self.running):
+            return left
+        spent = {name: self.running.towards(name) for name in left.bounds}
+        size = {name: (bound - spent[name]) * share for name, bound in left.bounds.items()}
+        bounds = current.bounds if current and current.renewable else {}
+        if bounds.keys() == spent.keys() and all(
+            spent[name] + size[name] / 2 <= bounds[name] <= left.bounds[name] for name in spent
+        ):
+            return Allowance(bounds=bounds, renewable=True)
+        return Allowance(bounds={name: spent[name] + size[name] for name in spent}, renewable=True)
 
     @property
     def _pool_cap(self) -> Cap:

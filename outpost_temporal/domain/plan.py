@@ -145,6 +145,7 @@ class Plan(Value):
     check_rounds: int = added(0)
     guards: tuple[str, ...] = added(())
     """The features that a worker must have to touch this dispatch. See `domain.guards`."""
+    warnings: tuple[str, ...] = added(())
 
     @model_validator(mode="before")
     @classmethod

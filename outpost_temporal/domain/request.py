@@ -22,10 +22,13 @@ _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock
 def _check_brief(brief: str) -> str:
     if not brief.strip():
         raise ValueError("it is empty; describe the task")
-    size = len(brief.encode())
-    # Escapes count too, since Temporal refuses a payload of 2 MiB.
-    if size > MAX_BRIEF_BYTES or len(json.dumps(brief, ensure_ascii=False).encode()) > 1.5 * MAX_BRIEF_BYTES:
-        raise ValueError(f"{size:,} bytes is over the limit of 1 MB; put the bulk in the repository")
+    if (size := len(brief.encode())) > MAX_BRIEF_BYTES:
+        raise ValueError(f"{size:,} bytes is over the limit of 1 MiB; put the bulk in the repository")
+    # Temporal refuses a payload of 2 MiB.
+    if (size := len(json.dumps(brief, ensure_ascii=False).encode())) > 1.5 * MAX_BRIEF_BYTES:
+        raise ValueError(
+            f"with JSON's escapes, {size:,} bytes is over the limit of 1.5 MiB; put the bulk in the repository"
+        )
     return brief
 
 

@@ -113,6 +113,7 @@ class State(BaseModel):
         self.relocation.agent_must_be_told = self.work.opened is not None
         if self.plan.host_timeout_s:
             self.address = self.address.model_copy(update={"epoch": self.address.epoch + 1})
+        self.relocation.forfeited = self.ledger.slice
         if self.work.opened:
             self.warn(f"Host {self.plan.host} was lost. The dispatch went on from its last checkpoint.")
 
@@ -122,6 +123,9 @@ class State(BaseModel):
         if not usage.complete and self.ledger.running.total > usage.total:
             # A host that was lost had reported more than it had stored.
             usage = self.ledger.running + Usage(complete=False)
+        if not usage.complete:
+            usage = usage.charged_as(self.relocation.forfeited)
+        self.relocation.forfeited = {}
         self.ledger.settle(self.counters.key, usage)
         self.inbox.settle(spent.delivered, delivery)
         self.counters.active_s += spent.elapsed_s

@@ -58,6 +58,8 @@ class Relocation(Part):
     agent_must_be_told: bool = Field(default=False, alias="moved")
     reset: str | None = added(None)
     """Names the latest reset, if the workflow was reset to before it had a workspace."""
+    forfeited: dict[str, int | float] = added({})
+    """The slice of the budget that a lost host held. Nobody knows how much of it was spent."""
 
 
 class Gates(Part):

@@ -83,11 +83,11 @@ class Attachment:
             call = None
 
     async def _hand_over(self, handover: Handover) -> _Call:
-        message = f"{handover.model_copy(update={'version': own_version()}).model_dump_json()}\n".encode()
         for _ in range(3):  # A gateway hangs up instead if it is about to exit, or to be replaced.
             call = await _dial(self._folder) or await self._start()
             try:
-                call.writer.write(message)
+                signed = handover.model_copy(update={"version": own_version()})
+                call.writer.write(f"{signed.model_dump_json()}\n".encode())
                 async with asyncio.timeout(_ANSWER_TIMEOUT_S):
                     if await call.reader.readline():
                         return call

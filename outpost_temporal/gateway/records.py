@@ -37,8 +37,6 @@ class Grant(Value):
     refuses_fetching: bool = False
     spend: Path
     """The turn's spend record, in the dispatch's folder."""
-    first_gateway: str = ""
-    """The `Hello.instance` of the gateway under which the turn began."""
 
     @property
     def is_live(self) -> bool:

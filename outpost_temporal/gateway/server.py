@@ -74,8 +74,10 @@ class Gateway:
         """Stop listening, and send the workers away to find the next gateway."""
         self._replaced.set()
         self._folder.socket.unlink(missing_ok=True)
-        for closable in (*self._servers.values(), *self._workers):
-            closable.close()
+        for server in self._servers.values():
+            server.close()
+        for worker in self._workers:
+            worker.close()
 
     async def drain(self) -> None:
         with suppress(TimeoutError):
@@ -93,7 +95,7 @@ class Gateway:
             if error.errno != errno.EADDRINUSE:
                 raise
             server = await asyncio.start_server(accept, "127.0.0.1", 0, backlog=1024)
-        self._servers["/loopback"], port = server, server.sockets[0].getsockname()[1]
+        self._servers["/loopback"], port = server, int(server.sockets[0].getsockname()[1])
         write_atomically(note, str(port).encode(), durable=True)
         return port
 

@@ -53,6 +53,11 @@ class SpendRecord:
                 with suppress(ValidationError):  # The request's earlier entry then stands.
                     self._take(read_recorded(Entry, line))
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether every request that was seen to begin has ended."""
+        return not self._unfinished
+
     def total(self, in_flight: Collection[str] = ()) -> Usage:
         """All that is charged, but for the requests that are known to be still `in_flight`."""
         self.refresh()

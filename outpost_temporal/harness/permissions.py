@@ -8,6 +8,7 @@ from typing import Literal
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.values import Input, unknown
+from outpost_temporal.globs import covers
 from outpost_temporal.harness.shell_syntax import read_script
 
 Effect = Literal["allow", "ask", "deny"]
@@ -47,15 +48,9 @@ class Rule(Input):
         )
 
     def _covers(self, glob: str, path: str) -> bool:
-        """As in .gitignore: without a slash it matches at any depth, and a folder stands for all in it."""
-        glob = glob.removeprefix("./").removesuffix("/")
-        glob = glob.removeprefix("/") if "/" in glob else f"**/{glob}"
-        wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-        parts = re.split(r"(\*\*/|\*\*|\*|\?)", glob.removesuffix("/**"))
-        pattern = "".join(wildcards.get(part) or re.escape(part) for part in parts)
-        # On macOS, SECRET and secret are one file.
-        flags = re.DOTALL if self.effect == "allow" else re.DOTALL | re.IGNORECASE
-        return re.fullmatch(f"{pattern}(?:/.*)?", path, flags) is not None
+        return covers(
+            glob, path, any_case=self.effect != "allow"
+        )  # On macOS, SECRET and secret are one file.
 
 
 class Permissions(Input):

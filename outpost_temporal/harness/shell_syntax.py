@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -14,6 +15,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_MAX_OPTION_WORDS = 20
 _QUOTED = re.compile(r"""\\.|'[^']*'|("(?:[^"\\]|\\.)*")""")
 _COMPUTED = re.compile(r"^#|`|\$[({']")
 # These run their arguments, or are the grammar before a command.
@@ -90,7 +92,18 @@ def _wraps(words: list[str]) -> bool:
 def _suspects(words: list[str]) -> list[str]:
     starts = range(min(len(words), 100) if _wraps(words) else 1)
     return [
-        " ".join([name, *words[at + 1 :]])
+        " ".join([name, *words[rest:]])
         for at in starts
         for name in {words[at], PurePosixPath(words[at]).name}
+        for rest in _subcommands(words, at + 1)
     ]
+
+
+def _subcommands(words: list[str], first: int) -> Iterator[int]:
+    """Where a subcommand may begin, as `push` in `git -C . push`: at `first`, or after options and their values."""
+    yield first
+    for at in range(first + 1, min(len(words), first + _MAX_OPTION_WORDS)):
+        if not any(word.startswith("-") for word in words[max(first, at - 2) : at]):
+            return
+        if not words[at].startswith("-"):
+            yield at

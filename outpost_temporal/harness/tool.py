@@ -33,6 +33,10 @@ class ToolContext:
     """Whether the permissions would let this tool have a path, for a tool that finds paths by itself."""
 
 
+class OutOfTime(Exception):
+    """A built-in tool's command has used up the call's time. The text is its output so far."""
+
+
 class Traits(Input):
     read_only: bool = False
     idempotent: bool = False

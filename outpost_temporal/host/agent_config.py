@@ -1,5 +1,7 @@
 """A running dispatch's agent, as this worker's config has it now."""
 
+from collections.abc import Callable, Mapping
+
 from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.errors import Retry
@@ -17,7 +19,16 @@ class AgentConfig:
     and the activity is retried until a worker has it again.
     """
 
-    def __init__(self, catalog: Catalog, plan: Plan, repository: Repository, *, isolated: bool) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        plan: Plan,
+        repository: Repository,
+        network_variables: Callable[[], dict[str, str]],
+        *,
+        isolated: bool,
+    ) -> None:
+        self._network_variables = network_variables
         self._repository = repository
         self._catalog = catalog
         self._entry = plan.entries.agent
@@ -41,6 +52,11 @@ class AgentConfig:
         """The error for an agent that was the built-in loop and is now a CLI, or the other way round."""
         return Retry(f"Agent {self._name} has changed its kind. Change it back, or cancel the dispatch.")
 
+    @property
+    def worker_environment(self) -> Mapping[str, str]:
+        """The variables that came with the agent. With none, a worker that lacks it can still save the work."""
+        return self._catalog.environ(self._entry) if self._entry in self._catalog.agents else {}
+
     def variable(self, name: str) -> str:
         """The value of one of the worker's variables that the agent names."""
         return self._catalog.environ(self._entry)[name]
@@ -53,17 +69,19 @@ class AgentConfig:
     def setup_environment(self) -> dict[str, str]:
         """What `setup` gets: the same as other commands, and the repository's `setup_env`."""
         environment = self.environment
-        if problem := self._catalog.missing_setup_variable(self._repository):
+        if problem := self._catalog.missing_setup_variable(self._repository, self._entry):
             raise Retry(problem)
         return environment | self._catalog.setup_variables(self._repository, self._entry)
 
     @property
     def environment(self) -> dict[str, str]:
-        """What commands get: the repository's variables, the agent's and, on the host, basics such as PATH."""
-        named = {**self._repository.variables, **self.own_environment(self.agent)}
-        if self._isolated:
-            return named
-        return basics(self._catalog.environ(self._entry)) | named
+        """What commands get: the network's variables, the repository's, the agent's and, on the host, PATH and such."""
+        named = {
+            **self._network_variables(),
+            **self._repository.variables,
+            **self.own_environment(self.agent),
+        }
+        return named if self._isolated else basics(self.worker_environment) | named
 
 
 def configured_sandbox(catalog: Catalog, plan: Plan) -> Sandbox:

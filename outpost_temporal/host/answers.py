@@ -20,7 +20,8 @@ MAX_EMPTY_REPLIES = 3
 """How many replies in a row may hold neither an answer nor a tool call, before the turn fails."""
 NO_ANSWER = "Your last reply was empty. Go on with the task or, if it is done, give your final answer."
 _MAX_VALUE_BYTES = 256 * 1024
-_FENCED = re.compile(r"^[ \t]*```[^`\n]*\n(.*?)```[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_OPENING_FENCE = re.compile(r"^[ \t]*```[^`\n]*\n", re.MULTILINE)
+_CLOSING_FENCE = re.compile(r"```[ \t]*\r?$", re.MULTILINE)
 
 
 async def keep_answer(records: Records, key: int, text: str) -> str:
@@ -99,9 +100,19 @@ def _format(response: Response) -> str:
     return f"Your final answer must be one JSON value that fits this JSON Schema:\n{json.dumps(response.json_schema)}"
 
 
+def _fenced_blocks(text: str) -> Iterator[str]:
+    """One pattern for a whole block would take quadratic time on fences that never close."""
+    at = 0
+    while (opening := _OPENING_FENCE.search(text, at)) and (
+        closing := _CLOSING_FENCE.search(text, opening.end())
+    ):
+        yield text[opening.end() : closing.start()]
+        at = closing.end()
+
+
 def _value(text: str, response: Response, mask: Masker) -> tuple[JsonValue, str | None]:
     """The whole text if it is JSON, and otherwise the last fenced block that is. It is judged as written."""
-    for candidate in (text, *reversed(_FENCED.findall(text))):
+    for candidate in (text, *reversed(list(_fenced_blocks(text)))):
         try:
             value: JsonValue = from_json(candidate, allow_inf_nan=False)
         except ValueError:
@@ -111,7 +122,10 @@ def _value(text: str, response: Response, mask: Masker) -> tuple[JsonValue, str 
         schema = response.json_schema
         masked = _masked(value, mask, set(_strings(schema)))
         # A fault quotes the value, cut short, so the quote must come from the masked one.
-        return masked, value_fault(schema, value) and (value_fault(schema, masked) or "it does not fit")
+        fault = value_fault(schema, value)
+        if fault and masked != value:
+            fault = value_fault(schema, masked) or "it does not fit"
+        return masked, fault
     return None, "it is not JSON, and has no fenced block of JSON"
 
 

@@ -11,6 +11,7 @@ from outpost_temporal.host.agent_config import AgentConfig, configured_sandbox
 from outpost_temporal.host.effects import Effects
 from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.manifest import MANIFEST, Manifest
+from outpost_temporal.host.networking import Networking
 from outpost_temporal.host.position import PositionFile
 from outpost_temporal.host.records import Records
 from outpost_temporal.host.settings import Settings
@@ -35,10 +36,15 @@ class LocalDispatch:
         self.settings = settings
         self.mask = catalog.masker()
         self.site = Site(root.name, root, manifest.borrowed)
-        self.config = AgentConfig(catalog, manifest.plan, manifest.repository, isolated=sandbox.isolated)
         self.records = Records(store, manifest.address, self.mask)
         self.position = PositionFile(root)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
+        self.networking: Networking = Networking(
+            manifest, self.processes, self.records, settings, lambda: self.config.worker_environment
+        )
+        self.config: AgentConfig = AgentConfig(
+            catalog, manifest.plan, manifest.repository, self.networking.variables, isolated=sandbox.isolated
+        )
         self.effects = Effects(root / "effects")
         self.mailbox = Mailbox(root / "effects")
         self.mcp_connections: dict[str, Connection] = {}
@@ -47,7 +53,8 @@ class LocalDispatch:
 
     @property
     def source(self) -> Source:
-        return self._catalog.source(self.manifest.repository, self.settings.mirrors)
+        manifest = self.manifest
+        return self._catalog.source(manifest.repository, self.settings.mirrors, manifest.plan.entries.agent)
 
     @property
     def workspace(self) -> Workspace:
@@ -57,5 +64,6 @@ class LocalDispatch:
         )
 
     async def disconnect(self) -> None:
+        self.networking.release()
         while self.mcp_connections:
             await self.mcp_connections.popitem()[1].close()

@@ -115,7 +115,7 @@ class Host:
     async def _manifest(self, address: Address, call: Open) -> Manifest:
         _, repository = self.catalog.repository(call.plan.entries.repository)
         source, sandbox = (
-            self.catalog.source(repository, self.settings.mirrors),
+            self.catalog.source(repository, self.settings.mirrors, call.plan.entries.agent),
             self.catalog.sandbox(call.plan.entries.agent),
         )
         await source.verify()
@@ -137,7 +137,8 @@ class Host:
     def find(self, name: str) -> LocalDispatch | None:
         """The dispatch whose folder has this name, if it is still here."""
         if not (self._work / name / MANIFEST).exists():
-            self._dispatches.pop(name, None)
+            if gone := self._dispatches.pop(name, None):
+                gone.networking.release()
         elif name not in self._dispatches:
             self._dispatches[name] = LocalDispatch(self._work / name, self.catalog, self.settings, self.store)
         return self._dispatches.get(name)

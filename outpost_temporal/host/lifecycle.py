@@ -63,7 +63,10 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
             ready_mark(dispatch).touch()  # The restored work is to be saved even if `setup` fails here.
         if call.setup:
             warnings = [*warnings, *await prepare_environment(dispatch)]
-            await run_setup(dispatch)
+            if dispatch.manifest.repository.setup:
+                await dispatch.networking.open_door(for_setup=True)
+                await run_setup(dispatch)
+            await dispatch.networking.open_door(for_setup=False)
         ready_mark(dispatch).touch()
         return Opened(
             base=dispatch.manifest.base.commit,
@@ -87,6 +90,7 @@ async def halt(dispatch: LocalDispatch, engine: Engine) -> None:
     await dispatch.effects.stop()
     if dispatch.processes.installed:
         await engine.interrupt(dispatch)
+        dispatch.networking.end_tokens()
         await dispatch.processes.stop()
 
 
@@ -139,9 +143,11 @@ async def abandon(host: Host, dispatch: LocalDispatch) -> None:
 
 async def _stop_everything(dispatch: LocalDispatch) -> None:
     await dispatch.effects.stop()
+    dispatch.networking.end_tokens()
     await dispatch.disconnect()
     if dispatch.processes.installed:
         await dispatch.processes.stop()
+    await dispatch.networking.close()
 
 
 def _note_start(dispatch: LocalDispatch) -> None:
@@ -162,6 +168,7 @@ async def _clone(dispatch: LocalDispatch) -> list[str]:
     if (cloned := read_unflushed(Cloned, mark)) is None:
         if dispatch.processes.installed:
             await dispatch.processes.stop()  # An earlier attempt's checkout may still be running.
+        await dispatch.networking.install()
         await dispatch.processes.install()
         cloned = Cloned(warnings=await dispatch.workspace.clone())
         if dispatch.epoch:

@@ -5,6 +5,7 @@ import shutil
 
 from outpost_temporal.adapters.contract import Adapter, Turn
 from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.metering import plan_gateway
 from outpost_temporal.domain.calls import MakePlan
 from outpost_temporal.domain.errors import Code, OutpostError
 from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Previous, grant
@@ -25,7 +26,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     implied = previous.entries if previous else options
     agent_name, agent = catalog.agent(options.agent or implied.agent)
     repository_name, repository = catalog.repository(options.repository or implied.repository)
-    if problem := catalog.missing_variable(agent_name) or catalog.missing_token(repository):
+    if problem := catalog.missing_variable(agent_name) or catalog.missing_token(repository, agent_name):
         raise OutpostError("configuration", problem)
     if agent.policy.requires_idempotency_key and options.idempotency_key is None:
         raise _refusal(
@@ -38,7 +39,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         _check_binary(agent.harness, catalog.environ(agent_name).get("PATH"))
     if options.response and (fault := await asyncio.to_thread(schema_fault, options.response.json_schema)):
         raise _refusal(f"Invalid request: response.schema is no valid JSON Schema: {fault}.")
-    source = catalog.source(repository, host.settings.mirrors)
+    source = catalog.source(repository, host.settings.mirrors, agent_name)
     await source.verify()
     branch = branch_for(call, previous, name)
     if options.idempotency_key is None:  # A repeat would trip over the first one's branch, and needs none.
@@ -46,7 +47,11 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     await note_lineage(host.store, name, previous)  # Now, so that `prune` spares it while this waits.
     guards = [*options.guards, *agent.guards, *repository.guards, *await content_guards(source, branch)]
     if previous:
-        guards += previous.guards
+        guards += [guard for guard in previous.guards if guard not in ("gateway", "egress")]
+    budget = grant(options.budget, agent.budget, priced=agent.priced)
+    through_gateway, warnings = await plan_gateway(
+        agent, sandbox, catalog.environ(agent_name), has_budget=budget.limits_spend
+    )
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),
@@ -55,7 +60,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         host=host.queue,
         engine=engine,
         previous=previous,
-        budget=grant(options.budget, agent.budget, priced=agent.priced),
+        budget=budget,
         ceiling=agent.budget,
         priced=agent.priced,
         policy=agent.policy.model_copy(update={"requires_approval": catalog.requires_approval(agent_name)}),
@@ -66,7 +71,8 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         host_timeout_s=host.settings.host_timeout_s if host.store.shared else None,
         max_history_events=host.settings.max_history_events,
-        guards=tuple(dict.fromkeys(guards)),
+        guards=tuple(dict.fromkeys([*guards, *through_gateway])),
+        warnings=tuple(warnings),
     )
 
 

@@ -18,7 +18,8 @@ from outpost_temporal.workspace.protection import protected_changes
 async def screen(dispatch: LocalDispatch, tips: Sequence[str]) -> Failure | None:
     """Why the commits that lead to `tips` must be held back, if they must."""
     manifest, source = dispatch.manifest, dispatch.source
-    globs, credentials = manifest.repository.protect, {}
+    globs = manifest.repository.protect
+    credentials: Credentials = {}
     if isinstance(source, Mirror):
         try:
             credentials = _credentials(dispatch)

@@ -29,7 +29,8 @@ _DISPATCH_LABEL, _FOLDER_LABEL = "outpost.dispatch", "outpost.folder"
 _UNPRIVILEGED = "1000:1000"
 _RELAY_PORT = 61877
 _ENTRYPOINT = f"""while :; do
-    if [ -f {_ROOT}/control/relay/start.sh ]; then sh {_ROOT}/control/relay/start.sh serve; sleep 1; else sleep 86400; fi
+    relay={_ROOT}/control/relay/start.sh
+    if [ -f $relay ]; then sh $relay serve; sleep 1; else sleep 86400; fi
 done"""
 
 

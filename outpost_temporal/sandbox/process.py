@@ -5,6 +5,7 @@ worker on the host can follow it. `process.sh` is the half that runs in the sand
 """
 
 import asyncio
+import hashlib
 import math
 import os
 import shlex
@@ -99,6 +100,11 @@ class Processes:
             return True
         return False
 
+    def keep_watched(self) -> None:
+        """Tell `process.sh` that the host has a worker. Otherwise it stops background jobs after `orphan_s`."""
+        with suppress(OSError):
+            self.publish("watched", uuid.uuid4().hex.encode())
+
     def publish(self, name: str, data: bytes) -> None:
         """Put a file where the sandbox can read it."""
         write_atomically(self.site.control / name, data, mode=_SHARED)
@@ -109,9 +115,10 @@ class Processes:
         """Run one action of `process.sh`. If the sandbox has died, it is opened again first."""
         script = str(self.root / "control/process.sh")
         arguments = ["sh", script, action, str(self.root), self.site.name, key, *details]
+        number = _number(self.site.name, 11) + (_number(key, 7) if key else "")
         for attempt in range(3):
             try:
-                await self.sandbox.spawn(self.site, arguments, environment)
+                await self.sandbox.spawn(self.site, arguments, {**environment, "OUTPOST_NUMBER": number})
                 return
             except SandboxGone as error:
                 if attempt == 2 or not self.installed:
@@ -148,6 +155,8 @@ class Process:
         self.key = key
         self.attached = False
         """Whether `start` found it started."""
+        self.deadline_s: float | None = None
+        """The launch's. `follow` holds the process to it if `process.sh` no longer does."""
         self._control = processes.site.control
         self._output = processes.site.output
         self._watched_at = time.monotonic()
@@ -171,6 +180,7 @@ class Process:
 
     async def start(self, launch: Launch) -> None:
         """Start the process, unless its key has been used. The first script given for a key is the one that runs."""
+        self.deadline_s = launch.deadline_s
         if self.started:
             self.attached = True
             return
@@ -182,7 +192,11 @@ class Process:
             elif launch.stdin is not None:
                 processes.publish(f"{self.key}.in", launch.stdin)
             workspace = shlex.quote(str(processes.root / "workspace"))
-            processes.publish(f"{self.key}.sh", f"cd {workspace} || exit 126; {launch.script}\n".encode())
+            # As at a terminal, the shell outlives a `kill 0` of the command's own, and keeps its exit status.
+            stops = [shlex.quote(str(processes.root / f"output/{key}.stopping")) for key in (self.key, "")]
+            on_term = shlex.quote(f"[ ! -e {stops[0]} ] && [ ! -e {stops[1]} ] || exit 143")
+            script = f"trap {on_term} TERM; cd {workspace} || exit 126; {launch.script}\n"
+            processes.publish(f"{self.key}.sh", script.encode())
 
         if not (self._control / f"{self.key}.sh").exists():  # An earlier start may be about to read it.
             await asyncio.to_thread(lay_out)
@@ -198,7 +212,7 @@ class Process:
 
     async def follow(self, news: asyncio.Event | None = None) -> AsyncIterator[None]:
         """Yield every few milliseconds, and at once on `news`, until it has exited."""
-        looked_s, alive_s, age_s = 0.0, 0.0, 0
+        looked_s, probed_s, aged_s, age_s = 0.0, 0.0, 0.0, 0
         async for now_s in _ticks(news):
             if self.exit:
                 return
@@ -207,10 +221,17 @@ class Process:
                 continue
             looked_s = now_s
             self.keep_watched()
+            if not (self._control / "process.sh").exists():
+                message = f"The dispatch's folder, {self._control.parent}, was removed while a command ran."
+                raise OutpostError(
+                    "workspace", f"{message} Keep other programs from cleaning the state folder."
+                )
             if self.age_s != age_s:
-                alive_s, age_s = now_s, self.age_s
-            elif now_s - alive_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
-                alive_s = now_s
+                probed_s, aged_s, age_s = now_s, now_s, self.age_s
+            elif now_s - aged_s > _PROBE_AFTER_S and age_s + now_s - aged_s > (self.deadline_s or math.inf):
+                await self.stop("deadline")  # Its watchdog has been killed.
+            elif now_s - probed_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
+                probed_s = now_s
                 await self._processes.control("probe", self.key)
 
     def keep_watched(self) -> None:
@@ -267,6 +288,12 @@ class Process:
 
     def _note(self, name: str) -> str:
         return read_untrusted(self._output / f"{self.key}.{name}", 32).decode("ascii", "replace").strip()
+
+
+def _number(name: str, digits: int) -> str:
+    """A number of exactly that many digits, which stands for the name. `process.sh` says what it is for."""
+    least = 10 ** (digits - 1)
+    return str(least + int(hashlib.sha256(name.encode()).hexdigest(), 16) % (9 * least))
 
 
 async def _ticks(news: asyncio.Event | None = None) -> AsyncIterator[float]:

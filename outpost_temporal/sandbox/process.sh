@@ -4,10 +4,13 @@
 #   process.sh stop  ROOT MARK KEY REASON RECEIPT     (an empty KEY means every process)
 #   process.sh probe ROOT MARK KEY
 #
-# The worker writes control/KEY.*:  sh (the command), in or in.N.NAME (stdin), watched (a counter).
+# The worker writes control/KEY.*:  sh (the command), in or in.N.NAME (stdin), watched (changes while it is followed).
+#                   control/watched (changes while the host has a worker).
 # This side writes output/KEY.*:    pid (the claim), out, err, age, reason, status.
 #
-# A process's tree is whatever has its mark in the environment, and the descendants of that.
+# A process's tree is whatever has its mark in the environment, and the descendants of that. A daemon may have dropped
+# both its parent and its environment. So on Linux the tree also gets a number, OUTPOST_NUMBER, as its soft limit on
+# file locks. That limit is inherited and never enforced. The number of a site is the start of its keys' numbers.
 
 action=$1 root=$2 mark=$3 key=$4
 control=$root/control/$key output=$root/output/$key
@@ -22,7 +25,10 @@ settle() {
 
 if [ -d /proc/self ]; then
     alive() { [ -e "/proc/$1/cwd" ]; } # Unlike `kill -0`, false for a zombie.
-    marked() { grep -lsF "OUTPOST_PROCESS=$mark/${key:+$key/}" /proc/[0-9]*/environ | cut -d/ -f3; }
+    marked() {
+        grep -lsE "OUTPOST_PROCESS=$mark/${key:+$key/}|^Max file locks +${OUTPOST_NUMBER:-none}" \
+            /proc/[0-9]*/environ /proc/[0-9]*/limits | cut -d/ -f3
+    }
     children() {
         grep -lsE "^PPid:[[:space:]]+($(echo "$*" | tr ' ' '|'))\$" /proc/[0-9]*/status | cut -d/ -f3
     }
@@ -53,7 +59,7 @@ stop() {
         [ -e "$output.status" ] || claim "$output.reason" "$1"
     fi
     if survey; then
-        [ -z "$key" ] || claim "$output.stopping" $$
+        claim "$output.stopping" $$
         kill -TERM $tree 2>/dev/null
         for pause in 0.01 0.02 0.04 0.08 0.15 0.3 0.4 0.5 0.5; do sleep $pause && survey || break; done
         for pause in 0.01 0.1 0.5 1 2; do survey && { kill -KILL $tree 2>/dev/null; sleep $pause; } || break; done
@@ -62,7 +68,7 @@ stop() {
     if [ -n "$key" ] && [ -f "$output.stopping" ] && read -r first <"$output.stopping"; then
         for pause in 0.1 0.4 0.5 1 1 1 2; do [ "$first" != $$ ] && alive "$first" && sleep $pause || break; done
     fi
-    [ -z "$key" ] || settle 137
+    if [ -n "$key" ]; then settle 137; else rm -f "$output.stopping"; fi
     [ -z "$2" ] || echo >"$root/output/$2"
 }
 
@@ -72,11 +78,21 @@ give_up() {
     exit
 }
 
+# The dispatch's folder has been removed, and this script with it. What runs now is part of the tree, and ends last.
+vanish() {
+    trap '' TERM
+    survey && kill -TERM $tree 2>/dev/null
+    sleep 2
+    survey && (kill -KILL $tree 2>/dev/null)
+    exit
+}
+
 # Enforce the limits; 0 means none. It counts seconds and reads no clock, so a laptop's sleep does not count.
 watch() {
     deadline=$1 idle=$2 orphan=$3 max_bytes=$4 age=0 quiet=0 alone=0 size=0 seen=
     trap 'kill $!; exit' TERM
-    while sleep 1 & wait $!; [ ! -e "$output.status" ] && [ -e "$output.pid" ]; do
+    while sleep 1 & wait $!; [ ! -e "$output.status" ]; do
+        [ -e "$output.pid" ] || vanish
         alive $$ || give_up lost
         age=$((age + 1)) quiet=$((quiet + 1)) alone=$((alone + 1))
         echo $age >"$output.age"
@@ -92,6 +108,29 @@ watch() {
         [ "$idle" = 0 ] || [ $quiet -lt "$idle" ] || give_up idle
         [ $alone -lt "$orphan" ] || give_up orphan
     done
+}
+
+# The command has ended. Hold the jobs that it has left running to the limits on output and on having no worker.
+# The worker deletes output that it has read, so that is measured through the descriptors 4 and 5.
+linger() {
+    orphan=$3 max_bytes=$4 alone=0 size=0 seen=
+    trap - TERM HUP INT
+    while sleep 1; survey; [ "$tree" != " $$" ] && [ -n "$tree" ]; do
+        [ -e "$output.pid" ] || vanish
+        alone=$((alone + 1)) size=$((size + $(wc -c <&4) + $(wc -c <&5)))
+        read -r watched <"$root/control/watched"
+        [ "$watched" = "$seen" ] || seen=$watched alone=0
+        [ $size -le "$max_bytes" ] && [ $alone -lt "$orphan" ] || give_up abandoned
+    done
+}
+
+# Replace this shell by the command, in a process group of its own, so that its `kill 0` reaches nothing else.
+become_command() {
+    [ -z "$OUTPOST_NUMBER" ] || ulimit -S -w "$OUTPOST_NUMBER" 2>/dev/null || ulimit -S -x "$OUTPOST_NUMBER" 2>/dev/null
+    unset OUTPOST_NUMBER
+    if command -v setsid >/dev/null; then exec setsid sh "$control.sh"; fi
+    set -m
+    sh "$control.sh"
 }
 
 # Copy the numbered files to stdout, in order, up to an empty one. A write to the "bell" FIFO
@@ -123,10 +162,12 @@ run() {
     watch "$@" &
     trap 'claim "$output.reason" lost' TERM HUP INT # As when the machine shuts down.
     # In the foreground, since a background command would inherit an ignored SIGINT.
-    (exec sh "$control.sh" <"$input" >>"$output.out" 2>>"$output.err" 3>&-)
+    (become_command <"$input" >>"$output.out" 2>>"$output.err" 3>&-)
     status=$?
+    command exec 4<"$output.out" 5<"$output.err"
     until settle $status || [ ! -e "$output.pid" ]; do sleep 1; done # The disk may be full for a while.
     kill $! $feeder
+    [ -e "$output.reason" ] || linger "$@"
 }
 
 probe() {

@@ -40,7 +40,8 @@ async def install_relay(site: Site, root: PurePosixPath, address: tuple[str, int
         shutil.rmtree(target, ignore_errors=True)
         await asyncio.to_thread(shutil.copytree, runtime, target, copy_function=_link)
         script = (
-            f"exec env -i PYTHONHOME={inside} PYTHONPATH={inside}/modules {inside}/lib/loader --library-path {inside}/lib "
+            f"exec env -i PYTHONHOME={inside} PYTHONPATH={inside}/modules "
+            f"{inside}/lib/loader --library-path {inside}/lib "
             f'{inside}/bin/relay -SsBP -X utf8 {inside}/relay.py "$1" {address[0]} {address[1]} '
             f"{root / site.gateway_socket.relative_to(site.root)}\n"
         )

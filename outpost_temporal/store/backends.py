@@ -80,6 +80,11 @@ class Folder:
                 yield Entry(str(path.relative_to(self._path)), status.st_size, modified)
 
 
+SILENCE = timedelta(seconds=60)
+"""How long a bucket may send nothing."""
+_WHOLE_REQUEST = timedelta(hours=1)
+
+
 class Bucket:
     """Its credentials and endpoint come from the environment, as `obstore` finds them."""
 
@@ -89,7 +94,9 @@ class Bucket:
         self._url = url
         try:
             self._objects = obstore.store.from_url(
-                url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)}
+                url,
+                retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+                client_options={"read_timeout": SILENCE, "timeout": _WHOLE_REQUEST},
             )
         except Exception as error:
             raise OutpostError(

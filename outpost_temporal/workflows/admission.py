@@ -99,7 +99,7 @@ async def release(context: Context, suffix: str | None = None, result: JsonValue
     for call in list(state.gates.claims):
         if suffix is None or call.claim.holder.name == own:
             kept = result if call.kind == "key" and call.claim.holder.name == own else None
-            claim = Claim(holder=call.claim.holder, release=True, result=kept, usage=state.ledger.usage)
+            claim = Claim(holder=call.claim.holder, release=True, result=kept, usage=state.ledger.committed)
             await context.on_any_worker(call.model_copy(update={"claim": claim}), f"Release the {call.kind}")
             state.gates.claims.remove(call)
 

@@ -64,7 +64,7 @@ class CliAgent:
             fork=state.conversation.forking,
             prompts=state.conversation.prompts,
             steers=state.inbox.pending,
-            allowance=state.ledger.left(),
+            allowance=await self._context.debit(self._context.allowance()),
         )
         last_steer = call.steers[-1].number if call.steers else -1
         if self._plan.probes and call.transcript and not call.fork:
@@ -114,7 +114,7 @@ async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnde
         return ledger.budget.pool is not None and ledger.usage.total != ledger.shared.total
 
     def has_update() -> bool:
-        return bool(unsent_steers()) or ledger.left() != running.allowance
+        return bool(unsent_steers()) or context.allowance(running.allowance) != running.allowance
 
     try:
         while not turn.done():
@@ -138,7 +138,7 @@ async def _send_update(context: Context, running: RunningTurn, steers: list[Stee
         key=running.call.key,
         number=running.messages_sent,
         steers=steers,
-        allowance=context.state.ledger.left(),
+        allowance=await context.debit(context.allowance(running.allowance)),
     )
     await context.on_host(message, "Pass on a steer" if steers else "Pass on the budget")
     running.messages_sent, running.allowance = running.messages_sent + 1, message.allowance

@@ -35,7 +35,7 @@ async def _run(context: Context, cli_call: CliCall, title: str) -> Returned:
             key=state.counters.next_key(),
             tool=cli_call.tool,
             prompts=[cli_call.prompt],
-            allowance=state.ledger.left(),
+            allowance=await context.debit(context.allowance()),
             time_left_s=state.time_left_s,
         )
         state.turn.cli = RunningTurn(call=call, allowance=call.allowance)

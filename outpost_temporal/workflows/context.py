@@ -8,6 +8,7 @@ from datetime import timedelta
 from temporalio import workflow
 
 from outpost_temporal.domain.approvals import Approval, Decision
+from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Spent
 from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
@@ -23,6 +24,8 @@ from outpost_temporal.workflows.cutoff import Cutoff, GaveUp
 from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rewinding import Rewinding
+
+_POOL_SHARE, _MOVABLE_SHARE = 0.01, 0.1
 
 
 class Context:
@@ -131,12 +134,27 @@ class Context:
         """Tell the pool what this dispatch has spent, and learn what the others have."""
         ledger = self.state.ledger
         if pool := ledger.budget.pool:
-            claim = Claim(holder=self.holder(), usage=ledger.usage, cap=pool.cap)
+            claim = Claim(holder=self.holder(), usage=ledger.committed, cap=pool.cap)
             if self._last_shared == (workflow.time(), pool.name, claim):
                 return  # Already asked in this workflow task, whose decisions should all use the same figures.
             verdict = await self.coordinate("pool", pool.name, claim, "Check the budget pool")
             self._last_shared = (workflow.time(), pool.name, claim)
             ledger.shared, ledger.others, ledger.pool_cap = claim.usage, verdict.others, verdict.cap
+
+    def allowance(self, current: Allowance | None = None) -> Allowance:
+        """What a CLI's turn may spend. It gets only a slice if others spend the same money, or may take it over."""
+        ledger, plan = self.state.ledger, self.plan
+        if "gateway" in plan.guards and (ledger.budget.pool or plan.host_timeout_s):
+            return ledger.next_slice(current, _POOL_SHARE if ledger.budget.pool else _MOVABLE_SHARE)
+        return ledger.left()
+
+    async def debit(self, allowance: Allowance) -> Allowance:
+        """Note a slice as spent, in the pool too, before a turn is given it."""
+        ledger = self.state.ledger
+        ledger.slice = allowance.bounds if allowance.renewable else {}
+        if ledger.slice:
+            await self.share_spend()
+        return allowance
 
     async def should_go_on_for_steer(self, turn: int) -> bool:
         """Whether an agent that has answered should go back to work, because a steer is waiting.

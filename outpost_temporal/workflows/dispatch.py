@@ -128,6 +128,7 @@ class OutpostDispatch(Signals):
             state.plan = await execute(call, state.address, "Plan", queue=host, waits=state.waits)
         state.rely_on(state.plan.guards)
         state.ledger.budget = state.plan.budget
+        state.warn(*state.plan.warnings)
         if state.plan.previous:
             state.conversation.continue_from(state.plan.previous, fork=state.options.forks)
         if state.early_budget:

@@ -22,6 +22,10 @@ class _Unchosen(str):
     """The default queue's name, as an object that can be told from a user's own choice of that name."""
 
 
+class IdFromBrief(str):
+    """A dispatch's default id. A codec never covers an id, so a worker that has one takes the brief's words out."""
+
+
 PLUGINS_QUEUE: str = _Unchosen(DEFAULT_TASK_QUEUE)
 """Stands for the plugin's task queue. On a worker without the plugin, it is the default one."""
 
@@ -34,8 +38,8 @@ async def cancel_and_wait(children: Sequence[Child]) -> None:
 
 
 class Parents(worker.Interceptor):
-    def __init__(self, task_queue: str) -> None:
-        self._parent = type("Parent", (_Parent,), {"task_queue": task_queue})
+    def __init__(self, task_queue: str, *, has_codec: bool = False) -> None:
+        self._parent = type("Parent", (_Parent,), {"task_queue": task_queue, "has_codec": has_codec})
 
     def workflow_interceptor_class(
         self, input: worker.WorkflowInterceptorClassInput
@@ -45,9 +49,10 @@ class Parents(worker.Interceptor):
 
 class _Parent(worker.WorkflowInboundInterceptor):
     task_queue: str
+    has_codec: bool
 
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
-        self._starts = _Starts(outbound, self.task_queue)
+        self._starts = _Starts(outbound, self.task_queue, has_codec=self.has_codec)
         super().init(self._starts)
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
@@ -61,8 +66,9 @@ class _Parent(worker.WorkflowInboundInterceptor):
 
 
 class _Starts(worker.WorkflowOutboundInterceptor):
-    def __init__(self, next: worker.WorkflowOutboundInterceptor, task_queue: str) -> None:
+    def __init__(self, next: worker.WorkflowOutboundInterceptor, task_queue: str, *, has_codec: bool) -> None:
         super().__init__(next)
+        self._has_codec = has_codec
         self.running: list[Child] = []
         self._task_queue = task_queue
 
@@ -72,6 +78,8 @@ class _Starts(worker.WorkflowOutboundInterceptor):
 
     async def start_child_workflow(self, input: worker.StartChildWorkflowInput) -> Child:
         self._route(input)
+        if self._has_codec and isinstance(input.id, IdFromBrief) and workflow.patched("opaque-id"):
+            input.id = f"dispatch-{input.id.rpartition('-')[2]}"
         child = await super().start_child_workflow(input)
         if input.workflow == wire.WORKFLOW_TYPE:
             self.running.append(child)

@@ -195,6 +195,8 @@ class Rig(AsyncExitStack):
         return b"".join(event.SerializeToString() for event in events)
 
     def _kill_leftovers(self):
+        for socket in self.folder.glob("*/gateway*/socket"):
+            socket.unlink(missing_ok=True)  # Its gateway then exits.
         for clone in self.folder.glob("*/work/*/*"):
             for process in processes_of(clone.name):
                 with suppress(psutil.NoSuchProcess):

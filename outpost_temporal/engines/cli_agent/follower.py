@@ -43,7 +43,7 @@ class Follower:
 
     def __init__(self, runner: Runner, session: LiveInput | None, tally: Tally) -> None:
         dispatch, call, adapter = runner.dispatch, runner.call, runner.adapter
-        self.process: Process = dispatch.processes[f"turn-{call.key}"]
+        self.process: Process = runner.process
         self.tally = tally
         self.fault: OutpostError | None = None
         """What made the output unreadable."""
@@ -52,6 +52,7 @@ class Follower:
         self._dispatch = dispatch
         self._call = call
         self._adapter = adapter
+        self._metering = runner.metering
         self._session = session
         self._allowance = call.allowance
         self._checkpointed: list[int] = []
@@ -93,11 +94,8 @@ class Follower:
 
     async def _catch_up(self, *, final: bool = False) -> None:
         """Take in new messages from the workflow, and new output from the process."""
-        while message := self._dispatch.mailbox.message(self._call.key, self._messages):
-            self._messages += 1
-            self._steers += message.steers
-            self._allowance = message.allowance
-        size, read = self.process.size("out"), False
+        self._take_messages()
+        size, read = self.process.size("out"), self._count_requests()
         while not self.fault and (self._offset < size or final):
             more = await self._read_chunk(size, final)
             self.process.keep_watched()
@@ -109,10 +107,27 @@ class Follower:
             self._dispatch.mailbox.progress = Progress(
                 dispatch=self._dispatch.name,
                 key=self._call.key,
-                usage=self.tally.usage,
+                usage=self._metering.record.finished if self._metering else self.tally.usage,
                 injected=self._checkpointed if self._dispatch.records.store.shared else self.injected,
                 action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
             )
+
+    def _take_messages(self) -> None:
+        before = self._messages
+        while message := self._dispatch.mailbox.message(self._call.key, self._messages):
+            self._messages += 1
+            self._steers += message.steers
+            self._allowance = message.allowance
+        if self._metering and self._messages > before:
+            self._metering.allow(self._allowance)
+
+    def _count_requests(self) -> bool:
+        """Whether the gateway has recorded further requests. A side call prints nothing."""
+        if self._metering is None:
+            return False
+        before = self._metering.record.requests
+        self._metering.record.refresh()
+        return self._metering.record.requests > before
 
     async def _read_chunk(self, size: int, final: bool) -> bool:
         """Take in the next piece of output. False if there was none.
@@ -229,20 +244,29 @@ class Follower:
         wait_s = max(self._adapter.options.background_wait_s, _EXIT_GRACE_S)
         return time.monotonic() - self._answered_at > wait_s
 
+    def _is_over_budget(self) -> bool:
+        """Whether it should be stopped for that. A reply that may be the answer is let through."""
+        tally, progress, allowance = self.tally, self._dispatch.mailbox.progress, self._allowance
+        refused = self._metering is not None and self._metering.record.over_budget
+        reached = progress and progress.key == self._call.key and allowance.reached(progress.usage)
+        if not (refused or (reached and not allowance.renewable)):
+            self._overspent = None
+            return False
+        since, requests = self._overspent = self._overspent or (time.monotonic(), tally.requests)
+        overdue = time.monotonic() - since > _ANSWER_GRACE_S
+        if self._metering:  # It can spend no more, so there is no hurry.
+            return overdue and not tally.finished and (refused or tally.in_tool)
+        return overdue or tally.in_tool or tally.requests > requests + 1
+
     def _reason_to_stop(self) -> str | None:
         """Why the process must be stopped now, if it must. The word becomes its `Exit.reason`."""
-        tally, progress = self.tally, self._dispatch.mailbox.progress
+        tally = self.tally
         if self.fault or (tally.failure and self._closed and self._stalled(2)):
             return "failed"
         if self._outstays_its_answer():
             return "background"
-        if progress and progress.key == self._call.key and self._allowance.reached(progress.usage):
-            since, requests = self._overspent = self._overspent or (time.monotonic(), tally.requests)
-            will_spend_more = tally.in_tool or tally.requests > requests + 1
-            if will_spend_more or time.monotonic() - since > _ANSWER_GRACE_S:
-                return "budget"
-        else:
-            self._overspent = None
+        if self._is_over_budget():
+            return "budget"
         known = tally.conversation or (self._call.transcript and not self._call.fork and tally.active)
         if (
             self._steers

@@ -1,21 +1,27 @@
 """Preparing a CLI's turn: its agent, its prompt, its home, its command line and its environment."""
 
+import copy
+import dataclasses
 import shlex
 import uuid
 
 from outpost_temporal.adapters.contract import Adapter, Command, Turn
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.cli_tool import CliTool
+from outpost_temporal.agents.metering import obstacle
 from outpost_temporal.domain.calls import GO_ON, RunTurn
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.secrets import MASK
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.engines.cli_agent.home import Home
+from outpost_temporal.engines.cli_agent.metering import Metering
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.host.answers import NO_ANSWER
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.store.store import lost
 from outpost_temporal.store.turns import Probed, TurnRecord
+
+UNMETERED_ORPHAN_S = 60
 
 
 class Runner:
@@ -40,6 +46,41 @@ class Runner:
         self.adapter = self.agent.harness
         self.credentials = credentials(self.adapter, isolated=dispatch.processes.sandbox.isolated)
         self.home = Home(dispatch)
+        self.process = dispatch.processes[f"turn-{call.key}"]
+        self.process.deadline_s = self.options.deadline_s
+        self.metering = self._metering()
+
+    def _metering(self) -> Metering | None:
+        """The plan decides for the dispatch, and the config for each turn as it starts."""
+        dispatch = self.dispatch
+        if "gateway" not in dispatch.manifest.plan.guards:
+            return None
+        metering = Metering(dispatch, self.call.key)
+        if metering.has_begun or self.process.started:
+            return metering if metering.has_begun else None
+        hindered = obstacle(self.agent, dispatch.processes.sandbox, dispatch.config.worker_environment)
+        return None if hindered else metering
+
+    @property
+    def key(self) -> str | None:
+        """The real API key or token."""
+        variable = self.credentials.variable
+        return self.dispatch.config.variable(variable).strip() if variable else None
+
+    async def route_through_gateway(self, turn: Turn) -> Turn:
+        """If the turn is metered, point the adapter at the gateway, and give the turn its token."""
+        if self.metering is None or self.adapter.api is None:
+            return turn
+        url, token = await self.metering.begin(self.agent, self.adapter.api, self.key, self.call.allowance)
+        self.adapter = copy.copy(self.adapter)
+        self.adapter.options = self.adapter.options.model_copy(update={"base_url": url})
+        return dataclasses.replace(turn, key=token)
+
+    @property
+    def orphan_s(self) -> float | None:
+        """With no gateway, only a worker can hold the CLI to its budget, so it may not go on long without one."""
+        unguarded = self.metering is None and self.call.allowance.bounds
+        return UNMETERED_ORPHAN_S if unguarded and self.adapter.resumable else None
 
     async def record(self, name: str | None) -> TurnRecord | None:
         """The stored record of an earlier turn. None if there is no name."""
@@ -71,7 +112,7 @@ class Runner:
     async def turn(self, earlier: TurnRecord | None) -> Turn:
         """What the adapter is told about this turn."""
         dispatch, call, sandbox = self.dispatch, self.call, self.dispatch.processes.sandbox
-        variable = self.credentials.variable
+        counts_usd = self.agent.price is None and not (self.metering or call.allowance.renewable)
         texts = await dispatch.records.prompt_texts(call.prompts, call.steers)
         if call.prompts[:1] == [GO_ON] and await self.empty_turns():
             texts[0] = NO_ANSWER
@@ -84,8 +125,10 @@ class Runner:
             live=sandbox.live_input and self.adapter.has("live_input"),
             isolated=sandbox.isolated,
             auth=self.credentials.auth,
-            key=dispatch.config.variable(variable).strip() if variable else None,
-            usd_left=call.allowance.bounds.get("usd") if self.agent.price is None else None,
+            key=None if self.metering else self.key,
+            usd_left=call.allowance.bounds.get("usd") if counts_usd else None,
+            metered=self.metering is not None,
+            egress=dispatch.networking.is_confined,
             trust_settings=dispatch.manifest.repository.trust_settings,
         )
 

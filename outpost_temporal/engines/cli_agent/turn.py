@@ -14,7 +14,7 @@ from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.engines.cli_agent.follower import Follower
 from outpost_temporal.engines.cli_agent.runner import Runner
-from outpost_temporal.engines.cli_agent.verdict import judge, without_answer
+from outpost_temporal.engines.cli_agent.verdict import judge, with_gateways_record, without_answer
 from outpost_temporal.host.answers import keep_answer
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -63,6 +63,14 @@ def _with_position_saved(dispatch: LocalDispatch, ended: TurnEnded) -> TurnEnded
 
 
 async def _run(runner: Runner) -> TurnEnded:
+    try:
+        return await _run_to_its_end(runner)
+    finally:
+        if runner.metering:
+            runner.metering.release()
+
+
+async def _run_to_its_end(runner: Runner) -> TurnEnded:
     dispatch, call, adapter = runner.dispatch, runner.call, runner.adapter
     if record := await dispatch.records.store.get(TurnRecord, runner.name):
         return _with_position_saved(dispatch, record.ended)
@@ -76,7 +84,9 @@ async def _run(runner: Runner) -> TurnEnded:
     process = follower.process
     if not process.started:
         await _checkpoint_turn(runner, follower, turn)
-        await _start(runner, process, turn, earlier)
+        await _start(runner, process, await runner.route_through_gateway(turn), earlier)
+    elif runner.metering and not process.exit:
+        await runner.metering.resume(runner.key)
 
     stderr = OutputRecorder(
         dispatch.records,
@@ -90,6 +100,8 @@ async def _run(runner: Runner) -> TurnEnded:
     finally:
         checkpointing.cancel()
     await process.stop()  # Processes that it left behind might go on spending.
+    if runner.metering:
+        await runner.metering.end()
     record = await _conclude(runner, follower, turn, process.exit or _LOST)
     await checkpoint(dispatch)
     await dispatch.records.store.put(runner.name, record)
@@ -116,6 +128,8 @@ async def _checkpoint_turn(runner: Runner, follower: Follower, turn: Turn) -> No
             await _conclude(runner, follower, turn, _LOST),
             await dispatch.records.store.get(TurnSoFar, name),
         )
+        so_far = record.ended.model_copy(update={"usage": record.ended.usage + Usage(complete=False)})
+        record = record.model_copy(update={"ended": so_far})
         await checkpoint(dispatch)
         await dispatch.records.store.put(name, TurnSoFar(epoch=dispatch.epoch, record=record))
         follower.mark_checkpointed(record.ended.injected)
@@ -137,6 +151,7 @@ async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnReco
         deadline_s=runner.options.deadline_s,
         idle_s=runner.options.idle_s,
         max_output_bytes=_MAX_OUTPUT_BYTES,
+        orphan_s=runner.orphan_s,
     )
     await process.start(launch)
 
@@ -148,6 +163,8 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     stdout = await asyncio.to_thread(tail, process, "out", keep, dispatch.mask)
     stderr = await asyncio.to_thread(tail, process, "err", keep, dispatch.mask)
     verdict = judge(runner.adapter, runner.options, tally, exit, stderr, follower.fault)
+    if runner.metering:
+        verdict = await with_gateways_record(verdict, runner.metering, runner.adapter, tally)
     if runner.adapter.requires_answer and not (tally.answered or verdict.failure or verdict.interrupted):
         may_resume = runner.adapter.resumable and not call.tool and bool(tally.conversation or turn.resume)
         verdict = without_answer(runner.adapter, await runner.empty_turns(), may_resume=may_resume)
@@ -170,6 +187,10 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     usage, totals = recounted or (tally.usage, tally.totals)
     cut_short = not tally.finished and (exit.reason is not None or exit.code > 128)
     silent = not (usage.total or tally.totalled or recounted or failure)
+    usage += Usage(complete=not (cut_short or silent))
+    if runner.metering:
+        usage, doubts = runner.metering.usage(usage)
+        warnings += doubts
 
     text = tally.text
     if text is None:  # The adapter found no answer, so a turn that went well has its plain output as one.
@@ -177,8 +198,8 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     if call.tool and tally.text:
         text = keep_tail(dispatch.mask(text), keep)
     ended = TurnEnded(
-        usage=usage + Usage(complete=not (cut_short or silent)),
-        totalled=tally.totalled or recounted is not None,
+        usage=usage,
+        totalled=tally.totalled or recounted is not None or runner.metering is not None,
         delivered=[steer.number for steer in call.steers if prompt_read],
         injected=injected if prompt_read else [],
         conversation=conversation,

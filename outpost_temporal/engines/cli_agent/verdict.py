@@ -9,6 +9,7 @@ from outpost_temporal.domain.calls import Interruption
 from outpost_temporal.domain.errors import Code, OutpostError
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Failure
+from outpost_temporal.engines.cli_agent.metering import Metering
 from outpost_temporal.host.answers import MAX_EMPTY_REPLIES
 from outpost_temporal.sandbox.process import Exit
 
@@ -71,6 +72,19 @@ def judge(
     if adapter.requires_finished and not tally.finished:
         return _failed(adapter, tally, f"{adapter.name} exited without finishing its turn.{said}", stderr)
     return Verdict()
+
+
+async def with_gateways_record(
+    verdict: Verdict, metering: Metering, adapter: Adapter, tally: Tally
+) -> Verdict:
+    """Correct a verdict by what the gateway did. To the CLI, a spent budget looks like an empty account."""
+    answered = tally.finished and tally.answered and not (verdict.failure or verdict.interrupted)
+    if metering.record.over_budget and not answered:
+        return Verdict(interrupted="budget")
+    failed = verdict.failure and verdict.failure.code == "process"
+    if failed and adapter.resumable and await metering.was_interrupted():
+        return Verdict(interrupted="lost")
+    return verdict
 
 
 def without_answer(adapter: Adapter, before: int, *, may_resume: bool) -> Verdict:

@@ -88,17 +88,15 @@ class McpTool(Tool):
             inputs = from_json(arguments, allow_inf_nan=False)
         except ValueError as error:
             raise ToolError(f"Invalid JSON for {self.name}: {error}") from None
-        if (
-            fault := value_fault(self.spec.schema, inputs)
-            if isinstance(inputs, dict)
-            else "it must be an object"
-        ):
-            raise ToolError(f"Invalid input for {self.name}: {fault}")
+        if not isinstance(inputs, dict):
+            raise ToolError(f"Invalid input for {self.name}: it must be an object")
         return dict(inputs)
 
     async def run(self, inputs: Mapping[str, Any], context: ToolContext) -> str:
         import mcp
 
+        if fault := await asyncio.to_thread(value_fault, self.spec.schema, dict(inputs)):
+            raise ToolError(f"Invalid input for {self.name}: {fault}")
         server = self._listed.server
         client = await _connect(self._scope, server)
         try:

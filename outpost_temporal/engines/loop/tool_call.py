@@ -23,7 +23,7 @@ from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session, session_of
 from outpost_temporal.engines.loop.vetting import Vetted, vet
 from outpost_temporal.harness.harness import Subagent
-from outpost_temporal.harness.tool import Tool
+from outpost_temporal.harness.tool import OutOfTime, Tool
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.narration import input_for_event
@@ -200,11 +200,9 @@ class _Execution:
             ),
             _MAX_LIVE_OUTPUT,
         )
+        limit = asyncio.timeout(min(self._timeout_s, self._request.time_left_s))
         try:
-            async with (
-                live_output.following(sandbox.streams, even_if_short=False),
-                asyncio.timeout(min(self._timeout_s, self._request.time_left_s)),
-            ):
+            async with live_output.following(sandbox.streams, even_if_short=False), limit:
                 content = await tool.run(inputs, self._context)
             if not tool.traits.read_only and (paths := tool.paths(inputs)):
                 shown = [line(self._dispatch.mask(path), 500) for path in paths[:100]]
@@ -215,9 +213,9 @@ class _Execution:
             return ToolOutcome(content=content)
         except ToolError as error:
             return _error(str(error))
-        except TimeoutError as error:
-            return self._timed_out(str(error) + await self._context.sandbox.stop())
         except (Exception, SystemExit) as error:
+            if isinstance(error, OutOfTime) or limit.expired():
+                return self._timed_out(str(error) + await self._context.sandbox.stop())
             if isinstance(error, Retry | McpDown) or (
                 isinstance(error, OutpostError) and error.code == "sandbox"
             ):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from outpost_temporal.domain.errors import ToolError
-from outpost_temporal.harness.tool import FunctionTool, ToolContext, Traits, tool
+from outpost_temporal.harness.tool import FunctionTool, OutOfTime, ToolContext, Traits, tool
 from outpost_temporal.sandbox.output import Completed
 
 _GIT = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotePath=false", "-c", "color.ui=never")
@@ -110,7 +110,7 @@ def _failure(done: Completed) -> str:
         case None:
             ending = f"Exit status {done.exit_code}."
         case "deadline":
-            raise TimeoutError(done.output)
+            raise OutOfTime(done.output)
         case "output":
             ending = "The command was stopped for printing over 256 MiB."
         case _:
