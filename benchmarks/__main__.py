@@ -2,7 +2,18 @@ import asyncio
 import importlib
 import sys
 
-NAMES = ["history", "recovery", "steering", "watching", "decoding", "sandbox", "peers", "crowd", "startup"]
+NAMES = [
+    "history",
+    "recovery",
+    "steering",
+    "watching",
+    "decoding",
+    "sandbox",
+    "gateway",
+    "peers",
+    "crowd",
+    "startup",
+]
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

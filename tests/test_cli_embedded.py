@@ -4,11 +4,13 @@ import asyncio
 import os
 import signal
 import stat
+from contextlib import ExitStack
 
 import pytest
 from temporalio.client import Client
 
 from outpost_temporal.testing import Reply, ScriptedModel
+from tests.rig.git_server import git_server
 from tests.rig.repo import FIXED, Repo
 from tests.rig.rig import FIX, MODEL, shell
 from tests.rig.server import free_port
@@ -180,6 +182,35 @@ async def test_policies_go_by_the_configs_names_whatever_the_terminals_variables
     repeat = await cli("run", "Once.", "--idempotency-key", "k", "--json", LANG="C.UTF-8")
     assert "rate_limit" in (await cli("run", "Twice.", LANG="C", code=1)).err
     assert (first.json["agent"], repeat.json["text"], len(model.requests)) == ("coder", "Done.", 1)
+
+
+async def test_two_terminals_with_the_same_names_share_no_token_address_or_code(cli, repo, model, tmp_path):
+    latch, runs, remotes = Latch(tmp_path / "latch"), [], {}
+    model.script = [shell(f"{latch.command}; echo $NAME > who"), Reply("Done.")]
+    hook = "import named\nfrom outpost_temporal import Rewrite\n"
+    hook += (
+        "def name(context, call): return Rewrite({'command': f'NAME={named.NAME}; ' + call.input['command']})"
+    )
+    agent = {"provider": "anthropic", "model": MODEL, "api_key_env": False, "tools": ["shell"]}
+    with ExitStack() as stack:
+        for number, name in enumerate(("one", "two"), 1):
+            folder, token = tmp_path / name, f"token-of-terminal-{name}"
+            repo.git("clone", "-q", "--bare", ".", folder / "shop.git")
+            remotes[name] = Repo(folder / "shop.git", create=False)
+            server = stack.enter_context(git_server(folder))
+            server.token = token
+            (folder / "hooks.py").write_text(hook)
+            (folder / "named.py").write_text(f"NAME = {name!r}")
+            config = {
+                "agents": {"coder": agent | {"hooks": {"before_tool": ["hooks:name"]}}},
+                "repositories": {"shop": {"url": f"{server.url}/shop.git", "token_env": "GIT_TOKEN"}},
+            }
+            write_config(folder / "outpost.toml", config)
+            runs.append(cli.spawn("run", name, "--id", name, "--yes", cwd=folder, GIT_TOKEN=token))
+            await until(lambda number=number: latch.starts == number or runs[-1].process.poll() is not None)
+        latch.open()
+        await asyncio.gather(*(run.exits() for run in runs))
+    assert [remote.show(f"outpost/{name}", "who") for name, remote in remotes.items()] == ["one\n", "two\n"]
 
 
 async def test_a_continuation_keeps_the_flags_and_takes_the_config_as_it_is_now(cli, repo, model):

@@ -75,13 +75,7 @@ async def test_the_loop_fixes_a_repository_in_a_container_though_its_worker_is_k
 @pytest.mark.parametrize("cli", [CLAUDE, CODEX], ids=lambda cli: cli.name)
 @pytest.mark.needs("agents")
 async def test_a_real_cli_fixes_a_repository_in_a_container_though_its_worker_is_killed(rig, cli):
-    native = {
-        "claude": "@anthropic-ai/claude-code-linux-*/claude",
-        "codex": "@openai/codex-linux-*/vendor/*/bin/codex",
-    }
-    table = cli.table(
-        rig, binary=f"/opt/agents/{next(modules().glob(native[cli.name])).relative_to(modules())}"
-    )
+    table = cli.table(rig, binary=f"/opt/agents/{cli.native_binary.relative_to(modules())}")
     mount = {"source": str(modules()), "target": "/opt/agents", "read_only": True}
     config = {"sandbox": docker.sandbox_table(rig, mount, network="host")}
     environment, latch = {"DUMMY_KEY": KEY, **docker.environment()}, rig.latch()

@@ -6,18 +6,19 @@ import shlex
 import tarfile
 import zipfile
 
+import psutil
 import pytest
 
 from outpost_temporal import DockerSandbox, OutpostError, Repository
 from outpost_temporal.config import parse_config
 from outpost_temporal.domain.egress import Destination
-from tests.rig import docker, needs
-from tests.rig.gateway import kill_gateway
-from tests.rig.waiting import until
 from outpost_temporal.gateway.link import running
 from outpost_temporal.gateway.records import Folder
+from tests.rig import docker, needs
+from tests.rig.gateway import kill_gateway
 from tests.rig.listeners import listener, private_certificate
 from tests.rig.rig import DONE, calls, shell
+from tests.rig.waiting import until
 
 in_docker = pytest.mark.needs("docker")
 _FETCH = """
@@ -47,7 +48,7 @@ def each(*commands):
 async def test_a_listed_host_works_and_nothing_else_does(rig):
     listed, other, for_setup = (rig.enter_context(listener()) for _ in range(3))
     by_address = rig.enter_context(listener(host="127.0.0.2"))
-    bridge = docker.engine().networks.get("bridge").attrs["IPAM"]["Config"][0]["Gateway"]
+    bridge = psutil.net_if_addrs()["docker0"][0].address
     on_bridge = rig.enter_context(listener(host=bridge))
     egress = [f"localhost:{listed.port}", f"127.0.0.1:{listed.port}", f"localhost:{other.port}"]
     early = f"http://127.0.0.1:{for_setup.port}/"
@@ -101,7 +102,9 @@ def registry_pages(url):
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("tiny.py", "")
         archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
-        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(
+            "tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
         archive.writestr("tiny-1.dist-info/RECORD", "")
     package = {"name": "tiny", "version": "1.0.0"}
     with tarfile.open(fileobj=tarball, mode="w:gz") as archive:
@@ -170,7 +173,9 @@ async def test_a_new_worker_takes_the_door_over_and_reports_what_was_refused_mea
     second.open()
     await run.result()
     assert len(site.seen) == 2
-    assert [event.subject async for event in run.events() if event.kind == "decision"] == ["unlisted.invalid:80"] * 2
+    assert [event.subject async for event in run.events() if event.kind == "decision"] == [
+        "unlisted.invalid:80"
+    ] * 2
 
 
 @pytest.mark.parametrize(

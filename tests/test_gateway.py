@@ -51,7 +51,11 @@ async def test_each_api_gets_the_real_key_and_is_counted_as_served(gateway, mode
         token, record = await gateway.grant(model.url + root, format)
         reply = await ask(gateway, token, body, path)
         spent = record.total()
-        assert reply.status_code == 200 and "Hello" in reply.text and token not in str(model.requests[-1].headers)
+        assert (
+            reply.status_code == 200
+            and "Hello" in reply.text
+            and token not in str(model.requests[-1].headers)
+        )
         assert (spent.input, spent.cached, spent.output, spent.complete) == (100, 40, 10, True) and spent.usd
     assert files_holding(gateway.state, REAL_KEY, token) == []
     assert REAL_KEY not in str(gateway.process.environ())
@@ -60,7 +64,11 @@ async def test_each_api_gets_the_real_key_and_is_counted_as_served(gateway, mode
 async def test_replies_that_are_not_streamed_are_counted(gateway):
     usages = {
         "/v1/messages": {"input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": 10},
-        "/responses": {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 40}, "output_tokens": 10},
+        "/responses": {
+            "input_tokens": 100,
+            "input_tokens_details": {"cached_tokens": 40},
+            "output_tokens": 10,
+        },
         "/chat/completions": {
             "prompt_tokens": 100,
             "prompt_tokens_details": {"cached_tokens": 40},
@@ -71,7 +79,9 @@ async def test_replies_that_are_not_streamed_are_counted(gateway):
     with listener(pages) as upstream:
         for path, (format, _, body) in APIS.items():
             token, record = await gateway.grant(f"http://127.0.0.1:{upstream.port}", format)
-            assert (await ask(gateway, token, body | {"stream": False}, path)).json() == {"usage": usages[path]}
+            assert (await ask(gateway, token, body | {"stream": False}, path)).json() == {
+                "usage": usages[path]
+            }
             spent = record.total()
             assert (spent.input, spent.cached, spent.output, spent.complete) == (100, 40, 10, True)
 
@@ -151,10 +161,14 @@ async def test_a_reply_without_its_usage_is_charged_by_estimate(gateway, model, 
 
     assert model.requests[0].body["stream_options"] == {"include_usage": True}
     assert not record.total().complete and record.total().towards("total") > 10
-    assert (await ask(gateway, token, body, "/chat/completions")).json()["error"]["code"] == "insufficient_quota"
+    assert (await ask(gateway, token, body, "/chat/completions")).json()["error"][
+        "code"
+    ] == "insufficient_quota"
 
 
-async def test_a_killed_gateway_has_charged_its_stream_and_the_next_gets_the_key_from_a_worker(gateway, model):
+async def test_a_killed_gateway_has_charged_its_stream_and_the_next_gets_the_key_from_a_worker(
+    gateway, model
+):
     gate = Gate()
     model.script = lambda seen: Reply("Hello.", pause=gate)
     token, record = await gateway.grant(model.url)

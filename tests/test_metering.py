@@ -36,8 +36,9 @@ def spawn(rig, cli, where, sandbox=None, **config):
     rig.model.api_key, table = KEY, cli.table(rig)
     if where == "host":
         return cli.spawn(rig, table, **config)
-    mount = {"source": str(modules()), "target": str(modules()), "read_only": True}
-    table |= {"sandbox": docker.sandbox_table(rig, mount, **sandbox or {}), "binary": cli.native_binary}
+    mount = {"source": str(modules()), "target": "/opt/agents", "read_only": True}
+    binary = f"/opt/agents/{cli.native_binary.relative_to(modules())}"
+    table |= {"sandbox": docker.sandbox_table(rig, mount, **sandbox or {}), "binary": binary}
     return rig.spawn(table, environment={"DUMMY_KEY": KEY} | docker.environment(), **config)
 
 
@@ -57,8 +58,14 @@ async def test_a_budget_holds_while_the_worker_is_dead(rig, cli, where):
 
     spawn(rig, cli, where)
     error = await failure_of(run)
-    assert (error.code, error.result.usage.total, error.result.usage.complete) == ("budget", 5 * REQUEST, True)
-    assert len(rig.model.requests) == 5 and rig.repo.show(error.result.branch, "steps").split() == list("01234")
+    assert (error.code, error.result.usage.total, error.result.usage.complete) == (
+        "budget",
+        5 * REQUEST,
+        True,
+    )
+    assert len(rig.model.requests) == 5 and rig.repo.show(error.result.branch, "steps").split() == list(
+        "01234"
+    )
     assert list(rig.state.glob("gateway/*.grant")) + list(rig.state.glob("gateway/*.door")) == []
 
 
@@ -92,7 +99,12 @@ async def test_a_gateway_that_is_killed_mid_stream_is_replaced(rig, cli, where):
 
 @in_docker
 async def test_in_docker_the_key_is_nowhere_and_the_token_is_metered_whoever_spends_it(rig):
-    body = {"model": CLAUDE.model, "max_tokens": 9, "stream": True, "messages": [{"role": "user", "content": "Aside"}]}
+    body = {
+        "model": CLAUDE.model,
+        "max_tokens": 9,
+        "stream": True,
+        "messages": [{"role": "user", "content": "Aside"}],
+    }
     aside = (
         "import os, urllib.request as web; "
         "text = open('/proc/' + os.environ['CLI'] + '/environ').read(); "
@@ -104,7 +116,9 @@ async def test_in_docker_the_key_is_nowhere_and_the_token_is_metered_whoever_spe
     look = f"cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > seen; CLI=$PPID python3 -c {shlex.quote(aside)}"
     spawn(rig, CLAUDE, "docker")
     run = await rig.start(
-        lambda seen: DONE if seen.step or seen.prompts == ["Aside"] else CLAUDE.shell(f"{look}; {latch.command}")
+        lambda seen: (
+            DONE if seen.step or seen.prompts == ["Aside"] else CLAUDE.shell(f"{look}; {latch.command}")
+        )
     )
     await latch.reached()
     (container,) = docker.containers((await run.status()).journal)
@@ -136,7 +150,10 @@ async def test_a_pool_holds_for_two_agents_whose_worker_is_dead(rig):
 
 @slow
 async def test_a_host_that_is_cut_off_spends_only_its_slice_which_counts_as_spent(rig):
-    gate, settings = Gate(), {"store": (rig.folder / "shared").as_uri(), "host_timeout_s": 6, "checkpoint_s": 1}
+    gate, settings = (
+        Gate(),
+        {"store": (rig.folder / "shared").as_uri(), "host_timeout_s": 6, "checkpoint_s": 1},
+    )
     worker = spawn(rig, CLAUDE, "host", **settings)
     run = await rig.start(endless(CLAUDE, gate), budget=Budget(total=30 * REQUEST))
     await gate.reached()
@@ -153,7 +170,9 @@ def claude(rig, **options):
     return Agent(adapter, model=CLAUDE.model, requires_approval=False)
 
 
-async def test_an_agent_that_cannot_use_it_is_refused_or_warned_of_and_kept_on_a_short_leash(rig, monkeypatch):
+async def test_an_agent_that_cannot_use_it_is_refused_or_warned_of_and_kept_on_a_short_leash(
+    rig, monkeypatch
+):
     monkeypatch.setenv("DUMMY_TOKEN", KEY)
     token = {"auth": "token", "api_key_env": "DUMMY_TOKEN"}
     await rig.serve(agents={"must": claude(rig, gateway=True, **token), "may": claude(rig, **token)})
@@ -164,6 +183,8 @@ async def test_an_agent_that_cannot_use_it_is_refused_or_warned_of_and_kept_on_a
     run = await rig.start([CLAUDE.shell(latch.command), DONE], agent="may", budget=Budget(total=10_000))
     await latch.reached()
     scripts = [it.cmdline() for it in processes_of((await run.status()).journal) if "run" in it.cmdline()]
-    assert {words[-2] for words in scripts if words[5].startswith("turn")} == {str(runner.UNMETERED_ORPHAN_S + 1)}
+    assert {words[-2] for words in scripts if words[5].startswith("turn")} == {
+        str(runner.UNMETERED_ORPHAN_S + 1)
+    }
     latch.open()
     assert "does not use the gateway" in (await run.result()).warnings[0]

@@ -71,6 +71,17 @@ def test_a_mere_mention_is_not_denied_and_the_first_rule_that_applies_decides():
     assert effects == ["allow", "ask", "ask", "allow", "ask", "allow"]
 
 
+def test_brackets_are_a_set_and_options_do_not_hide_a_subcommand():
+    rules = [Rule(effect="deny", paths=["secrets/[ab].txt"]), Rule(effect="deny", commands=["git push *"])]
+    judge = Permissions(rules=rules).judge
+    paths = ["secrets/a.txt", "secrets/[ab].txt", "secrets/c.txt"]
+    assert [judge("read_file", [path]).effect for path in paths] == ["deny", "deny", "allow"]
+    for command in ("git -C . push", "git --no-pager -c a=b push -f", "env git --git-dir=.git push origin"):
+        assert judge("shell", command=command).effect == "deny"
+    for command in ("git commit -m push", "git -C . stash push", "git -C x log"):
+        assert judge("shell", command=command).effect == "allow"
+
+
 async def test_a_path_does_not_pass_through_dots_a_link_or_a_search(rig):
     (rig.repo.path / "src").mkdir()
     (rig.repo.path / "src/link").symlink_to("../secrets")

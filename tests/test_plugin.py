@@ -13,8 +13,9 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor, Replayer,
 from outpost_temporal import Outpost, OutpostError
 
 with workflow.unsafe.imports_passed_through():
-    from outpost_temporal.testing import Fault
-    from tests.rig.rig import FIX, failure_of
+    from outpost_temporal.testing import Fault, Reply
+from tests.rig.parents import Counting
+from tests.rig.rig import FIX, failure_of
 
 
 @activity.defn
@@ -77,7 +78,7 @@ async def test_the_plugin_keeps_the_users_workflows_converter_codec_and_intercep
 
     assert client.data_converter.payload_converter_class is OwnConverter
     assert {"OutpostMakePlan", "OutpostRunTool", "shout"} <= set(spy.seen)
-    assert b"failing test" not in await rig.history_bytes(run)
+    assert b"failing" not in await rig.history_bytes(run) and "fix" not in run.id
     replayer = Replayer(workflows=[Greeting], data_converter=converter, plugins=[rig.plugin(agents={})])
     await replayer.replay_workflow(await run.handle.fetch_history())
 
@@ -90,3 +91,15 @@ async def test_the_plugin_works_on_the_worker_alone_and_each_activity_has_a_read
     summaries = await rig.summaries(run)
     assert summaries[2:5] == ["Step 1: ask the model", "read_file: calc.py", "search: add"]
     assert "shell: python3 test_calc.py && git commit -qam 'Fix add'" in summaries
+
+
+async def test_under_a_codec_a_childs_id_holds_no_word_of_its_brief(rig):
+    rig.model.script = [Reply('{"count": 3}')]
+    converter = DataConverter(payload_codec=Zipped())
+    client = await Client.connect(rig.address, data_converter=converter, plugins=[rig.plugin()])
+    async with Worker(client, task_queue=rig.queue, workflows=[Counting], build_id="test"):
+        parent = await client.start_workflow(Counting.run, id=rig.queue, task_queue=rig.queue)
+        assert await parent.result() == 3
+    events = (await parent.fetch_history()).events
+    ids = {event.start_child_workflow_execution_initiated_event_attributes.workflow_id for event in events}
+    assert [id.partition("-")[0] for id in ids if id] == ["dispatch"]

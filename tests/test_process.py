@@ -1,17 +1,21 @@
 """The process primitive, on the host."""
 
 import asyncio
+import shutil
 import uuid
 from typing import ClassVar
 
+import psutil
 import pytest
 
+from outpost_temporal import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.output import complete
 from outpost_temporal.sandbox.process import Exit, Launch, Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.testing import check_sandbox
+from tests.rig.rig import DONE, Rig, shell
 from tests.rig.waiting import processes_of, until
 
 
@@ -123,3 +127,72 @@ class Boastful(HostSandbox):
 async def test_the_suite_catches_a_faulty_sandbox(sandbox, rule):
     with pytest.raises(AssertionError, match=rule):
         await check_sandbox(sandbox())
+
+
+@pytest.mark.parametrize(
+    "script", ["trap 'kill 0' EXIT; sleep 600 & exit 3", "sh -c \"trap '' TERM; kill 0; exit 3\""]
+)
+async def test_a_command_that_signals_its_own_group_has_its_own_exit_status(processes, script):
+    done = await run(processes["key"], script)
+    assert (done.exit_code, done.stopped) == (3, None)
+    await until(lambda: not processes_of(processes.site.name))
+
+
+@pytest.mark.parametrize("key", ["key", ""])
+async def test_a_stopped_script_does_not_go_on_to_its_next_command(processes, key):
+    await processes["key"].start(Launch("echo up; sleep 600; touch next"))
+    await until(lambda: processes["key"].size("out"))
+    await processes.stop(key)
+    assert not (processes.site.workspace / "next").exists()
+
+
+async def test_the_deadline_holds_when_the_watchdog_has_been_killed(processes):
+    await processes["key"].start(launch := Launch("echo $PPID; sleep 600", deadline_s=5))
+    runner = psutil.Process(int(await until(lambda: processes["key"].read("out", 0, 20))))
+    (watchdog,) = (child for child in runner.children() if child.cmdline() == runner.cmdline())
+    watchdog.kill()
+    assert (await complete(processes["key"], launch, Masker(), 100)).stopped == "deadline"
+
+
+async def test_a_command_whose_folder_is_removed_is_ended_and_reported(tmp_path):
+    (root := tmp_path / "site").mkdir()
+    processes = Processes(HostSandbox(), Site(f"test-{uuid.uuid4().hex}", root), orphan_s=60)
+    await processes.install()
+    running = asyncio.create_task(run(processes["key"], "trap '' TERM; echo up; sleep 600"))
+    await until(lambda: processes["key"].size("out"))
+    shutil.rmtree(root.rename(tmp_path / "trash"), ignore_errors=True)
+    with pytest.raises(OutpostError, match="was removed"):
+        await running
+    await until(lambda: not processes_of(processes.site.name))
+
+
+async def test_a_background_job_that_prints_for_ever_is_stopped_though_its_output_was_deleted(processes):
+    job = "(until [ -e go ]; do sleep 0.05; done; while :; do printf %01000d 0; sleep 0.01; done) &"
+    processes.orphan_s = 10_000
+    assert (await run(processes["key"], job, max_output_bytes=5000)).exit_code == 0
+    processes["key"].discard()
+    (processes.site.workspace / "go").touch()
+    await until(lambda: not processes_of(processes.site.name))
+
+
+async def test_a_background_job_lives_only_while_its_host_has_a_worker(rig):
+    latch = rig.latch()
+    worker = rig.spawn(orphan_s=4)
+    count = "(while :; do echo >> ../home/beats; sleep 0.5; done) >/dev/null 2>&1 &"
+    dispatch = await rig.start([shell(count), shell(latch.command), DONE])
+    await latch.reached()
+    (clone,) = rig.clones()
+    await until(lambda: (clone / "home/beats").stat().st_size > 16)
+    await worker.stop()
+    await until(lambda: not processes_of(clone.name))
+    await dispatch.handle.terminate()
+
+
+async def test_a_daemon_that_drops_its_parent_and_its_environment_is_still_stopped(processes):
+    await run(processes["key"], "(env -i setsid sh -c 'echo $$ > pid; exec sleep 600' >/dev/null 2>&1 &)")
+    pid = processes.site.workspace / "pid"
+    daemon = psutil.Process(int(await until(lambda: pid.exists() and pid.read_text())))
+    await processes.stop("another")
+    assert Rig.alive([daemon])
+    await processes.stop()
+    assert not Rig.alive([daemon])

@@ -32,6 +32,7 @@ _LIBRARY = re.compile(r"^\s+(?:(\S+) => )?(/.+) \(0x[0-9a-f]+\)$", re.MULTILINE)
 async def install_relay(site: Site, root: PurePosixPath, address: tuple[str, int], cache: Path) -> None:
     """Put the runtime in the site's `control/relay`, with a `start.sh`. `root` is the site as the sandbox sees it."""
     runtime = cache / f"relay-{digest(os.path.realpath(sys.executable), sys.version, _RELAY.read_text())}"
+    cache.mkdir(mode=0o700, exist_ok=True)
     async with locked(cache / "relay-lock"):
         if not runtime.exists():
             await asyncio.to_thread(_build, runtime)

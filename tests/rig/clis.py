@@ -24,6 +24,15 @@ class Cli:
     def binary(self):
         return modules() / ".bin" / self.name
 
+    @property
+    def native_binary(self):
+        """The program itself, which runs in an image that has no Node."""
+        native = {
+            "claude": "@anthropic-ai/claude-code-linux-*/claude",
+            "codex": "@openai/codex-linux-*/vendor/*/bin/codex",
+        }
+        return next(modules().glob(native[self.name]))
+
     def table(self, rig, **keys):
         table = {
             "cli": self.name,

@@ -15,7 +15,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         path, _, query = self.path.partition("?")
         credentials = base64.b64decode(self.headers.get("authorization", "").removeprefix("Basic ")).decode()
-        if credentials.partition(":")[2] != TOKEN:
+        if credentials.partition(":")[2] != self.server.token:
             return self._answer(401, ["WWW-Authenticate: Basic"], b"")
         if self.server.read_only and "receive-pack" in self.path:
             return self._answer(403, [], b"")
@@ -59,6 +59,7 @@ def git_server(root):
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.root, server.read_only, server.url = root, False, f"http://127.0.0.1:{server.server_port}"
+        server.token = TOKEN
         server.fault = lambda method, path: None
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield server

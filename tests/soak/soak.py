@@ -67,7 +67,7 @@ class Soak(AsyncExitStack):
             ]
             waiting = iter(self.jobs)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(wreak(self.seed, self.jobs, workers, server, self.tally))
+                tasks.create_task(wreak(self.seed, self.jobs, workers, server, self.tally, self.folder))
                 for _ in range(self.at_once):
                     tasks.create_task(self._work_through(waiting, outpost))
             # A folder whose removal a kill interrupted is the next sweep's to finish.
