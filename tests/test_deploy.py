@@ -15,6 +15,7 @@ from tests.rig import docker
 from tests.rig.clis import CLAUDE, KEY
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE
+from tests.rig.waiting import until
 from tests.rig.worker import ROOT, write_config
 
 EXAMPLE = ROOT / "deploy/outpost.toml"
@@ -118,9 +119,16 @@ services:
     run = await rig.start([CLAUDE.shell(f"{latch.command}; {fix}"), DONE])
     await latch.reached()
     journal = (await run.status()).journal
-    await compose("restart", "--no-deps", "worker")
+    (gateway,) = docker.engine().containers.list(filters={"label": f"outpost.gateway={rig.state}"})
+    await compose("stop", "worker")
     latch.open()
+    await until(lambda: len(rig.model.requests) == 2)  # Through the gateway, with no worker.
+    await compose("up", "--detach", "--no-deps", "--no-build", "--pull", "never", "worker")
     result = await run.result()
+    assert (result.usage.total, result.usage.complete, result.warnings) == (rig.model.served.total, True, [])
+    assert "KEY" not in str(gateway.attrs["Config"]["Env"]) and "docker.sock" not in str(
+        gateway.attrs["Mounts"]
+    )
 
     assert (rig.repo.show(result.branch, "calc.py"), latch.starts, len(rig.model.requests)) == (FIXED, 1, 2)
     codex = (ROOT / "deploy/agent-clis.txt").read_text().partition("codex@")[2].split()[0]

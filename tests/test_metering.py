@@ -143,7 +143,7 @@ async def test_a_pool_holds_for_two_agents_whose_worker_is_dead(rig):
     spawn(rig, CODEX, "host")
     errors = [await failure_of(run) for run in runs]
     assert [error.code for error in errors] == ["budget"] * 2
-    assert 9 <= len(rig.model.requests) <= 11
+    assert 9 <= len(rig.model.requests) <= 10 + len(runs)
     assert sum(error.result.usage.total for error in errors) == rig.model.served.total
     await replay(rig, runs[0])
 

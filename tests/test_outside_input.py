@@ -19,8 +19,10 @@ from tests.rig.worker import write_config
 async def test_a_pattern_that_would_take_years_fails_its_own_dispatch_alone(rig):
     await rig.serve()
     rig.model.script = lambda seen: Reply('"aaa"' if "Short." in seen.prompts[0] else f'"{"a" * 60}b"')
-    response = {"schema": {"type": "string", "pattern": "^(a+)+$"}, "repairs": 0}
-    endless, short = [await rig.start(brief=brief, response=response) for brief in ("Long.", "Short.")]
+    response = {"type": "string", "pattern": "^(a+)+$"}
+    endless, short = [
+        await rig.start(brief=brief, response=response, repairs=0) for brief in ("Long.", "Short.")
+    ]
     assert (await short.result()).value == "aaa"
     error = await failure_of(endless)
     assert error.code == "response" and "took over" in error.message
@@ -39,7 +41,7 @@ async def test_a_tools_own_timeout_error_is_an_error_result_like_any_other(rig):
 
 async def test_a_brief_of_exactly_the_limit_runs(rig):
     await rig.serve()
-    brief = ('Say "é".\n' * MAX_BRIEF_BYTES).encode()[:MAX_BRIEF_BYTES].decode()
+    brief = 'Say "é" again.\n' * (MAX_BRIEF_BYTES // 16)
     await rig.run(brief=brief)
     assert rig.last.prompts[0].strip() == brief.strip()
     with pytest.raises(OutpostError, match="1,048,577 bytes is over the limit of 1 MiB"):

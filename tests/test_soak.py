@@ -12,7 +12,7 @@ from tests.soak import checks
 from tests.soak.report import figures
 from tests.soak.soak import Soak
 
-BLOWS = ("worker SIGKILLs", "worker SIGTERMs", "server kills")
+BLOWS = ("worker SIGKILLs", "worker SIGTERMs", "server kills", "gateway kills")
 
 
 @pytest.mark.needs("temporal", "agents", "docker")
@@ -20,7 +20,7 @@ async def test_the_promises_hold_under_chaos_and_a_breach_of_each_would_be_seen(
     async with Soak(tmp_path, seed=1, dispatches=8, at_once=8, hosts=1) as soak:
         await soak.run()
         assert checks.breaches(soak) == [], figures(soak)
-        assert [soak.tally[blow] for blow in BLOWS] == [1, 1, 1]
+        assert [soak.tally[blow] for blow in BLOWS] == [1, 1, 1, 1]
 
         succeeded = [job for job in soak.jobs if job.result.outcome == "succeeded"]
         restless = next(job for job in succeeded if job.seed and job.result.branch)

@@ -121,7 +121,7 @@ class Networking:
         direct = [self.relay[0]] if self.relay else []
         if self.relay and egress_of(self._sandbox) is not None:
             proxies = Proxies(urls=dict.fromkeys(("http", "https"), "http://{}:{}".format(*self.relay)))
-            found = proxies.variables(*direct) | {"NODE_USE_ENV_PROXY": "1"}
+            found = proxies.variables(*direct)
         else:
             proxies = Proxies.of(self._environ())
             found = proxies.variables(*direct) if self._can_reach(proxies) else {}

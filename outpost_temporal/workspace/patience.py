@@ -15,6 +15,7 @@ from typing import TypeVar
 import structlog
 
 from outpost_temporal.domain.text import line
+from outpost_temporal.domain.waits import on_stall
 from outpost_temporal.workspace.git import GitError
 
 SILENCE_S = 120.0
@@ -56,6 +57,12 @@ class Patience:
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat `attempt` with backoff while it raises `Unreachable`, until the time for that is used up."""
+        try:
+            return await self._retrying(attempt)
+        finally:
+            on_stall.get()(None)
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         pause_s, retried = FIRST_PAUSE_S, False
         while self._last_fault is None:
             began = time.monotonic()
@@ -68,6 +75,7 @@ class Patience:
                     self._last_fault = fault if stopped else None
                     raise
                 _log.warning("waiting for a remote", reason=line(fault.stderr, 300))
+                on_stall.get()(f"The remote cannot be reached: {line(fault.stderr, 300)}")
             await self._pause(pause_s * random.uniform(0.75, 1))
             pause_s, retried = min(2 * pause_s, LONGEST_PAUSE_S), True
         raise self._last_fault

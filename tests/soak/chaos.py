@@ -1,4 +1,4 @@
-"""Blows to the workers, the server and the gateways. They follow the work's progress, so a fast machine gets as many."""
+"""Blows to the workers, the server and the gateways. They follow the work, so a fast machine gets as many."""
 
 import asyncio
 import random
@@ -17,6 +17,7 @@ async def wreak(seed, jobs, workers, server, tally, folder):
     more = max(0, len(jobs) // _DISPATCHES_A_BLOW - len(_EACH_KIND))
     blows = [*_EACH_KIND, *dice.choices(_EACH_KIND, _ODDS, k=more)]
     dice.shuffle(blows)
+    blows.insert(0, blows.pop(blows.index("gateway")))  # In a short soak, the CLIs may all end early.
     for number, blow in enumerate(blows):
         due = len(jobs) * (number + dice.uniform(0.2, 1)) / (len(blows) + 1)
         worker, pause_s = dice.choice(workers), dice.uniform(0, 1)
