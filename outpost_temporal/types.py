@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.request import Options, Response
     from outpost_temporal.domain.result import Phase, Refusal
     from outpost_temporal.domain.steering import Delivery, Steering
+    from outpost_temporal.domain.waits import Waiting
     from outpost_temporal.host.observers import Observer
     from outpost_temporal.wire.arguments import RequestOptions
     from outpost_temporal.workflow import _Options as DispatchOptions
@@ -39,6 +40,7 @@ __all__ = [
     "RequestOptions",
     "Response",
     "Steering",
+    "Waiting",
 ]
 
 if not TYPE_CHECKING:

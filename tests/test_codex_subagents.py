@@ -13,17 +13,13 @@ from tests.rig.rig import DONE
 pytestmark = pytest.mark.needs("agents")
 
 
-def codex(rig, model=CODEX.model, **facts):
-    """A Codex whose every turn has these fields."""
-
+def codex(rig, model=CODEX.model, *, gateway, confined=False):
     class Told(Codex):
-        def request(self, turn):
-            return super().request(replace(turn, **facts))
-
         def live_input(self, turn):
-            return super().live_input(replace(turn, **facts))
+            return super().live_input(replace(turn, egress=confined))
 
-    adapter = Told(binary=str(CODEX.binary), base_url=rig.model.url + CODEX.path, api_key_env=False)
+    url = rig.model.url + CODEX.path
+    adapter = Told(binary=str(CODEX.binary), base_url=url, api_key_env=False, gateway=gateway)
     return Agent(adapter, model=model, requires_approval=False)
 
 
@@ -44,7 +40,7 @@ async def test_a_subagent_is_shown_and_counted_but_does_not_end_the_turn(rig, la
             return collaborate("wait_agent", targets=[json.loads(seen.results[0])["agent_id"]])
         return Reply("The main answer.")
 
-    await rig.serve(codex(rig, metered=True))
+    await rig.serve(codex(rig, gateway=True))
     run = await rig.start(script)
     result = await run.result()
 
@@ -64,10 +60,10 @@ async def test_a_subagent_is_shown_and_counted_but_does_not_end_the_turn(rig, la
 
 async def test_subagents_need_the_gateway_and_web_search_needs_an_open_network(rig):
     agents = {
-        "plain": codex(rig),
-        "egress": codex(rig, egress=True),
-        "newer": codex(rig, "gpt-6-sol"),
-        "newer-metered": codex(rig, "gpt-6-sol", metered=True),
+        "plain": codex(rig, gateway=False),
+        "egress": codex(rig, gateway=False, confined=True),
+        "newer": codex(rig, "gpt-6-sol", gateway=False),
+        "newer-metered": codex(rig, "gpt-6-sol", gateway=True),
     }
     await rig.serve(agents=agents)
     offered = {}

@@ -78,7 +78,7 @@ def short_cutoff(monkeypatch):
 async def test_a_wait_has_a_reason_that_lasts_through_continue_as_new_and_is_null_during_work(rig):
     latch = rig.latch()
     await rig.serve(rig.agent(requires_approval=True), max_history_events=20)
-    run = await rig.start([shell(latch.command), DONE], budget=Budget(tokens=1, on_exhausted="pause"))
+    run = await rig.start([shell(latch.command), DONE], budget=Budget(total=1, on_exhausted="pause"))
     asked = await waiting(run, "decision")
     while len(await rig.histories(run)) < 2:
         await run.handle.signal(wire.WAKE_SIGNAL)

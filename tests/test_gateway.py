@@ -6,7 +6,8 @@ import json
 import httpx2
 import pytest
 
-from outpost_temporal import Price
+from outpost_temporal import Price, Tokens
+from outpost_temporal.agents.pricing import can_count_usd, list_price, priced_or_estimated
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.gateway import link, models
 from outpost_temporal.gateway.link import running
@@ -230,3 +231,14 @@ async def test_it_goes_through_the_workers_proxy_and_trusts_its_authority(gatewa
         assert (await ask(gateway, token)).status_code == 200
     assert record.total().input == 7
     assert proxy.seen[-1][1]["proxy-authorization"] == "Basic bmFtZTp3b3Jk"
+
+
+@pytest.mark.parametrize(
+    ("model", "like"),
+    [("claude-sonnet-5-9", "claude-sonnet-5-5"), ("claude-sonnet-6", "claude-sonnet-5-5"), ("llama-9", None)],
+)
+def test_a_model_newer_than_the_price_list_is_estimated_by_its_predecessor(model, like):
+    tokens = Tokens(input=1000, output=100)
+    usage = priced_or_estimated(None, model, tokens)
+    assert (usage.usd, usage.complete, can_count_usd(None, model)) == (None, True, like is not None)
+    assert usage.towards("usd") == pytest.approx(list_price(None, like, tokens) if like else 0)

@@ -15,6 +15,7 @@ from tests.rig.gitea import BIN
 from tests.rig.lfs import commit_large
 from tests.rig.repo import Repo
 from tests.rig.rig import DONE, failure_of, shell
+from tests.rig.terminal import Terminal
 
 KEY = "sk-ant-0123456789abcdefghijklmn"
 NPM = "npm_0123456789abcdef"
@@ -74,6 +75,15 @@ async def test_protected_work_is_rescued_and_stays_denied_until_a_person_takes_i
     assert result.branch == "topic" and "more" in rig.repo.files("topic")
 
 
+async def test_the_cancel_command_says_why_work_was_held_back(rig):
+    latch = rig.latch()
+    await rig.serve(repository=Repository(path=rig.repo.path, protect=PROTECT))
+    run = await rig.start([shell(f"touch uv.lock; {latch.command}")])
+    await latch.reached()
+    async with Terminal(rig.folder, rig.repo.path, rig.folder / "client") as cli:
+        assert "uv.lock" in (await cli("cancel", run.id, TEMPORAL_ADDRESS=rig.address)).err
+
+
 async def test_a_merge_cannot_carry_an_edit_to_a_protected_path(rig):
     await rig.serve(repository=Repository(path=rig.repo.path, protect=PROTECT))
     rig.repo.git("branch", "topic")
@@ -103,7 +113,11 @@ async def test_a_credential_blocks_every_push_until_it_is_out_of_the_history(rig
     run = await rig.start([shell(work), DONE], branch="topic")
     error = await failure_of(run)
     assert error.code == "denied" and remote.branches() == ["main"]
-    for said in ("NPM_TOKEN, in: rc.", "MODEL_KEY, in: key.", "GIT_TOKEN, in: the message of commit"):
+    for said in (
+        "NPM_TOKEN, in: rc.",
+        "MODEL_KEY, in: key.",
+        "GIT_TOKEN, in: the message or author of commit",
+    ):
         assert said in error.message
     assert not any(value in error.result.model_dump_json() for value in (KEY, NPM, TOKEN))
 
@@ -114,6 +128,18 @@ async def test_a_credential_blocks_every_push_until_it_is_out_of_the_history(rig
     result = await rig.run([None, None, None, squash, DONE], continuation=again.id)
     assert result.branch == "topic" and "mine" in remote.files("topic")
     assert NPM not in remote.git("log", "-p", "--all")
+
+
+async def test_work_stays_refused_after_its_credential_has_been_replaced(rig, remote):
+    table = remote.keys | {"setup_env": ["NPM_TOKEN"]}
+    config, environment = {"repositories": {"shop": table}}, {"GIT_TOKEN": TOKEN, "NPM_TOKEN": NPM}
+    worker = rig.spawn(environment=environment, **config)
+    run = await rig.start([shell(f"echo {NPM} > npmrc"), DONE, shell("touch more"), DONE])
+    assert (await failure_of(run)).code == "denied"
+    await worker.stop()
+    rig.spawn(environment=environment | {"NPM_TOKEN": "npm_fedcba9876543210"}, **config)
+    error = await rig.fail(continuation=run.id)
+    assert "NPM_TOKEN, in: npmrc." in error.message and remote.branches() == ["main"]
 
 
 async def test_env_values_a_dummy_key_and_what_the_base_holds_are_pushed(rig, remote, monkeypatch):

@@ -153,7 +153,7 @@ async def test_every_early_ending_keeps_the_work_and_leaves_no_process(rig, cli,
         assert error.code == ("budget" if ending == "budget" else "timeout") and ending in error.message
 
     assert "kept" in rig.repo.files(result.branch) and len(rig.model.requests) <= 3
-    assert result.usage.input <= rig.model.served.input and not result.usage.complete
+    assert (result.usage.input, result.usage.complete) == (rig.model.served.input, True)
     await rig.assert_nothing_left(run)
 
 

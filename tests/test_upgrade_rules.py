@@ -63,12 +63,13 @@ def test_a_new_key_is_optional_and_left_out_unless_it_is_used(today, release):
 
 
 def test_a_new_key_goes_where_0_1_refuses_it_only_if_its_use_brings_a_guard(today):
-    """0.1.0 refuses unknown keys in what people write. Only requests and repositories turn theirs into guards.
+    """0.1.0 refuses unknown keys in what people write. Requests, repositories and `egress` bring guards.
 
     A plan's `branch` is its request's.
     """
     strict = [path for path, shape in new_keys(today, recorded_shapes(FIRST)).items() if shape["strict"]]
     guarded = r"\.(options|request)\.|^Manifest\.repository\.|(plan|Plan result|guarded)\.branch\."
+    guarded += r"|^Manifest\.sandbox\.(setup_)?egress$"
     assert [path for path in strict if not re.search(guarded, path)] == []
 
 

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.pricing import can_count_usd
+from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.sandbox.capabilities import RelaysToGateway, SharesLoopback, egress_of
 from outpost_temporal.sandbox.protocol import Sandbox
@@ -48,7 +50,7 @@ def reaches_gateway(sandbox: Sandbox) -> bool:
 
 
 async def plan_gateway(
-    agent: Agent, sandbox: Sandbox, environ: Mapping[str, str], *, has_budget: bool
+    agent: Agent, sandbox: Sandbox, environ: Mapping[str, str], budget: Budget
 ) -> tuple[list[str], list[str]]:
     """The guards for what a dispatch will use of the gateway, and warnings. Raises if it must use it and cannot."""
     confined = egress_of(sandbox) is not None
@@ -56,10 +58,14 @@ async def plan_gateway(
         raise OutpostError("configuration", "egress is enforced only by a worker on Linux. Run it there.")
     clis = [(each, each.harness) for each in agent.family if isinstance(each.harness, Adapter)]
     obstacles = [obstacle(each, sandbox, environ) for each, _ in clis]
-    if sandbox.isolated and not confined:
-        for each in [each for (each, _), why in zip(clis, obstacles, strict=True) if why is None]:
-            if unknown := await _unknown_host(own_url(each, environ)):
-                obstacles = [why or f"the worker cannot look up {unknown}" for why in obstacles]
+    for each in [each for (each, _), why in zip(clis, obstacles, strict=True) if why is None]:
+        # The gateway is planned for a whole dispatch, so what follows keeps all its CLIs from it.
+        for_all = None
+        if (budget.usd or (budget.pool and budget.pool.usd)) and _has_no_price(each):
+            for_all = f"the budget is in usd and {each.model.name} needs a `price`"
+        elif sandbox.isolated and not confined and (unknown := await _unknown_host(own_url(each, environ))):
+            for_all = f"the worker cannot look up {unknown}"
+        obstacles = [why or for_all for why in obstacles]
     warnings = []
     for (_, adapter), why in zip(clis, obstacles, strict=True):
         if why and (confined or adapter.options.gateway):
@@ -74,12 +80,21 @@ async def plan_gateway(
             )
         could_have = adapter.api and adapter.options.gateway is None
         holds_key = credentials(adapter, isolated=sandbox.isolated).auth == "api_key"
-        if why and could_have and (has_budget or (holds_key and adapter.options.api_key_env is not False)):
+        if (
+            why
+            and could_have
+            and (budget.limits_spend or (holds_key and adapter.options.api_key_env is not False))
+        ):
             warnings.append(
                 f"{adapter.name} does not use the gateway, since {why}. It holds its own credentials, "
                 "and only a running worker holds it to its budget. To accept that, set gateway = false."
             )
     return [*(["gateway"] if None in obstacles else []), *(["egress"] if confined else [])], warnings
+
+
+def _has_no_price(agent: Agent) -> bool:
+    """A name with no digit, such as `sonnet`, is an alias. Only a request will show which model it stands for."""
+    return any(map(str.isdigit, agent.model.name)) and not can_count_usd(agent.price, agent.model.name)
 
 
 async def _unknown_host(url: str | None) -> str | None:

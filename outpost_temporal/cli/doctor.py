@@ -29,7 +29,7 @@ from outpost_temporal.cli.terminal import show, show_json
 from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.request import Branch
-from outpost_temporal.domain.text import line
+from outpost_temporal.domain.text import digest, line
 from outpost_temporal.files import remove_tree
 from outpost_temporal.sandbox.capabilities import NeedsService
 from outpost_temporal.sandbox.output import Completed, complete
@@ -174,8 +174,10 @@ class _Examination:
         try:
             if await self._check(f"agent {agent} sandbox", self._open(processes, agent)):
                 await self._check(f"agent {agent} git", self._sandbox_git(processes))
-                if isinstance(adapter := self._catalog.agents[agent].harness, Adapter):
-                    await self._check(f"agent {agent} binary", self._binary(processes, adapter))
+                for number, each in enumerate(self._catalog.agents[agent].family):
+                    if isinstance(adapter := each.harness, Adapter):
+                        name = f"CLI tool {number} binary" if number else "binary"
+                        await self._check(f"agent {agent} {name}", self._binary(processes, adapter))
         finally:
             await processes.uninstall()
             await remove_tree(site.root)
@@ -199,7 +201,7 @@ class _Examination:
             return f"{binary} is in the repository, so it was not looked for"
         # It is not run: an unknown CLI might take `--version` for a prompt.
         script = f'path=$(command -v {shlex.quote(binary)}) && test -x "$path" && echo "$path"'
-        done = await self._run(processes, "binary", script)
+        done = await self._run(processes, f"binary-{digest(binary)}", script)
         if done.exit_code:
             raise _failure(f"There is no program {binary} where the agent runs. Install it, or set `binary`.")
         return done.stdout

@@ -30,7 +30,9 @@ def result(id: str, ended: Result[Any], *, json: bool, followed: bool = False) -
     none = "none" if ended.error and ended.error.code == "workspace" else "none: nothing changed"
     good = ended.branch and not (ended.error or _is_red(ended))
     show(f"{'Branch':<10}{ended.branch or none}", "bold green" if good else "")
-    for warning in ended.warnings:
+    # A cancelled dispatch's error, such as a refused save, is not raised, and would otherwise go unseen.
+    unraised = [ended.error.message] if ended.error and ended.outcome == "cancelled" else []
+    for warning in (*unraised, *ended.warnings):
         say(labelled("warning: ", warning), "yellow")
 
 

@@ -132,9 +132,8 @@ class State(BaseModel):
         if not spent.usage.complete:
             self.warn("Some usage went unreported, so the total is a lower bound.")
         if self.ledger.budget.usd and spent.usage.total and spent.usage.usd is None:
-            self.warn(
-                "Some usage has no known price, so the usd budget cannot count it. Give the agent a `price`."
-            )
+            effect = "counts it by estimate" if spent.usage.estimated.get("usd") else "cannot count it"
+            self.warn(f"Some usage has no known price, so the usd budget {effect}. Give the agent a `price`.")
 
     def record_turn(self, ended: TurnEnded) -> None:
         """Like `record`, for a CLI's turn or for whatever effect was stopped."""

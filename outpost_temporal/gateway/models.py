@@ -5,8 +5,7 @@ import functools
 import json
 from collections.abc import Awaitable, Callable
 
-from outpost_temporal.agents.pricing import priced
-from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.agents.pricing import can_count_usd, priced_or_estimated
 from outpost_temporal.gateway.exchange import Exchange, Refused
 from outpost_temporal.gateway.forwarding import forward
 from outpost_temporal.gateway.meter import Meter
@@ -81,8 +80,8 @@ class Models:
     async def _admit(self, exchange: Exchange, name: str, account: _Account, request: ModelRequest) -> None:
         handover = await self._handover(name)
         grant = await self._within_allowance(name, account)
-        price = functools.partial(priced, grant.price, request.model)
-        if "usd" in grant.allowance.bounds and price(Tokens(input=1)).usd is None:
+        price = functools.partial(priced_or_estimated, grant.price, request.model)
+        if "usd" in grant.allowance.bounds and not can_count_usd(grant.price, request.model):
             remedy = "Give the agent a `price`, or budget in tokens."
             raise Refused(400, f"The budget is in usd, but {request.model} has no known price. {remedy}")
         charge = Charge(account.record, Meter(price, len(request.body)), free=request.is_free)

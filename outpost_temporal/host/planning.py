@@ -49,9 +49,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     if previous:
         guards += [guard for guard in previous.guards if guard not in ("gateway", "egress")]
     budget = grant(options.budget, agent.budget, priced=agent.priced)
-    through_gateway, warnings = await plan_gateway(
-        agent, sandbox, catalog.environ(agent_name), has_budget=budget.limits_spend
-    )
+    through_gateway, warnings = await plan_gateway(agent, sandbox, catalog.environ(agent_name), budget)
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),

@@ -26,7 +26,7 @@ async def screen(dispatch: LocalDispatch, tips: Sequence[str]) -> Failure | None
         except Retry:
             cause = f"this worker lacks agent {manifest.plan.agent} or a secret, and cannot look for that in the work"
             return Failure(code="workspace", message=f"Nothing was pushed, since {cause}.")
-    if not (globs or credentials):
+    if not (globs or isinstance(source, Mirror)):
         return None
     history = await History.of(source, tips, manifest.base, continues=manifest.plan.previous is not None)
     reasons = []
@@ -35,7 +35,7 @@ async def screen(dispatch: LocalDispatch, tips: Sequence[str]) -> Failure | None
         reasons += naming(
             "The work changes paths that the repository's `protect` covers", map(dispatch.mask, paths)
         )
-    if credentials:
+    if isinstance(source, Mirror):
         for name, places in (await leaks(history, credentials)).items():
             reasons += naming(f"The work holds the value of {name}, in", set(map(dispatch.mask, places)))
     return Failure(code="denied", message=" ".join(reasons)) if reasons else None

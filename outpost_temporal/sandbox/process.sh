@@ -115,7 +115,9 @@ watch() {
 linger() {
     orphan=$3 max_bytes=$4 alone=0 size=0 seen=
     trap - TERM HUP INT
-    while sleep 1; survey; [ "$tree" != " $$" ] && [ -n "$tree" ]; do
+    wait
+    while survey && [ "$tree" != " $$" ]; do
+        sleep 1
         [ -e "$output.pid" ] || vanish
         alone=$((alone + 1)) size=$((size + $(wc -c <&4) + $(wc -c <&5)))
         read -r watched <"$root/control/watched"

@@ -45,6 +45,10 @@ async def _run(context: Context, cli_call: CliCall, title: str) -> Returned:
     state.record_turn(ended)
     for frame in state.turn.frames:
         frame.usage += ended.usage
+    if ended.interrupted == "budget":
+        state.warn(f"The budget cut short a call of {cli_call.tool.name}, so its work may be half done.")
+        message = "The budget ran out before it had finished. Check what it has changed, and call it again to go on."
+        return Returned(failure=Failure(code="process", message=message))
     if ended.interrupted:
         return Returned(
             failure=Failure(code="process", message="It was interrupted. Check what it has changed.")

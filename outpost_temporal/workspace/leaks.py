@@ -1,12 +1,15 @@
 """Finding credentials in all that a push would send: files, their names, messages and LFS objects."""
 
 import asyncio
+import json
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from outpost_temporal.files import write_atomically
 from outpost_temporal.workspace.git import GitError, running_git
 from outpost_temporal.workspace.history import History
 from outpost_temporal.workspace.lfs_pointers import MAX_POINTER_BYTES, pointer_in
@@ -20,14 +23,32 @@ Credentials = Mapping[str, Collection[bytes]]
 
 
 async def leaks(history: History, credentials: Credentials) -> dict[str, list[str]]:
-    """For each credential that the new commits hold, and their origins do not, where it is."""
-    found = await _search(history.source, history.range, credentials)
+    """For each credential that the new commits hold, and their origins do not, where it is.
+
+    The repository remembers the objects that held one. A token is often replaced after a leak, and the old one may
+    still be live.
+    """
+    source = history.source
+    found = await _search(source, history.range, credentials) if credentials else []
     if found and history.origins:
-        known = await _search(
-            history.source, ("--no-walk", *history.origins), {it: credentials[it] for it in found}
-        )
-        return {name: places for name, places in found.items() if name not in known}
-    return found
+        suspects = {it.name: credentials[it.name] for it in found}
+        known = {it.name for it in await _search(source, ("--no-walk", *history.origins), suspects)}
+        found = [it for it in found if it.name not in known]
+    folder = await source.common_folder() / "outpost-leaks"
+    for leak in found:
+        folder.mkdir(exist_ok=True)
+        write_atomically(folder / leak.oid, json.dumps(leak).encode(), durable=True)
+    if folder.exists():
+        objects = await source.git("rev-list", "--objects", "--no-object-names", *history.range)
+        remembered = set(os.listdir(folder)).intersection(objects.split())
+        found += [_Leak(*json.loads((folder / oid).read_bytes())) for oid in sorted(remembered)]
+    return {name: [it.place for it in found if it.name == name] for name in sorted({it.name for it in found})}
+
+
+class _Leak(NamedTuple):
+    name: str
+    oid: str
+    place: str
 
 
 @dataclass
@@ -50,10 +71,10 @@ class _Finder:
                 self.feed(chunk)
 
 
-async def _search(source: Source, revisions: Iterable[str], credentials: Credentials) -> dict[str, list[str]]:
+async def _search(source: Source, revisions: Iterable[str], credentials: Credentials) -> list[_Leak]:
     """Objects are read raw, so no attribute or diff driver can hide one, and as a stream, since one may be huge."""
     overlap = max(MAX_POINTER_BYTES, *(len(form) for forms in credentials.values() for form in forms))
-    large_files, places = await storage_folder(source), dict[str, list[str]]()
+    large_files, found = await storage_folder(source), list[_Leak]()
     arguments = ("cat-file", "--buffer", "--batch=%(objectname) %(objecttype) %(objectsize) %(rest)")
     with tempfile.TemporaryFile() as objects:
         objects.write(os.fsencode(listing := await source.git("rev-list", "--objects", *revisions)))
@@ -69,10 +90,9 @@ async def _search(source: Source, revisions: Iterable[str], credentials: Credent
                 pointer = size <= MAX_POINTER_BYTES and pointer_in(finder.tail)
                 if pointer and (file := object_path(large_files, pointer.oid)).is_file():
                     await asyncio.to_thread(finder.feed_file, file)
-                for name in finder.found:
-                    places.setdefault(name, []).append(_place(oid, kind, path))
+                found += [_Leak(name, oid, _place(oid, kind, path)) for name in finder.found]
             await process.wait()
-    return places
+    return found
 
 
 async def _header(source: Source, output: asyncio.StreamReader) -> tuple[str, str, int, str]:
@@ -89,5 +109,5 @@ def _place(oid: str, kind: str, path: str) -> str:
     return (
         f"a file's name in {path or 'the top folder'}"
         if kind == "tree"
-        else f"the message of {kind} {oid[:12]}"
+        else f"the message or author of {kind} {oid[:12]}"
     )

@@ -83,10 +83,16 @@ class Metering:
         hello = await running(self._folder)
         return hello is None or hello.instance != self._first_gateway.read_text()
 
-    def usage(self, reported: Usage) -> tuple[Usage, list[str]]:
-        """What the turn spent, and warnings. The CLI's own count stands only if it is the higher."""
+    def usage(self, reported: Usage, *, is_resumed: bool) -> tuple[Usage, list[str]]:
+        """What the turn spent, and warnings. The CLI's own count is a cross-check.
+
+        In a resumed conversation, that count may take in the end of a turn that was stopped. So it then stands only
+        if the gateway saw no request at all.
+        """
         counted = self.record.total()
-        if reported.total <= counted.towards("total"):
+        if counted.usd is None and counted.complete and reported.total == counted.total and reported.usd:
+            return reported, []  # Only the CLI knows the model's price.
+        if reported.total <= counted.towards("total") or (is_resumed and counted.towards("total")):
             return counted, []
         warning = (
             f"The CLI reports {reported.total:,} tokens, but only {counted.total:,} passed the gateway. "

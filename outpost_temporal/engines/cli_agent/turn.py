@@ -189,7 +189,9 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     silent = not (usage.total or tally.totalled or recounted or failure)
     usage += Usage(complete=not (cut_short or silent))
     if runner.metering:
-        usage, doubts = runner.metering.usage(usage)
+        usage, doubts = runner.metering.usage(
+            usage if tally.active else Usage(), is_resumed=bool(turn.resume)
+        )
         warnings += doubts
 
     text = tally.text
