@@ -56,7 +56,7 @@ class Scene:
         return await merge(self.source, tip, work, "Merge", ("Zoë", "zoe@example.invalid"))
 
     async def land(self, files=None, **keys):
-        async def send_nothing(tips):
+        async def do_nothing(tips):
             pass
 
         if files:
@@ -65,7 +65,7 @@ class Scene:
         self.agent.git(
             "bundle", "create", "-q", "../work.bundle", "refs/outpost/head", f"^{self.base.commit}"
         )
-        delivery = Delivery(self.folder / "work.bundle", self.base, "job", send_nothing)
+        delivery = Delivery(self.folder / "work.bundle", self.base, "job", do_nothing, do_nothing, do_nothing)
         return await land(self.source, replace(delivery, **keys))
 
     def refuse_pushes(self):

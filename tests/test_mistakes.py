@@ -15,7 +15,7 @@ REQUESTS = [
     ([RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"{"))], "well-formed JSON"),
     ([{"carried": {}}], "unknown key 'carried'"),
     ([{**GOOD, "brief": " "}], "brief: it is empty"),
-    ([{**GOOD, "brief": "x" * (2**20 + 1)}], "over the limit of 1 MB"),
+    ([{**GOOD, "brief": "x" * (2**20 + 1)}], "over the limit of 1 MiB"),
     ([{**GOOD, "deadline": 5}], "did you mean 'deadline_s'"),
     ([{**GOOD, "idle_s": -1}], "idle_s: Input should be greater than 0"),
     ([{**GOOD, "response": {"schema": {"type": "text"}}}], "no valid JSON Schema"),
