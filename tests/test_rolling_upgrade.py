@@ -18,6 +18,7 @@ from temporalio.client import WorkflowExecutionStatus
 
 from outpost_temporal import Budget, Pool
 from outpost_temporal.testing import Reply
+from outpost_temporal.wire import HOST_MEMO
 from tests.rig import release
 from tests.rig.clis import CLAUDE, KEY
 from tests.rig.rig import DONE, Rig, shell
@@ -380,7 +381,9 @@ async def test_with_both_workers_polling_every_dispatch_ends_well_and_nothing_ru
     carried = set().union(*await asyncio.gather(*map(fleet.carried, everything)))
     worked = set().union(*[await fleet.shifts(run, "activity") for run in everything])
     assert {("old", "new"), ("new", "old")} <= carried and worked == {"old", "new"}
-    assert len({(await run.status()).host for run in runs.values()}) == (1 if hosts == "one host" else 2)
+    # Not by a query, which the old worker cannot answer for a CLI that uses the gateway.
+    hosts_used = {await (await run.handle.describe()).memo_value(HOST_MEMO) for run in runs.values()}
+    assert len(hosts_used) == (1 if hosts == "one host" else 2)
 
 
 @pytest.mark.parametrize("agent", ["loop", pytest.param("claude", marks=[with_claude, pytest.mark.slow])])

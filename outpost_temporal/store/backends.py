@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import line
@@ -80,9 +80,20 @@ class Folder:
                 yield Entry(str(path.relative_to(self._path)), status.st_size, modified)
 
 
-SILENCE = timedelta(seconds=60)
-"""How long a bucket may send nothing."""
-_WHOLE_REQUEST = timedelta(hours=1)
+_TIMEOUTS = {"read_timeout": "60s", "timeout": "1h"}
+"""A bucket may be slow as long as it is not silent. By default, `obstore` gives a whole request 30 s."""
+_CLIENT_OPTIONS = """
+    allow_http allow_invalid_certificates connect_timeout default_content_type http1_only http2_only
+    http2_keep_alive_interval http2_keep_alive_timeout http2_keep_alive_while_idle pool_idle_timeout
+    pool_max_idle_per_host proxy_url proxy_ca_certificate proxy_excludes read_timeout timeout user_agent
+"""
+
+
+def _client_options(url: str) -> Any:
+    """Once it is given any option, `obstore` no longer reads the others from the environment."""
+    prefix = {"s3": "AWS", "gs": "GOOGLE"}.get(url.partition(":")[0], "AZURE")
+    given = {name: os.environ.get(f"{prefix}_{name.upper()}") for name in _CLIENT_OPTIONS.split()}
+    return _TIMEOUTS | {name: value for name, value in given.items() if value}
 
 
 class Bucket:
@@ -96,7 +107,7 @@ class Bucket:
             self._objects = obstore.store.from_url(
                 url,
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
-                client_options={"read_timeout": SILENCE, "timeout": _WHOLE_REQUEST},
+                client_options=_client_options(url),
             )
         except Exception as error:
             raise OutpostError(
