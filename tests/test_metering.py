@@ -53,7 +53,9 @@ async def test_a_budget_holds_while_the_worker_is_dead(rig, cli, where):
     await gate.reached()
     await worker.stop()
     gate.open()
-    await until(lambda: any("over_budget" in file.read_text() for file in rig.state.rglob("*.spend")))
+    await until(
+        lambda: any("over_budget" in file.read_text() for file in rig.state.glob("work/*/*/effects/*.spend"))
+    )
     assert len(rig.model.requests) == 5
 
     spawn(rig, cli, where)
@@ -137,7 +139,11 @@ async def test_a_pool_holds_for_two_agents_whose_worker_is_dead(rig):
     await gate.reached(2)
     await worker.stop()
     gate.open()
-    await until(lambda: sum("over_budget" in file.read_text() for file in rig.state.rglob("*.spend")) == 2)
+    await until(
+        lambda: (
+            sum("over_budget" in file.read_text() for file in rig.state.glob("work/*/*/effects/*.spend")) == 2
+        )
+    )
     assert len(rig.model.requests) == 4
 
     spawn(rig, CODEX, "host")

@@ -18,7 +18,6 @@ from temporalio.client import WorkflowExecutionStatus
 
 from outpost_temporal import Budget, Pool
 from outpost_temporal.testing import Reply
-from outpost_temporal.wire import HOST_MEMO
 from tests.rig import release
 from tests.rig.clis import CLAUDE, KEY
 from tests.rig.rig import DONE, Rig, shell
@@ -60,9 +59,14 @@ class Fleet:
                 return self._rig.table(max_concurrent=1)
         return self._rig.table()
 
-    def start(self, version, **config):
+    def start(self, version, *, gateway=True, **config):
         spawn = {"old": release.spawn, "new": Rig.spawn}[version]
-        worker = spawn(self._rig, name=version, **self._config | config)
+        config = self._config | config
+        if version == "new" and "claude" in config["agents"]:
+            config["agents"] = config["agents"] | {
+                "claude": config["agents"]["claude"] | {"gateway": gateway}
+            }
+        worker = spawn(self._rig, name=version, **config)
         self._versions[worker.process.pid] = version
         return worker
 
@@ -320,12 +324,15 @@ async def test_with_both_workers_polling_every_dispatch_ends_well_and_nothing_ru
     fleet = Fleet(
         rig, "loop", "guarded", "claude", max_history_events=20, heartbeat_timeout_s=30, store=store
     )
-    for version in ("old", "new"):
+    for version in (
+        "old",
+        "new",
+    ):  # With the gateway, the old worker could not take the new one's CLI dispatches.
         if hosts == "one host":
-            fleet.start(version)
+            fleet.start(version, gateway=False)
         else:
             # Eight dispatches are held at once, so each host must take some.
-            fleet.start(version, state_dir=rig.folder / version, capacity=5)
+            fleet.start(version, gateway=False, state_dir=rig.folder / version, capacity=5)
 
     async def both_poll():
         return await fleet.polling() == {"old", "new"}
@@ -381,9 +388,7 @@ async def test_with_both_workers_polling_every_dispatch_ends_well_and_nothing_ru
     carried = set().union(*await asyncio.gather(*map(fleet.carried, everything)))
     worked = set().union(*[await fleet.shifts(run, "activity") for run in everything])
     assert {("old", "new"), ("new", "old")} <= carried and worked == {"old", "new"}
-    # Not by a query, which the old worker cannot answer for a CLI that uses the gateway.
-    hosts_used = {await (await run.handle.describe()).memo_value(HOST_MEMO) for run in runs.values()}
-    assert len(hosts_used) == (1 if hosts == "one host" else 2)
+    assert len({(await run.status()).host for run in runs.values()}) == (1 if hosts == "one host" else 2)
 
 
 @pytest.mark.parametrize("agent", ["loop", pytest.param("claude", marks=[with_claude, pytest.mark.slow])])
