@@ -254,7 +254,7 @@ async def test_a_dispatch_goes_back_to_the_old_worker_after_the_new_one_continue
             "Sent to the old.", id="first"
         )  # A repeat is dropped, and only lengthens the history.
         await status_when(run, phase="running")
-        return ("new", "new") in await fleet.carried(run)
+        return ("new", "new") in await fleet.carried(run) and "new" in await fleet.shifts(run, "activity")
 
     await until(new_has_continued)
     await worker.stop(how)
