@@ -233,9 +233,9 @@ async def test_a_broken_virtualenv_and_a_stale_install_are_named(machine):
 
 async def test_links_in_a_copy_lead_to_the_clone_and_a_binary_file_is_named(machine):
     modules = machine.checkout / "node_modules"
-    script(machine.folder / "shared/file", "outside")
+    script(machine.folder / "beside/file", "outside")
     script(modules / "addon.node", f"\0{machine.checkout}/lib\0")
-    links = {"absolute": machine.checkout / "bin", "relative": "../bin", "leaving": "../../shared"}
+    links = {"absolute": machine.checkout / "bin", "relative": "../bin", "leaving": "../../beside"}
     for name, target in links.items():
         (modules / name).symlink_to(target)
 
