@@ -15,7 +15,7 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.values import Input, Name, Seconds, explain
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.tool import ToolContext, Traits
-from outpost_temporal.sandbox.capabilities import HasNetworkMode, egress_of
+from outpost_temporal.sandbox.capabilities import reachable_hosts
 from outpost_temporal.sandbox.protocol import Sandbox
 
 
@@ -74,9 +74,7 @@ class CliTool(AgentTool):
         """Raise unless the sandbox reaches no host beyond those that `require_egress` names."""
         if (required := self.options.require_egress) is None:
             return
-        allowed, reached = () if required == "none" else required, egress_of(sandbox)
-        if reached is None and isinstance(sandbox, HasNetworkMode) and sandbox.network == "none":
-            reached = ()
+        allowed, reached = () if required == "none" else required, reachable_hosts(sandbox)
         if (
             not sandbox.isolated
             or reached is None

@@ -16,7 +16,13 @@ from outpost_temporal.host.manifest import Manifest
 from outpost_temporal.host.records import Records
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.network import CERTIFICATE_VARIABLES, LOOPBACK, Proxies, certificates
-from outpost_temporal.sandbox.capabilities import EnforcesEgress, HasNetworkMode, RelaysToGateway, egress_of
+from outpost_temporal.sandbox.capabilities import (
+    EnforcesEgress,
+    HasNetworkMode,
+    RelaysToGateway,
+    egress_of,
+    reachable_hosts,
+)
 from outpost_temporal.sandbox.docker_sibling import own_container
 from outpost_temporal.sandbox.output import complete
 from outpost_temporal.sandbox.process import Launch, Processes
@@ -60,8 +66,7 @@ class Networking:
     @property
     def is_confined(self) -> bool:
         """Whether the sandbox may not reach any host that it likes."""
-        offline = isinstance(self._sandbox, HasNetworkMode) and self._sandbox.network == "none"
-        return offline or egress_of(self._sandbox) is not None
+        return reachable_hosts(self._sandbox) is not None
 
     async def install(self) -> None:
         """Lay out what the sandbox needs, before it is opened."""

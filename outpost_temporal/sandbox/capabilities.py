@@ -83,3 +83,10 @@ class EnforcesEgress(Protocol):
 
 def egress_of(sandbox: object) -> tuple[str, ...] | None:
     return sandbox.egress if isinstance(sandbox, EnforcesEgress) else None
+
+
+def reachable_hosts(sandbox: object) -> tuple[str, ...] | None:
+    """Its egress list, which is empty if it has no network. None if it may reach any host."""
+    hosts = egress_of(sandbox)
+    offline = isinstance(sandbox, HasNetworkMode) and sandbox.network == "none"
+    return () if hosts is None and offline else hosts
