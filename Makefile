@@ -5,7 +5,8 @@ JOBS ?= 4
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
-.PHONY: demo test quick slow tools lint soak oracle bench constraints temporal agents s3 gitea new-git base-image deploy-tools
+.PHONY: demo test quick slow tools lint soak oracle bench live constraints
+.PHONY: llama mcp-servers temporal agents s3 gitea new-git base-image deploy-tools
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -27,8 +28,8 @@ slow: tools
 
 # Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
 FETCHABLE := temporal release
-FETCHABLE += $(if $(shell command -v npm),agents)
-FETCHABLE += $(if $(shell command -v micromamba),s3 gitea new-git deploy-tools)
+FETCHABLE += $(if $(shell command -v npm),agents mcp-servers)
+FETCHABLE += $(if $(shell command -v micromamba),s3 gitea new-git deploy-tools llama)
 
 tools: .venv/installed
 	@echo 'Fetching what the tests need. The first time takes a few minutes.'
@@ -63,6 +64,12 @@ oracle: .venv/installed temporal base-image
 
 bench: .venv/installed .tools/peers/installed temporal
 	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(ONLY)
+
+CONFIG ?= outpost.toml
+
+# Gives small tasks to the agents of a config, with their real models. This spends money.
+live: .venv/installed temporal
+	$(BIN)/python -m benchmarks.live '$(CONFIG)' --agents '$(AGENTS)' --tasks '$(TASKS)'
 
 # The libraries that the benchmarks compare us with, kept apart so that their pins never meet ours.
 .tools/peers/installed: benchmarks/peers/requirements.txt | .venv/installed
@@ -128,6 +135,24 @@ new-git: .tools/new-git/bin/git
 
 .tools/new-git/bin/git:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/new-git --channel conda-forge 'git>=2.45'
+
+# A real model and its server, for the tests of the providers. This needs micromamba, and downloads 700 MB.
+llama: .tools/llama/bin/llama-server .tools/smollm/model.gguf
+
+.tools/llama/bin/llama-server:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/llama --channel conda-forge 'llama.cpp=9222=cpu*'
+
+.tools/smollm/model.gguf: | .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python gguf huggingface_hub ml_dtypes safetensors
+	$(@D)/bin/python tests/llama/convert.py $@
+
+# The Model Context Protocol's reference servers. This needs npm.
+mcp-servers: .tools/mcp-servers/installed
+
+.tools/mcp-servers/installed: tests/mcp-servers.txt
+	npm install --silent --prefix $(@D) $$(cat $<)
+	touch $@
 
 # Pins every dependency, after a change to pyproject.toml.
 constraints:

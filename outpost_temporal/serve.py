@@ -110,7 +110,7 @@ async def connect(connection: ClientConnectConfig, **options: Any) -> Client:
     raise OutpostError("configuration", f"The Temporal server at {options['target_host']} {problem}")
 
 
-def set_up_logs() -> None:
+def set_up_logs(level: int = logging.INFO) -> None:
     """Send structlog's and the standard library's logs to stderr, in one format."""
     context: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
@@ -123,7 +123,7 @@ def set_up_logs() -> None:
     )
     structlog.configure(
         processors=[*context, renderer],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
     handler = logging.StreamHandler(sys.stderr)

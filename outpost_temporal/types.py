@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from outpost_temporal.agents.agent import Evaluator, PolicyOptions
     from outpost_temporal.agents.cli_tool import CliToolOptions
     from outpost_temporal.domain.approvals import Approval
-    from outpost_temporal.domain.model import Effort
+    from outpost_temporal.domain.model import Cache, Effort
     from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
+    from outpost_temporal.domain.plan import RecordedLimits
+    from outpost_temporal.domain.plan_steps import PlanStep
     from outpost_temporal.domain.policy import Audit, Policy
     from outpost_temporal.domain.request import Options, Response
     from outpost_temporal.domain.result import Phase, Refusal
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Approval",
     "Audit",
+    "Cache",
     "Check",
     "CliToolOptions",
     "Code",
@@ -34,8 +37,10 @@ __all__ = [
     "Observer",
     "Options",
     "Phase",
+    "PlanStep",
     "Policy",
     "PolicyOptions",
+    "RecordedLimits",
     "Refusal",
     "RequestOptions",
     "Response",

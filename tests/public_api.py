@@ -54,7 +54,17 @@ INTERNAL = {
     "ChildRun": {"__init__"},
     "Harness": {"plan"},
     "McpServer": {"transport"},
-    "SandboxAccess": {"__init__", "streams", "stop", "discard"},
+    "SandboxAccess": {
+        "__init__",
+        "streams",
+        "stop",
+        "discard",
+        "run_in_shell",
+        "start_job",
+        "job",
+        "keep_result",
+        "is_kept_result",
+    },
     "Settings": {"open_store", "mirrors"},
 }
 

@@ -7,12 +7,14 @@ import sysconfig
 
 import pytest
 
-from outpost_temporal import DockerSandbox, McpServer
-from tests.rig import docker
+from outpost_temporal import Anthropic, DockerSandbox, McpServer, OpenAI, OpenAIResponses
+from tests.rig import docker, needs
+from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, calls, failure_of, shell
 from tests.rig.server import free_port
 from tests.rig.waiting import until
 from tests.rig.worker import ROOT
+from tests.test_providers import at
 
 SERVER = str(ROOT / "tests/rig/mcp_server.py")
 KEY = "notes-key-0123456789"
@@ -116,3 +118,58 @@ async def test_a_server_that_cannot_serve_fails_the_turn_before_any_spend(rig, s
     run = await rig.start()
     assert complaint in (await failure_of(run)).message and rig.model.requests == []
     await rig.assert_nothing_left(run)
+
+
+def reference(name, *arguments):
+    needs.require("mcp-servers")
+    return McpServer(
+        command=[str(needs.TOOLS / f"mcp-servers/node_modules/.bin/mcp-server-{name}"), *arguments]
+    )
+
+
+@pytest.mark.needs("mcp-servers")
+@pytest.mark.parametrize("api", [Anthropic, OpenAI, OpenAIResponses])
+async def test_the_reference_servers_own_tools_work_through_the_loop(rig, api):
+    servers = {
+        "all": reference("everything"),
+        "fs": reference("filesystem", "."),
+        "graph": reference("memory"),
+    }
+    provider = at(api, rig.model.url, api_key_env=False)
+    variables = {"MEMORY_FILE_PATH": str(rig.folder / "memory.jsonl")}
+    await rig.serve(rig.agent(provider=provider, variables=variables, harness={"mcp_servers": servers}))
+    entities = [{"name": "calc", "entityType": "module", "observations": ["subtracts"]}]
+    made = {
+        "The sum of 2 and 3 is 5": ("mcp__all__get-sum", {"a": 2, "b": 3}),
+        "Image 1 is a PNG image": ("mcp__all__get-tiny-image", {}),
+        "demo://resource/": ("mcp__all__get-resource-links", {"count": 2}),
+        "temperature": ("mcp__all__get-structured-content", {"location": "Chicago"}),
+        "Resource 1: This is": (
+            "mcp__all__get-resource-reference",
+            {"resourceType": "Blob", "resourceId": 1},
+        ),
+        "return a - b": ("mcp__fs__read_text_file", {"path": "calc.py"}),
+        "+    return a + b": (
+            "mcp__fs__edit_file",
+            {"path": "calc.py", "edits": '[{"oldText": "a - b", "newText": "a + b"}]'},
+        ),
+        '"calc"': ("mcp__graph__create_entities", {"entities": entities}),
+        "subtracts": ("mcp__graph__read_graph", {}),
+    }
+    result = await rig.run([calls(*made.values()), DONE])
+    assert [(words, text.count(words) > 0) for words, text in zip(made, rig.last.results, strict=True)] == [
+        (words, True) for words in made
+    ], rig.last.results
+    assert rig.last.results[3].count("temperature") == 1 and "iVBORw0KGgo" in str(rig.last.body)
+    assert rig.repo.show(result.branch, "calc.py") == FIXED and rig.model.refused == []
+
+
+@pytest.mark.parametrize("api", [Anthropic, OpenAI])
+async def test_schemas_that_the_vendors_refuse_are_fitted_and_still_checked(rig, api):
+    server = McpServer(command=[sys.executable, str(ROOT / "tests/rig/odd_mcp_server.py")])
+    provider = at(api, rig.model.url, api_key_env=False)
+    await rig.serve(rig.agent(provider=provider, harness={"mcp_servers": {"odd": server}}))
+    await rig.run([calls(*(("mcp__odd__find", each) for each in ({"name": "é"}, {"id": 7}, {}))), DONE])
+    by_name, by_id, by_nothing = rig.last.results
+    assert (by_name, by_id) == ('Found.\n{"asked": {"name": "é"}}', 'Found.\n{"asked": {"id": 7}}')
+    assert by_nothing.startswith("Invalid input") and "Required: name; or id." in str(rig.last.body["tools"])

@@ -14,7 +14,7 @@ from outpost_temporal import Permissions, Rule, events
 from outpost_temporal.activities import handlers
 from outpost_temporal.domain import guards
 from outpost_temporal.domain.calls import Address, Page, ReadJournal
-from outpost_temporal.harness import harness
+from outpost_temporal.harness import prompt
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.tools import shell as shell_tools
 from outpost_temporal.wire import decode, terse
@@ -185,17 +185,17 @@ async def test_a_conversation_keeps_the_prompt_and_tools_that_it_began_with(rig,
         pretend_an_upgrade(release_of_the_day)
         await rig.run([DONE], id="first")
     before = rig.last
-    assert before.system == "A later prompt." and "A later description." in str(before.body["tools"])
+    assert before.system.startswith("A later prompt.") and "A later description." in str(before.body["tools"])
 
     await rig.run([None, DONE], continuation="first")
     assert told(rig.last) == told(before)
     await rig.run([DONE])
-    assert rig.last.system == harness.DEFAULT_PROMPT and "later" not in str(rig.last.body["tools"])
+    assert rig.last.system.startswith(prompt.GUIDANCE) and "later" not in str(rig.last.body["tools"])
 
 
 def pretend_an_upgrade(monkeypatch):
     (tool,) = shell_tools
-    monkeypatch.setattr(harness, "DEFAULT_PROMPT", "A later prompt.")
+    monkeypatch.setattr(prompt, "GUIDANCE", "A later prompt.")
     monkeypatch.setattr(tool, "spec", ToolSpec(tool.name, "A later description.", tool.spec.schema))
 
 

@@ -25,7 +25,7 @@ from outpost_temporal.testing import Call, Fault, Reply, ScriptedModel
 
 KEY = "dummy-key"
 HI = Message.user("hi")
-READ = ToolSpec("read", "Read a file.", {"type": "object"})
+READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 FULL = Reply("Let me look.", [Call("read", {"path": "é\u2028"}), Call("read", "")], thinking="Hmm, a file.")
 
 

@@ -1,10 +1,16 @@
-"""The seven built-in tools, and `@tool`."""
+"""The built-in tools, and `@tool`."""
+
+import base64
+import io
+import json
+import re
 
 import pytest
+from PIL import Image
 
 from outpost_temporal import Anthropic, Harness, OutpostError, ToolError, tool, tools
 from outpost_temporal.testing import call_tool
-from tests.rig.repo import Repo
+from tests.rig.repo import BROKEN, FIXED, Repo
 
 TOOLS = {each.name: each for name in tools.__all__ for each in getattr(tools, name)}
 
@@ -75,6 +81,12 @@ async def test_git_reads_history(call):
         ("edit_file", {"path": "calc.py", "old_text": "zzz", "new_text": ""}, "not in calc.py"),
         ("list_files", {"path": ".."}, "outside the workspace"),
         ("search", {"pattern": "("}, "Exit status 128"),
+        ("search", {"pattern": r"a\nb"}, "cannot span lines"),
+        ("search", {"pattern": "a", "path": "absent"}, "nothing was searched"),
+        ("search", {"pattern": "a", "glob": "*.rs"}, "nothing was searched"),
+        ("edit_file", {"path": "calc.py", "old_text": "a - b"}, "old_text and new_text"),
+        ("shell", {}, "either a command"),
+        ("shell", {"job": "../x"}, "no job"),
         ("git", {"command": "push"}, "command"),
         ("git", {"command": "diff", "arguments": ["--outp=../written"]}, "not allowed"),
         ("git", {"command": "diff", "arguments": ["calc.py", "../outside"]}, "outside the workspace"),
@@ -112,3 +124,134 @@ def untyped(anything): ...
 def test_a_malformed_tool_is_refused_at_once(mistake, complaint):
     with pytest.raises(OutpostError, match=complaint):
         mistake()
+
+
+@pytest.mark.parametrize(
+    ("files", "inputs", "found"),
+    [
+        ({"a.cfg": "port = 8080\n"}, {"pattern": r"port = \d+"}, "a.cfg:1:port = 8080"),
+        ({"a.cfg": "port = 80\r\n"}, {"pattern": r"(?<=t = )[\d.]+?$"}, "a.cfg:1:port = 80"),
+        ({"a.cfg": "\ufeffport\n"}, {"pattern": "^port"}, "a.cfg:1:port"),
+        ({"a.cfg": "export\nport 1\n"}, {"pattern": r"\<port\> [[:digit:]]"}, "a.cfg:2:port 1"),
+        ({"a.cfg": "q\\z\n"}, {"pattern": r"q[\]z"}, "a.cfg:1:q\\z"),
+        ({"a.cfg": "ÉTÉ\n"}, {"pattern": "^ét.$", "ignore_case": True}, "a.cfg:1:ÉTÉ"),
+        ({"s/a.ts": "hit", "b.js": "hit", "c.py": "hit"}, {"glob": "*.{ts,js}"}, "b.js:1:hit\ns/a.ts:1:hit"),
+        ({"s/t/a.ts": "hit"}, {"path": "s", "glob": "s/**/*.ts"}, "s/t/a.ts:1:hit"),
+        ({"a.ts": "hit", "b.js": "hit"}, {"glob": "!*.js"}, "a.ts:1:hit"),
+        ({"app/[id]/a.ts": "hit"}, {"glob": "app/[id]/*.ts"}, "app/[id]/a.ts:1:hit"),
+        ({"a.lock": "hit", ".gitattributes": "*.lock -diff"}, {}, "a.lock:1:hit"),
+        ({"a:1\n--\nb": "hit"}, {}, "a:1\n--\nb:1:hit"),
+        ({"a.bin": "\0hit"}, {}, "a.bin: a binary file that matches"),
+        ({"out/a": "hit", ".gitignore": "out/"}, {"path": "out"}, "out/a:1:hit"),
+        ({"out/a": "hit", ".git/info/exclude": "out/"}, {}, "No matches."),
+        ({"a": "1\nhit\n3\n4\n5\nhit\n"}, {"context": 1}, "a-1-1\na:2:hit\na-3-3\n--\na-5-5\na:6:hit"),
+    ],
+)
+async def test_search_finds_what_is_there(call, repo, files, inputs, found):
+    for name, text in files.items():
+        (repo.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo.path / name).write_bytes(text.encode())
+    assert await call("search", **{"pattern": "hit"} | inputs) == found
+
+
+async def test_search_looks_in_ignored_tracked_files_in_submodules_and_in_nested_repositories(
+    call, repo, tmp_path
+):
+    repo.commit({"built.js": "hit\n"})
+    repo.commit({".gitignore": "built.js\n"})
+    for path in (tmp_path / "library", repo.path / "scaffold"):
+        Repo(path).commit({"a": "hit\n"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(tmp_path / "library"))
+    assert await call("search", pattern="hit") == "built.js:1:hit\nlibrary/a:1:hit\nscaffold/a:1:hit"
+    assert await call("search", pattern="absent", path="scaffold", glob="a") == "No matches."
+    assert await call("list_files", path="library", pattern="a") == "library/a"
+
+
+async def test_search_shows_the_part_of_a_long_line_that_matches(call, repo):
+    (repo.path / "min.js").write_text("é" * 9000 + "needle" + "x" * 9000)
+    found = await call("search", pattern="needle")
+    assert "éneedlex" in found and "of 18006; read_file has the rest" in found and len(found) < 600
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "count"),
+    [("search", {"pattern": "hit"}, 1200), ("list_files", {"path": "many"}, 1200)],
+)
+async def test_pages_of_matches_and_of_files_miss_nothing(call, repo, name, inputs, count):
+    (repo.path / "many").mkdir()
+    for number in range(count):
+        (repo.path / f"many/{number}").write_text("hit")
+    seen, offset = [], 1
+    while offset:
+        page = await call(name, **inputs, offset=int(offset))
+        seen += re.findall(r"^many/(\d+)", page, re.M)
+        offset = "".join(re.findall(r"go on with offset=(\d+)", page))
+    assert sorted(map(int, seen)) == list(range(count))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "latin-1"])
+async def test_a_file_that_is_not_utf_8_is_named_as_that_and_never_garbled(call, repo, encoding):
+    (file := repo.path / "old.txt").write_bytes(data := "name = café\n".encode(encoding))
+    for name, inputs in [
+        ("write_file", {"content": "x"}),
+        ("edit_file", {"old_text": "name", "new_text": "é"}),
+    ]:
+        with pytest.raises(ToolError, match="is not UTF-8"):
+            await call(name, path="old.txt", **inputs)
+    assert file.read_bytes() == data
+    assert re.search(r"not UTF-8.*old\.txt", await call("search", pattern="café"), re.I)
+    if encoding == "latin-1":
+        assert "caf\\xe9\n[old.txt is not UTF-8" in await call("read_file", path="old.txt")
+        await call("edit_file", path="old.txt", old_text="name", new_text="title")
+        assert file.read_bytes() == b"title = caf\xe9\n"
+    else:
+        with pytest.raises(ToolError, match=f"it is in {encoding[:6].upper()}"):
+            await call("read_file", path="old.txt")
+
+
+async def test_write_file_keeps_crlf_and_a_bom_and_says_so(call, repo):
+    said = await call("write_file", path="windows.txt", content="un\ndeux\n")
+    assert (repo.path / "windows.txt").read_bytes() == "\ufeffun\r\ndeux\r\n".encode() and "CRLF" in said
+    await call("write_file", path="calc.py", content="a\nb\n")
+    assert (repo.path / "calc.py").read_bytes() == b"a\nb\n"
+
+
+@pytest.mark.parametrize("old", ["def add(a, b):\n\treturn a - b", "  return a - c"])
+async def test_an_edit_that_misses_shows_the_nearest_lines(call, old):
+    with pytest.raises(ToolError, match="nearest") as caught:
+        await call("edit_file", path="calc.py", old_text=old, new_text="")
+    assert "\n2\t    return a - b" in str(caught.value)
+    assert ("only in spaces" in str(caught.value)) == old.endswith("b")
+
+
+async def test_several_edits_are_made_in_order_or_not_at_all(call, repo):
+    edits = [{"old_text": "a - b", "new_text": "a * b"}, {"old_text": "*", "new_text": "+"}]
+    with pytest.raises(ToolError, match="Edit 3 failed, so none was made"):
+        await call("edit_file", path="calc.py", edits=[*edits, {"old_text": "absent", "new_text": ""}])
+    assert (repo.path / "calc.py").read_text() == BROKEN
+    await call("edit_file", path="calc.py", edits=edits)
+    assert (repo.path / "calc.py").read_text() == FIXED
+
+
+async def test_a_list_sent_as_a_string_of_json_is_understood_and_a_string_stays_one(call, repo):
+    assert await call("git", command="log", arguments='["--format=%s", "-1"]') == "Add files\n"
+    await call("write_file", path="list.json", content="[1,  2]")
+    assert (repo.path / "list.json").read_text() == "[1,  2]"
+
+
+async def test_an_image_is_scaled_to_what_every_vendor_takes_and_a_broken_one_is_refused(call, repo):
+    Image.new("RGBA", (4000, 1000), "red").save(repo.path / "wide.png")
+    result = await call("read_file", path="wide.png")
+    (image,) = result.images
+    assert "4000 by 1000" in result and Image.open(io.BytesIO(base64.b64decode(image.data))).size == (
+        1568,
+        392,
+    )
+    (repo.path / "cut.png").write_bytes((repo.path / "wide.png").read_bytes()[:200])
+    with pytest.raises(ToolError, match="not a whole"):
+        await call("read_file", path="cut.png")
+
+
+def test_the_built_in_schemas_have_nothing_that_local_servers_drop():
+    schemas = json.dumps([each.spec.schema for each in TOOLS.values()])
+    assert not re.findall(r'"(\$ref|anyOf|title)"|null', schemas) and '"old_text"' in schemas

@@ -51,8 +51,8 @@ second these variables too, in either case. Its environment and the user's own s
 
 
 class ClaudeCode(Adapter):
-    model_options = ("reasoning", "max_output_tokens")
-    resumable = forkable = requires_finished = requires_answer = reports_usd = True
+    model_options = ("reasoning", "max_output_tokens", "cache")
+    takes_instructions = resumable = forkable = requires_finished = requires_answer = reports_usd = True
     key_variables: ClassVar[Mapping[Auth, str]] = {
         "api_key": "ANTHROPIC_API_KEY",
         "token": "CLAUDE_CODE_OAUTH_TOKEN",
@@ -79,6 +79,8 @@ class ClaudeCode(Adapter):
             arguments += [f"--resume={turn.resume}", *(["--fork-session"] if turn.fork else [])]
         if turn.usd_left is not None:
             arguments += [f"--max-budget-usd={turn.usd_left:.6f}"]
+        if self.options.extra_instructions:
+            arguments += [f"--append-system-prompt={self.options.extra_instructions}"]
         environment = _QUIET | _KEEP_ROUTE
         if (
             turn.metered
@@ -95,6 +97,8 @@ class ClaudeCode(Adapter):
             ]
             if model.max_output_tokens:
                 environment["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(model.max_output_tokens)
+            if model.cache == "1h":
+                environment["ENABLE_PROMPT_CACHING_1H"] = "1"
         if self.options.base_url:
             environment["ANTHROPIC_BASE_URL"] = self.options.base_url
         if turn.auth != "login":

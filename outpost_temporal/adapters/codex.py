@@ -37,7 +37,7 @@ Codex itself runs `git status` outside its sandbox, which would start any filter
 
 class Codex(Adapter):
     model_options = ("reasoning",)
-    resumable = forkable = requires_finished = requires_answer = True
+    takes_instructions = resumable = forkable = requires_finished = requires_answer = True
     key_variables: ClassVar[Mapping[Auth, str]] = {"api_key": "OPENAI_API_KEY", "token": "CODEX_ACCESS_TOKEN"}
     api = ModelApi("openai", "https://api.openai.com/v1")
     home_variable = "CODEX_HOME"
@@ -96,6 +96,8 @@ class Codex(Adapter):
         if not turn.metered:
             # Only the gateway is sure to count them. Newer models have them in spite of `--disable=multi_agent`.
             settings["config"]["agents.enabled"] = False
+        if self.options.extra_instructions:
+            settings["developerInstructions"] = self.options.extra_instructions
         if turn.egress:
             settings["config"]["web_search"] = "disabled"
         if self.model:

@@ -15,7 +15,7 @@ from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.domain.values import Count, Input, Url, Variable
+from outpost_temporal.domain.values import Count, ExtraInstructions, Input, Url, Variable
 
 Auth = Literal["api_key", "token", "login"]
 Wait = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -103,6 +103,7 @@ class AdapterOptions(TypedDict, total=False):
     max_output_bytes: int
     background_wait_s: float
     gateway: bool | None
+    extra_instructions: str
 
 
 class Options(Input):
@@ -116,12 +117,15 @@ class Options(Input):
     max_output_bytes: Count = 2**20
     background_wait_s: Wait = 60
     gateway: StrictBool | None = None
+    extra_instructions: ExtraInstructions = ""
 
 
 class Adapter(ABC):
     """Implement `request` and `events`. Each other member declares one thing that the CLI can do."""
 
-    model_options: ClassVar[Sequence[Literal["reasoning", "max_output_tokens"]]] = ()
+    model_options: ClassVar[Sequence[Literal["reasoning", "max_output_tokens", "cache"]]] = ()
+    takes_instructions: ClassVar[bool] = False
+    """Whether it passes `options.extra_instructions` on by itself. If not, they go before the first prompt."""
     resumable: ClassVar[bool] = False
     forkable: ClassVar[bool] = False
     requires_finished: ClassVar[bool] = False
@@ -189,7 +193,7 @@ class Adapter(ABC):
 
     def bind(self, model: Model | None) -> Self:
         """A copy for this model. Override it to refuse more than the options that are not in `model_options`."""
-        for option in ("reasoning", "max_output_tokens"):
+        for option in ("reasoning", "max_output_tokens", "cache", "images"):
             if model and getattr(model, option) is not None and option not in self.model_options:
                 raise OutpostError("configuration", f"{self.name} has no {option} setting. Remove it.")
         bound = copy.copy(self)

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.credentials import credentials
-from outpost_temporal.agents.pricing import Price, priced
+from outpost_temporal.agents.pricing import Price, priced, vendor_of
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
@@ -134,7 +134,8 @@ class Agent:
         if isinstance(self.harness, Adapter):
             return self.harness.reports_usd or self.usage(None, Tokens(input=1)).usd is not None
         samples = [
-            self.usage(model.name, Tokens(input=1), harness.provider.vendor) for harness, model in self._loops
+            self.usage(model.name, Tokens(input=1), vendor_of(harness.provider))
+            for harness, model in self._loops
         ]
         return all(sample.usd is not None for sample in samples) and all(
             tool.agent.priced for tool in self._agent_tools

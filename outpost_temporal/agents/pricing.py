@@ -3,14 +3,22 @@
 import functools
 import re
 from collections.abc import Mapping
-from typing import Annotated
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.domain.values import Input
+from outpost_temporal.harness.model import Provider
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 PerMillion = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+_SPELLINGS = ((r"^([a-z-]+\.)?[a-z]+\.[a-z]", "aws"), ("@", "google"), ("/", "openrouter"), ("^[^:]*$", None))
+"""Who sells a model whose name looks like this. With None the list finds the maker. A `:tag` marks a local model."""
 
 
 class Price(Input):
@@ -79,23 +87,51 @@ def list_price(vendor: str | None, model: str, tokens: Tokens) -> float | None:
     """By the price list that `genai-prices` bundles. None for a model that is not in it."""
     import genai_prices
 
+    if (listed := _listed(vendor, model)) is None:
+        return None
     usage = genai_prices.Usage(
         input_tokens=max(tokens.input, tokens.cached + tokens.cache_created),
         cache_read_tokens=tokens.cached,
         cache_write_tokens=tokens.cache_created,
+        cache_write_1h_tokens=min(tokens.cache_created_1h, tokens.cache_created),
         output_tokens=tokens.output,
     )
-    try:
-        return float(genai_prices.calc_price(usage, model, provider_id=vendor).total_price)
-    except LookupError:
-        return None
+    name = model.removeprefix("models/")
+    return float(genai_prices.calc_price(usage, name, provider_id=listed.provider.id).total_price)
+
+
+def vendor_of(provider: Provider) -> str:
+    """Whose prices apply: those of the service at the provider's address, if the list knows it."""
+    return _service_at(getattr(provider, "base_url", None) or "") or provider.vendor
+
+
+def context_window(vendor: str, model: str) -> int | None:
+    listed = _listed(vendor, model)
+    return listed.model.context_window if listed else None
+
+
+def price_threshold(vendor: str, model: str) -> int | None:
+    """The size of a prompt past which each of its tokens costs more."""
+    listed = _listed(vendor, model)
+    tiers = getattr(listed.model_price.input_mtok, "tiers", ()) if listed else ()
+    return min((tier.start for tier in tiers), default=None)
 
 
 @functools.lru_cache(maxsize=256)
-def context_window(vendor: str, model: str) -> int | None:
+def _service_at(url: str) -> str | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    return next((each.id for each in get_snapshot().providers if re.match(each.api_pattern, str(url))), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _listed(vendor: str | None, model: str) -> "PriceCalculation | None":
+    """The model's entry: the vendor's own, or else that of whoever spells names this way, as behind a proxy."""
     import genai_prices
 
-    try:
-        return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=vendor).model.context_window
-    except LookupError:
-        return None
+    name = model.removeprefix("models/")  # Gemini's API takes both.
+    sellers = [seller for spelling, seller in _SPELLINGS if re.search(spelling, name)]
+    for seller in [*([vendor] if vendor else []), *sellers]:
+        with suppress(LookupError):
+            return genai_prices.calc_price(genai_prices.Usage(), name, provider_id=seller)
+    return None

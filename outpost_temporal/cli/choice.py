@@ -16,10 +16,11 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.text import slug
 from outpost_temporal.domain.values import unknown
+from outpost_temporal.harness.model_names import is_openai
 from outpost_temporal.workspace.repository import Repository
 
-ALL_TOOLS = ["files", "search", "edit", "git", "shell"]
-DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-5.5"}
+ALL_TOOLS = ["files", "search", "edit", "git", "shell", "plan"]
+DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai-responses": "gpt-5.5"}
 CHECK_ROUNDS = 3
 
 
@@ -176,7 +177,7 @@ def _default_agent(flags: AgentFlags) -> dict[str, object]:
         raise OutpostError(
             "configuration", "Say which API the server speaks: --provider openai, for Ollama and vLLM too."
         )
-    by_model = {"claude": "anthropic", "gpt": "openai"}.get((flags.model or "").partition("-")[0])
+    by_model = {"claude": "anthropic", "gpt": "openai-responses"}.get((flags.model or "").partition("-")[0])
     # Behind a --base-url, a model's name says nothing about the API.
     provider = flags.provider or (None if flags.base_url else by_model) or usual_provider()
     if provider is None:
@@ -185,7 +186,9 @@ def _default_agent(flags: AgentFlags) -> dict[str, object]:
             "No API key is set. Export ANTHROPIC_API_KEY or OPENAI_API_KEY, "
             "or try `outpost-temporal demo`, which needs none.",
         )
-    model = DEFAULT_MODELS["anthropic" if provider == "anthropic" else "openai"]
+    model = flags.model or DEFAULT_MODELS["anthropic" if provider == "anthropic" else "openai-responses"]
+    if provider == "openai-responses" and not (flags.provider or is_openai(model)):
+        provider = "openai"  # Another maker's model is behind a server that may have only chat completions.
     return {"provider": provider, "model": model, "tools": ALL_TOOLS}
 
 

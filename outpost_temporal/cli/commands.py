@@ -181,14 +181,20 @@ async def worker(place: PlaceFlags, port: Port = None) -> None:
 
 
 @command
-async def doctor(place: PlaceFlags, json: Json = False) -> None:
-    """Check Temporal, git, Docker and the config. Spends no tokens.
+async def doctor(
+    place: PlaceFlags,
+    live: Annotated[
+        bool, Option("--live", help="Also have each agent's model call a tool, and say what it cost.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Check Temporal, git, Docker and the config. Spends no tokens, unless --live.
 
     Run it where the worker runs, as its user and with its variables.
     """
     from outpost_temporal.cli.doctor import doctor
 
-    await doctor(place, json=json)
+    await doctor(place, json=json, live=live)
 
 
 @command

@@ -23,6 +23,7 @@ from temporalio.service import RPCError
 
 from outpost_temporal.adapters.contract import Adapter, Turn
 from outpost_temporal.agents.catalog import Catalog
+from outpost_temporal.cli import live_checks
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import command_line, config_of
 from outpost_temporal.cli.terminal import show, show_json
@@ -46,8 +47,8 @@ _POLLED_WITHIN = timedelta(seconds=90)
 _PATIENCE = timedelta(seconds=10)
 
 
-async def doctor(place: PlaceFlags, *, json: bool) -> None:
-    examination = _Examination(place, json)
+async def doctor(place: PlaceFlags, *, json: bool, live: bool = False) -> None:
+    examination = _Examination(place, quiet=json, live=live)
     await examination.run()
     healthy = all(finding["ok"] for finding in examination.findings)
     if json:
@@ -62,7 +63,8 @@ class _Examination:
     _config: Config
     _client: Client | None = None
 
-    def __init__(self, place: PlaceFlags, quiet: bool) -> None:
+    def __init__(self, place: PlaceFlags, *, quiet: bool, live: bool) -> None:
+        self._live = live
         self.findings: list[dict[str, str | bool]] = []
         self._place = place
         self._quiet = quiet
@@ -77,6 +79,8 @@ class _Examination:
                 "workers", _workers(self._client, self._config.settings.task_queue, self._place)
             )
         has_git = await self._check("git", _worker_git())
+        if self._live and not self._config.agents:
+            await self._check("live", _no_agents())
         if not (self._config.agents or self._config.repositories):
             return
         if not await self._check("state", self._state()):
@@ -89,9 +93,23 @@ class _Examination:
         services = {each.service: each for each in sandboxes.values() if isinstance(each, NeedsService)}
         up = {service: await self._check(service, each.check_service()) for service, each in services.items()}
         for name, sandbox in sandboxes.items():
-            await self._check(f"agent {name} variables", self._variables(name))
+            has_keys = await self._check(f"agent {name} variables", self._variables(name))
             if not isinstance(sandbox, NeedsService) or up[sandbox.service]:
                 await self._sandbox(name)
+            if self._live and has_keys:
+                await self._use_for_real(name)
+
+    async def _use_for_real(self, name: str) -> None:
+        agent = self._catalog.agents[name]
+        if isinstance(agent.harness, Adapter):
+            await self._check(f"agent {name} live", live_checks.run_cli(self._config, name))
+            return
+        # Subagents and routing may bring more models.
+        for provider, model in dict.fromkeys(
+            (each.provider, model) for each, model in agent.harness.family(agent.model)
+        ):
+            asking = live_checks.ask_model(agent, provider, model, self._catalog.environ(name))
+            await self._check(f"agent {name} live", asking)
 
     async def _check(self, name: str, check: Awaitable[str]) -> bool:
         try:
@@ -218,6 +236,12 @@ async def _workers(client: Client, queue: str, place: PlaceFlags) -> str:
     if not names:
         raise _failure(f"None polls task queue {queue!r}. Start one with `{command_line(place, 'worker')}`.")
     return f"{len(names)} on task queue {queue!r}: {', '.join(names)}"
+
+
+async def _no_agents() -> str:
+    raise _failure(
+        "No agent is configured, so none was tried. Run `outpost-temporal init`, or give a --config."
+    )
 
 
 async def _worker_git() -> str:

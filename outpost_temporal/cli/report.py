@@ -59,6 +59,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
         ("Branch", current.branch),
         ("Spend", str(current.usage)),
         ("Budget", budget(current.budget)),
+        *(("Plan", f"{each.box} {each.step}") for each in current.plan),
         *(("Approval", f"{asked.id}: {described(asked)}") for asked in current.pending_approvals),
         *(("Steer", f"{steer.delivery}: {line(steer.text)}") for steer in current.steering),
         *(("Warning", warning) for warning in current.warnings),

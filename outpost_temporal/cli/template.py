@@ -29,7 +29,7 @@ model = "{model}"
 # With "shell", each dispatch waits for approval: its commands run on this machine.
 tools = {tools}
 # api_key_env = "MY_KEY"  # the variable that holds the key, if not the provider's usual one
-# instructions = "Run the tests before you commit."
+# extra_instructions = "Keep the changelog up to date."  # added to the default prompt
 # budget = {{ usd = 5 }}  # both the default and the ceiling
 """
 

@@ -99,7 +99,7 @@ class CliTable(_Table):
             raise OutpostError(
                 "configuration", f"{self.cli} must be an Adapter, with `request` and `events`."
             )
-        options = self.model_dump(include=set(Options.model_fields), exclude_none=True)
+        options = self.model_dump(include=set(Options.model_fields), exclude_none=True, exclude_unset=True)
         if self.binary and "/" in self.binary:
             options["binary"] = str(folder / Path(self.binary).expanduser())
         adapter = copy.copy(found)

@@ -5,13 +5,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Field, StrictBool, Tag
 
 from outpost_temporal.config.references import call, create, resolve, resolve_function
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.model import Effort, Model
+from outpost_temporal.domain.model import Cache, Effort, Model
 from outpost_temporal.domain.plan import Limits, ToolExecution
-from outpost_temporal.domain.values import Input, Name, Positive, Url, Variable, unknown
+from outpost_temporal.domain.values import ExtraInstructions, Input, Name, Positive, Url, Variable, unknown
 from outpost_temporal.harness import tools
 from outpost_temporal.harness.context import ContextStrategy, ShortenResults, Summarize
 from outpost_temporal.harness.harness import Harness, Instruction, Subagent
@@ -47,11 +47,14 @@ class ModelKeys(Input):
     model: Name | None = None
     max_output_tokens: Positive | None = None
     reasoning: Effort | None = None
+    cache: Cache | None = None
+    images: StrictBool | None = None
+    extra_instructions: ExtraInstructions = ""
     base_url: Url | None = None
     api_key_env: Variable | Literal[False] | None = None
 
     def build_model(self) -> Model | None:
-        options = self.model_dump(include={"max_output_tokens", "reasoning"}, exclude_none=True)
+        options = self.model_dump(include=Model.model_fields.keys() - {"name"}, exclude_none=True)
         if options and self.model is None:
             raise OutpostError("configuration", f"{next(iter(options))} needs a model. Name one.")
         return Model(name=self.model, **options) if self.model else None
@@ -149,6 +152,7 @@ class LoopKeys(ModelKeys):
             instructions=[
                 part if isinstance(part, str) else part.build(folder) for part in self.instructions
             ],
+            extra_instructions=self.extra_instructions,
             tools=[*(_tools(name, folder) for name in self.tools), *subagents, *more_tools],
             limits=self.limits,
             tool_execution=self.tool_execution,

@@ -27,6 +27,11 @@ def details(state: State) -> str:
         lines.append(f"- **Work:** {code_span(plan.agent)} on {code_span(plan.repository)}, for {branch}")
     if check := state.work.check:
         lines.append(_check_line(state, check))
+    if state.plan_steps:
+        lines += [
+            "- **Plan:**",
+            *(f"  - {code_span(f'{each.box} {each.step}')}" for each in state.plan_steps),
+        ]
     if state.turn.cli and state.turn.cli.action:
         lines.append(f"- **Latest action:** {code_span(state.turn.cli.action)}")
     for approval in state.approvals.pending.values():

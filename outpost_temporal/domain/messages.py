@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 from pydantic_core import from_json
 
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Value
 
 
@@ -14,7 +15,10 @@ class Text(Value):
 
 
 class Reasoning(Value):
-    """A model's thinking. `raw` is the vendor's own block, sent back unchanged to its `origin` only."""
+    """A model's thinking, or anything else in a reply that only its server understands.
+
+    `raw` is the server's own data, sent back unchanged to its `origin` only.
+    """
 
     type: Literal["reasoning"] = "reasoning"
     text: str = ""
@@ -40,11 +44,22 @@ class ToolCall(Value):
         return decoded
 
 
+class Image(Value):
+    media_type: str
+    data: str = Field(repr=False)
+    """In base64."""
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
+
 class ToolResult(Value):
     type: Literal["tool_result"] = "tool_result"
     call_id: str
     content: str
     is_error: bool = False
+    images: tuple[Image, ...] = added(())
 
 
 Block = Annotated[Text | Reasoning | ToolCall | ToolResult, Field(discriminator="type")]

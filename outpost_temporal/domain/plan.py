@@ -19,8 +19,8 @@ UNPUSHED = "outpost-unpushed"
 """The folder of a mirror's branches for work that could not be pushed."""
 
 
-class Limits(Input):
-    """Bounds on one turn of the built-in loop. The first one passed fails the turn with `limit`."""
+class RecordedLimits(Input):
+    """Those of the `Limits` that a plan records. 0.1.0 would refuse any other key here."""
 
     recorded_defaults: ClassVar[Mapping[str, object]] = {
         "max_steps": 100,
@@ -35,6 +35,18 @@ class Limits(Input):
     usage: Cap | None = None
 
 
+class Limits(RecordedLimits):
+    """Bounds on one turn of the built-in loop. The first one passed fails the turn with `limit`."""
+
+    max_repeats: Annotated[Positive, Field(ge=2)] = 10
+    """How often in a row the same call may fail in the same way."""
+
+    def recorded(self) -> RecordedLimits:
+        return RecordedLimits(
+            **{name: getattr(self, name) for name in self.model_fields_set - {"max_repeats"}}
+        )
+
+
 class ToolExecution(Input):
     """How tool calls run. `concurrency` applies to neighbouring read-only calls."""
 
@@ -46,7 +58,7 @@ class ToolExecution(Input):
 class LoopPlan(Value):
     kind: Literal["loop"] = "loop"
     resumable: ClassVar[bool] = True
-    limits: Limits
+    limits: RecordedLimits
     concurrency: int
 
 

@@ -7,6 +7,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.outcome import Check, Commit, Failure, Result
+from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.recorded import OR_LATER, added
 from outpost_temporal.domain.steering import Steering
@@ -65,6 +66,8 @@ class Status(Value):
     """How many failed checks have gone back to the agent."""
     waiting_for: Waiting | None = added(None)
     """Why the dispatch is not working. None while it is."""
+    plan: tuple[PlanStep, ...] = added(())
+    """What the agent last gave to `update_plan`."""
 
     @model_serializer(mode="wrap")
     def _with_null_waiting_for(self, serialize: SerializerFunctionWrapHandler) -> Any:

@@ -9,6 +9,7 @@ from outpost_temporal.domain.budget import Budget, Ledger
 from outpost_temporal.domain.calls import Address, Progress, Saved, Spent, TurnEnded
 from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.plan import Plan
+from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.recorded import RECORDED, added
 from outpost_temporal.domain.request import Options
 from outpost_temporal.domain.result import Failure, Phase, Refusal, Result, Status
@@ -52,6 +53,8 @@ class State(BaseModel):
     approvals: Approvals = Field(default_factory=Approvals)
     warnings: list[str] = Field(default_factory=list)
     refusals: tuple[Refusal, ...] = added(())
+    plan_steps: tuple[PlanStep, ...] = added(())
+    """The agent's own plan for its task."""
     last_wait: Waiting | None = added(None)
     """The latest wait since the host last worked. If the next has the same reason, it is the same wait."""
     _waits: Waits = PrivateAttr(default_factory=Waits)
@@ -240,5 +243,6 @@ class State(BaseModel):
             check=self.work.check,
             check_round=self.rounds.failed_checks,
             waiting_for=self.waits.current,
+            plan=self.plan_steps,
             result=result,
         )

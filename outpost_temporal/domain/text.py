@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+CUT_AT_START = "[… earlier output cut …]\n"
 
 
 def cut(text: str, limit: int, whole: str | None = None) -> str:
@@ -22,7 +23,7 @@ def keep_tail(text: str, limit: int, *, already_cut: bool = False) -> str:
     data = text.encode()
     if len(data) <= limit and not already_cut:
         return text
-    return "[… earlier output cut …]\n" + data[-limit:].decode(errors="ignore") if limit else ""
+    return CUT_AT_START + data[-limit:].decode(errors="ignore") if limit else ""
 
 
 def printable(text: str) -> str:

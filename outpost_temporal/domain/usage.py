@@ -7,7 +7,7 @@ from pydantic import Field
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Value
 
-_COUNTERS = ("input", "cached", "cache_created", "output")
+_COUNTERS = ("input", "cached", "cache_created", "cache_created_1h", "output")
 
 
 class Tokens(Value):
@@ -18,6 +18,8 @@ class Tokens(Value):
     cache_created: int = 0
     output: int = 0
     usd: float | None = None
+    cache_created_1h: int = added(0)
+    """The part of `cache_created` that is kept for an hour, which costs more."""
 
     @property
     def total(self) -> int:

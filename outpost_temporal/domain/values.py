@@ -17,6 +17,8 @@ Count = Annotated[int, Field(ge=0, strict=True)]
 Name = Annotated[str, Field(min_length=1, max_length=250)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+ExtraInstructions = Annotated[str, Field(max_length=30_000, pattern=r"^[^\x00]*$")]
+"""A CLI may get them as one argument, which Linux limits to 128 KiB."""
 
 
 class Value(BaseModel):

@@ -89,6 +89,7 @@ class Meter:
     def _count(self, usage: Json) -> None:
         """Counts are totals so far, and a later event may leave some of them out."""
         details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
+        details |= usage.get("cache_creation") or {}
         self._counts |= {name: n for name, n in (usage | details).items() if isinstance(n, int) and n > 0}
 
         def count(*names: str) -> int:
@@ -100,6 +101,7 @@ class Meter:
             input=count("prompt_tokens") or count("input_tokens") + read + written,
             cached=read or count("cached_tokens"),
             cache_created=written or count("cache_write_tokens"),
+            cache_created_1h=count("ephemeral_1h_input_tokens"),
             output=count("output_tokens", "completion_tokens"),
         )
 

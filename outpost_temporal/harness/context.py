@@ -28,7 +28,7 @@ class Crowded:
 class ContextStrategy(Protocol):
     @property
     def trigger_tokens(self) -> int | None:
-        """Compact once a step reports this many. None means 70% of the model's window, or else 100,000."""
+        """Compact once a step reports this many. None leaves it to the model's window and prices."""
 
     async def compact(self, crowded: Crowded) -> Sequence[Message]:
         """What the model sees from now on. It starts with a user message, and keeps calls with their results."""
@@ -76,13 +76,15 @@ def _shortened(messages: Sequence[Message], spared: int, limit: int) -> list[Mes
     results = [block for message in messages for block in message.blocks if isinstance(block, ToolResult)]
     # The allowance is for the mark of an earlier cut.
     long = {
-        id(result) for result in results[: max(0, len(results) - spared)] if len(result.content) > limit + 100
+        id(result)
+        for result in results[: max(0, len(results) - spared)]
+        if len(result.content) > limit + 100 or result.images
     }
     return [
         Message(
             role=message.role,
             blocks=tuple(
-                block.model_copy(update={"content": cut(block.content, limit)})
+                block.model_copy(update={"content": cut(block.content, limit), "images": ()})
                 if isinstance(block, ToolResult) and id(block) in long
                 else block
                 for block in message.blocks

@@ -17,21 +17,20 @@ from outpost_temporal.harness.permissions import Permissions
 from outpost_temporal.harness.routing import Routing
 from outpost_temporal.harness.skills import FromRepository, Skill, skills_in
 from outpost_temporal.harness.tool import FunctionTool, Tool, ToolContext, Traits
-from outpost_temporal.harness.tools import edit, files, git, search, shell
+from outpost_temporal.harness.tools import edit, files, git, plan, search, shell
 
 Instruction = str | FromRepository | Callable[[ToolContext], str | Awaitable[str]]
 
-DEFAULT_PROMPT = (
-    "You are a coding agent, working unattended in a git repository. Paths are relative to its top. "
-    "Whatever you change is saved on a branch. When the task is done, answer with what you did."
-)
 _SUMMARIZE = Summarize()
-BUILTIN_TOOLS = (*files, *search, *edit, *git, *shell)
+BUILTIN_TOOLS = (*files, *search, *edit, *git, *shell, *plan)
 _STANDARD_TOOLS = ("load_skill", *(tool.name for tool in BUILTIN_TOOLS))
 
 
 class Harness:
     """A model provider, the tools that its model may call, and the rules of the loop.
+
+    `instructions` replace the default prompt, and with it the repository's own instructions and skills.
+    `extra_instructions` are added to either.
 
     With `context=None` nothing is compacted, and a conversation that outgrows the model fails with `limit`.
     """
@@ -41,6 +40,7 @@ class Harness:
         provider: Provider,
         *,
         instructions: Instruction | Sequence[Instruction] = (),
+        extra_instructions: str = "",
         tools: Iterable[Tool | Iterable[Tool]] = (),
         limits: Limits | None = None,
         tool_execution: ToolExecution | None = None,
@@ -53,11 +53,14 @@ class Harness:
     ) -> None:
         if context is not None and not isinstance(context, ContextStrategy):
             raise OutpostError("configuration", "context needs `trigger_tokens` and an async `compact`.")
+        if not isinstance(extra_instructions, str):
+            raise OutpostError("configuration", "extra_instructions must be a text.")
         if isinstance(instructions, str) or not isinstance(instructions, Sequence):
             instructions = [instructions] if instructions else []
         self.provider = provider
         self.has_default_prompt = not instructions
-        self.instructions: Sequence[Instruction] = instructions or [DEFAULT_PROMPT]
+        self.instructions: Sequence[Instruction] = instructions
+        self.extra_instructions = extra_instructions
         self.skills = list(_skills(skills))
         self.tools = _by_name([*tools, *(skill.tools for skill in self.skills if isinstance(skill, Skill))])
         self.limits = limits or Limits()
@@ -79,7 +82,7 @@ class Harness:
 
     @property
     def plan(self) -> LoopPlan:
-        return LoopPlan(limits=self.limits, concurrency=self.tool_execution.concurrency)
+        return LoopPlan(limits=self.limits.recorded(), concurrency=self.tool_execution.concurrency)
 
     def family(self, model: Model) -> Iterator[tuple["Harness", Model]]:
         """This harness and those of its subagents, each with every model that it may use."""

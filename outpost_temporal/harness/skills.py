@@ -1,5 +1,6 @@
 """Instructions that the model loads when it needs them."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.harness.tool import Tool
 
 SKILL_FILE = "SKILL.md"
+_PLAIN_ENTRY = re.compile(r"""^([\w-]+: +)([^\s|>"'{].*(?:\n +.*)*)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,8 @@ class Skill:
 
     @classmethod
     def parse(cls, data: bytes, file: Path, *, folder: Path | None = None) -> Self:
-        import yaml
-
         parts = re.fullmatch(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", text_of(data), re.DOTALL)
-        try:
-            head = yaml.safe_load(parts[1]) if parts else None
-        except yaml.YAMLError as error:
-            raise OutpostError("configuration", f"{file} does not begin with valid YAML: {error}") from None
+        head = _front_matter(parts[1], file) if parts else None
         if not (parts and isinstance(head, dict) and isinstance(head.get("description"), str)):
             raise OutpostError(
                 "configuration", f"{file} must begin with a `description:` between two lines of ---."
@@ -48,6 +45,20 @@ class Skill:
             parts[2].strip(),
             folder=folder,
         )
+
+
+def _front_matter(text: str, file: Path) -> object:
+    """People write `description: Use when: …`, which is no YAML, and other agents take it. So it is quoted first."""
+    import yaml
+
+    def quoted(entry: re.Match[str]) -> str:
+        value = " ".join(entry[2].split())
+        return entry[1] + json.dumps(value, ensure_ascii=False) if ": " in f"{value} " else entry[0]
+
+    try:
+        return yaml.safe_load(_PLAIN_ENTRY.sub(quoted, text))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise OutpostError("configuration", f"{file} does not begin with valid YAML: {error}") from None
 
 
 def skills_in(folder: Path) -> list[Skill]:

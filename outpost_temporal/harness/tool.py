@@ -12,10 +12,13 @@ from pydantic.errors import PydanticUserError
 from pydantic_core import to_json
 
 from outpost_temporal.domain.errors import OutpostError, ToolError
+from outpost_temporal.domain.messages import Image
 from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.values import Input, Seconds, explain, unknown
 from outpost_temporal.harness.callbacks import invoke
 from outpost_temporal.harness.model import ToolSpec
+from outpost_temporal.harness.tool_schemas import with_nested_json_decoded
 from outpost_temporal.sandbox.access import SandboxAccess
 
 
@@ -31,6 +34,15 @@ class ToolContext:
     model: str
     permits: Callable[[str], bool] = field(default=lambda path: True, repr=False)
     """Whether the permissions would let this tool have a path, for a tool that finds paths by itself."""
+    sees_images: bool = False
+    """Whether the model takes images."""
+
+
+class RichResult(str):
+    """A result's text, with what else the call has made: images for the model, or a plan for people."""
+
+    images: tuple[Image, ...] = ()
+    plan: tuple[PlanStep, ...] | None = None
 
 
 class OutOfTime(Exception):
@@ -75,6 +87,10 @@ class Tool(ABC):
         """The shell command of a call, for the permissions."""
         return str(inputs[self.traits.command]) if self.traits.command else None
 
+    def needs_permission(self, inputs: Mapping[str, Any], context: ToolContext) -> bool:
+        """False for a call that only follows up on one which the permissions have allowed."""
+        return True
+
 
 class FunctionTool(Tool):
     def __init__(self, function: Callable[..., object], traits: Traits, name: str | None = None) -> None:
@@ -88,7 +104,7 @@ class FunctionTool(Tool):
                 )
         try:
             self._input = self._input_model(hints)
-            schema = self._input.model_json_schema()
+            schema = self._schema_of(self._input)
         except PydanticUserError as error:
             problem = error.message.splitlines()[0]
             raise OutpostError(
@@ -98,7 +114,7 @@ class FunctionTool(Tool):
 
     def bind(self, arguments: str) -> dict[str, Any]:
         try:
-            valid = self._input.model_validate_json(arguments)
+            valid = self._input.model_validate_json(with_nested_json_decoded(arguments, self.spec.schema))
         except ValidationError as error:
             raise ToolError(f"Invalid input for {self.name}: {explain(error)}") from None
         return {name.removeprefix("in_"): value for name, value in valid}
@@ -106,6 +122,9 @@ class FunctionTool(Tool):
     async def run(self, inputs: Mapping[str, Any], context: ToolContext) -> str:
         output = await invoke(self._function, **inputs, **dict.fromkeys(self._context, context))
         return output if isinstance(output, str) else to_json(output, fallback=str).decode()
+
+    def _schema_of(self, model: type[BaseModel]) -> dict[str, Any]:
+        return model.model_json_schema()
 
     def _input_model(self, hints: Mapping[str, Any]) -> type[BaseModel]:
         fields: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.text import well_formed
 from outpost_temporal.host.fence import Fence
 from outpost_temporal.store.shared_journal import journal_of
-from outpost_temporal.store.store import Record, Store
+from outpost_temporal.store.store import Record, Store, Stored
 from outpost_temporal.store.transcript import Transcripts
 
 _STANDARD_PROMPTS = {
@@ -39,10 +39,19 @@ class Records:
         self.masking = Masking(mask)
         self.transcripts = Transcripts(self.store, self.masking)
         self._name = address.name
+        self._remembered: dict[str, Record] = {}
 
     def ref(self, record: str | int) -> str:
         """The name in the store of one of this dispatch's records."""
         return f"{self._name}/{record}"
+
+    async def remembered(self, kind: type[Stored], name: str) -> Stored | None:
+        """Like `store.get`, for a record that never changes and that every step needs."""
+        if isinstance(known := self._remembered.get(name), kind):
+            return known
+        if record := await self.store.get(kind, name):
+            self._remembered[name] = record
+        return record
 
     async def hide(self, name: str, text: str) -> str:
         """Mask a text, and store under `name` what it takes to restore it."""

@@ -2,10 +2,13 @@
 
 import asyncio
 import itertools
+import math
 import os
+import re
 import shlex
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from outpost_temporal.domain.errors import ToolError
@@ -15,10 +18,22 @@ from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.write_back import keep_values
 from outpost_temporal.files import write_atomically
 from outpost_temporal.sandbox.output import Completed, complete, tail
-from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes, Stream
+from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes, Shell, Stream
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_OUTPUT_BYTES = 16 * 2**20
+# Nobody is there to type. Git's editors are set as config, which a command's own choice still overrides.
+_UNATTENDED = {
+    "EDITOR": "true",
+    "VISUAL": "true",
+    "PAGER": "cat",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_CONFIG_COUNT": "2",
+    "GIT_CONFIG_KEY_0": "core.editor",
+    "GIT_CONFIG_VALUE_0": "true",
+    "GIT_CONFIG_KEY_1": "sequence.editor",
+    "GIT_CONFIG_VALUE_1": "true",
+}
 
 
 class SandboxAccess:
@@ -31,12 +46,14 @@ class SandboxAccess:
         environment: Callable[[], Mapping[str, str]],
         mask: Masker,
         deadline_s: float,
+        shell: Shell = "sh",
     ) -> None:
+        self._shell = shell
         self._processes = processes
         self._key = key
         self._environment = environment
         self.mask = mask
-        self._deadline_s = deadline_s
+        self.deadline_s = deadline_s
         self._started: list[Process] = []
         self._commands: list[Process] = []
         self._stored_as: dict[str, str] = {}
@@ -56,12 +73,46 @@ class SandboxAccess:
             script,
             self._environment(),
             None if stdin is None else stdin.encode(),
-            deadline_s=self._deadline_s,
+            deadline_s=self.deadline_s,
         )
         return await complete(process, launch, self.mask, MAX_OUTPUT_BYTES)
 
+    async def run_in_shell(self, command: str, timeout_s: float | None = None) -> Completed:
+        """Like `run`, for a command that a model wrote: in the conversation's shell, with all output in `stdout`."""
+        self._commands.append(process := self._next_process(command))
+        launch = replace(self._in_shell(command), deadline_s=min(self.deadline_s, timeout_s or math.inf))
+        return await complete(process, launch, self.mask, MAX_OUTPUT_BYTES)
+
+    async def start_job(self, name: str, command: str) -> None:
+        """Start a command that runs on after this call, until it is stopped or the dispatch ends."""
+        await self.job(name).start(replace(self._in_shell(command), background=True))
+
+    def job(self, name: str) -> Process:
+        return self._processes[f"job-{name}"]
+
+    def _in_shell(self, command: str) -> Launch:
+        return Launch(command, {**_UNATTENDED, **self._environment()}, shell=self._shell)
+
+    async def keep_result(self, name: str, text: str) -> str:
+        """Put a result that is too long for the model where `read` and commands find it, and return its path."""
+        file = f"result-{digest(name)[:10]}.txt"
+        await asyncio.to_thread(self._processes.publish, file, text.encode())
+        return str(self._processes.root / "control" / file)
+
+    def is_kept_result(self, path: str) -> bool:
+        folder, _, file = path.rpartition("/")
+        is_result = re.fullmatch(r"result-[0-9a-f]{10}\.txt", file) is not None
+        return is_result and folder == str(self._processes.root / "control")
+
     async def read(self, path: str) -> bytes:
         """The content of a regular file, up to 16 MiB."""
+        if self.is_kept_result(path):
+            try:
+                return await asyncio.to_thread(
+                    (self._processes.site.control / PurePosixPath(path).name).read_bytes
+                )
+            except FileNotFoundError:
+                raise ToolError(f"{path} was kept in an earlier sandbox. Make the call again.") from None
         if self._processes.sandbox.isolated:
             tests = '[ -e "$1" ] || fail No such file; [ -f "$1" ] || fail It is not a file'
             process = await self._on_file(path, f'{tests}; head -c {MAX_FILE_BYTES + 1} <"$1"')
@@ -171,7 +222,7 @@ class SandboxAccess:
         )
         process = self._next_process(script)
         done = await complete(
-            process, Launch(script, stdin=stdin, deadline_s=self._deadline_s), self.mask, 1000
+            process, Launch(script, stdin=stdin, deadline_s=self.deadline_s), self.mask, 1000
         )
         if done.exit_code:
             raise ToolError(

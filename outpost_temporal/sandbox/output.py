@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from outpost_temporal.domain.masks import bytes_of, text_of
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.sandbox.process import Launch, Process, Stream
@@ -43,3 +44,19 @@ def tail(process: Process, stream: Stream, limit: int, mask: Masker) -> str:
     text = process.read(stream, -reach, reach).decode(errors="replace")
     more = process.size(stream) > reach
     return keep_tail(mask.after(text, mask.longest_bytes if more else 0), limit, already_cut=more)
+
+
+def since(process: Process, offset: int, limit: int, mask: Masker) -> tuple[str, int]:
+    """Up to `limit` bytes of a process's stdout from `offset`, as masked text, and the offset to go on from.
+
+    Where more may follow, it ends before any line or secret that is not whole yet.
+    """
+    ended, before = process.exit is not None, min(offset, mask.longest_bytes)
+    data = process.read("out", offset - before, before + limit)
+    earlier, data = data[:before], data[before:]
+    if not (is_all := ended and len(data) < limit) and len(data) == limit:
+        data = data[: data.rfind(b"\n") + 1] or data
+    held = b"" if is_all else bytes_of(mask.split(text_of(data))[1])
+    data = data[: len(data) - len(held)]
+    start = len(text_of(earlier))
+    return mask.after(text_of(earlier) + text_of(data), start), offset + len(data)

@@ -23,6 +23,7 @@ from outpost_temporal.files import locked, read_untrusted, write_atomically
 from outpost_temporal.sandbox.protocol import Sandbox, SandboxGone, Site
 
 Stream = Literal["out", "err"]
+Shell = Literal["sh", "bash"]
 STREAMS: tuple[Stream, ...] = ("out", "err")
 
 _SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root keeps others out.
@@ -43,6 +44,10 @@ class Launch:
     max_output_bytes: int = 256 * 2**20
     orphan_s: float | None = None
     """Set to have it stopped sooner than other processes when no worker is attached."""
+    shell: Shell | None = None
+    """Set to run it in this shell with both streams as one, in the order in which a terminal would get them."""
+    background: bool = False
+    """Whether nobody will follow it. It then counts as attached for as long as the host has a worker."""
 
 
 @dataclass(frozen=True)
@@ -196,6 +201,12 @@ class Process:
             stops = [shlex.quote(str(processes.root / f"output/{key}.stopping")) for key in (self.key, "")]
             on_term = shlex.quote(f"[ ! -e {stops[0]} ] && [ ! -e {stops[1]} ] || exit 143")
             script = f"trap {on_term} TERM; cd {workspace} || exit 126; {launch.script}\n"
+            if launch.background:
+                processes.publish(f"{self.key}.background", b"")
+            if launch.shell:
+                processes.publish(f"{self.key}.command", script.encode())
+                file = shlex.quote(str(processes.root / f"control/{self.key}.command"))
+                script = f"exec {launch.shell} {file} 2>&1\n"
             processes.publish(f"{self.key}.sh", script.encode())
 
         if not (self._control / f"{self.key}.sh").exists():  # An earlier start may be about to read it.
@@ -232,7 +243,11 @@ class Process:
                 await self.stop("deadline")  # Its watchdog has been killed.
             elif now_s - probed_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
                 probed_s = now_s
-                await self._processes.control("probe", self.key)
+                await self.probe()
+
+    async def probe(self) -> None:
+        """Have it marked as lost if it is gone without a status, as after a reboot."""
+        await self._processes.control("probe", self.key)
 
     def keep_watched(self) -> None:
         """Tell `process.sh` that a worker is attached. Otherwise it stops the process after `orphan_s`."""

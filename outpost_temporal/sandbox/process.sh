@@ -4,7 +4,8 @@
 #   process.sh stop  ROOT MARK KEY REASON RECEIPT     (an empty KEY means every process)
 #   process.sh probe ROOT MARK KEY
 #
-# The worker writes control/KEY.*:  sh (the command), in or in.N.NAME (stdin), watched (changes while it is followed).
+# The worker writes control/KEY.*:  sh (the command), in or in.N.NAME (stdin), watched (changes while it is followed),
+#                                   background (there if nobody will follow it).
 #                   control/watched (changes while the host has a worker).
 # This side writes output/KEY.*:    pid (the claim), out, err, age, reason, status.
 #
@@ -34,7 +35,12 @@ if [ -d /proc/self ]; then
     }
 else
     alive() { kill -0 "$1" 2>/dev/null; }
-    marked() { ps -AEww -o pid=,command= | grep "[O]UTPOST_PROCESS=$mark/${key:+$key/}" | awk '{print $1}'; }
+    # macOS hides the environment of its own programs, so this script is also known by its arguments.
+    marked() {
+        ps -AEww -o pid=,command= |
+            grep -e "[O]UTPOST_PROCESS=$mark/${key:+$key/}" -e "process\.sh [r]un .* $mark ${key:+$key }" |
+            awk '{print $1}'
+    }
     children() { pgrep -P "$(echo "$*" | tr ' ' ,)"; }
 fi
 
@@ -90,6 +96,8 @@ vanish() {
 # Enforce the limits; 0 means none. It counts seconds and reads no clock, so a laptop's sleep does not count.
 watch() {
     deadline=$1 idle=$2 orphan=$3 max_bytes=$4 age=0 quiet=0 alone=0 size=0 seen=
+    watcher=$control.watched
+    [ ! -e "$control.background" ] || watcher=$root/control/watched
     trap 'kill $!; exit' TERM
     while sleep 1 & wait $!; [ ! -e "$output.status" ]; do
         [ -e "$output.pid" ] || vanish
@@ -100,7 +108,7 @@ watch() {
 
         set -- $(wc -c <"$output.out") $(wc -c <"$output.err")
         [ $(($1 + $2)) = $size ] || size=$(($1 + $2)) quiet=0
-        read -r watched <"$control.watched"
+        read -r watched <"$watcher"
         [ "$watched" = "$seen" ] || seen=$watched alone=0
 
         [ $size -le "$max_bytes" ] || give_up output

@@ -16,7 +16,8 @@ from outpost_temporal.domain.masked_messages import (
     restore_messages,
 )
 from outpost_temporal.domain.masks import Masking
-from outpost_temporal.domain.messages import Message, ToolCall, ToolResult
+from outpost_temporal.domain.messages import Image, Message, ToolCall, ToolResult
+from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.secrets import Masker
@@ -49,6 +50,7 @@ class Segment(Record):
     after_refusal: bool = False
     builtins: str | None = added(None)
     """The name of the default prompt and tool schemas that the conversation began with. None for 0.1.0's."""
+    warning: str | None = added(None)
     masks: MessageMasks | None = added(None)
     """What it takes to restore `said`, `reply` and `history`, which are stored masked."""
 
@@ -84,6 +86,10 @@ class ToolOutcome(Record):
     is_error: bool = False
     elapsed_s: float = 0
     failure: Failure | None = None
+    images: tuple[Image, ...] = added(())
+    plan: tuple[PlanStep, ...] | None = added(None)
+    fault: str | None = added(None)
+    """For an error: a digest of the call and of how it failed, by which a repeat is known."""
 
 
 def outcome_name(segment: str, index: int) -> str:
@@ -115,6 +121,9 @@ class Transcripts:
             return segment
         raise lost(name)
 
+    async def outcome(self, segment: str, index: int) -> ToolOutcome | None:
+        return await self._get(ToolOutcome, outcome_name(segment, index))
+
     async def messages(self, end: str | None) -> tuple[Message, ...]:
         """The conversation through segment `end`, with one result for each tool call, in order.
 
@@ -135,8 +144,12 @@ class Transcripts:
     async def _messages_of(self, name: str, segment: Segment) -> list[Message]:
         results = []
         for index, call in enumerate(segment.reply.calls):
-            outcome = await self._get(ToolOutcome, outcome_name(name, index))
+            outcome = await self.outcome(name, index)
             outcome = outcome or ToolOutcome(content=_NO_RESULT, is_error=True)
-            results.append(ToolResult(call_id=call.id, content=outcome.content, is_error=outcome.is_error))
+            results.append(
+                ToolResult(
+                    call_id=call.id, content=outcome.content, is_error=outcome.is_error, images=outcome.images
+                )
+            )
         step = [segment.said, segment.reply, Message(role="user", blocks=tuple(results))]
         return [message for message in step if message.blocks]

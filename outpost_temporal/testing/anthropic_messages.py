@@ -1,12 +1,32 @@
 """Anthropic's `/v1/messages`."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from outpost_temporal.testing.script import Fault, Reply, Seen
-from outpost_temporal.testing.wire import Entry, Frame, Json, Wire, pieces, require, sign, spoken, texts
+from outpost_temporal.testing.wire import (
+    Entry,
+    Frame,
+    Json,
+    Wire,
+    pieces,
+    require,
+    require_plain_schema,
+    sign,
+    spoken,
+    texts,
+    version_of,
+)
 
-_STOPS = {"end": "end_turn", "tool_calls": "tool_use", "max_tokens": "max_tokens", "refusal": "refusal"}
+_STOPS = {
+    "end": "end_turn",
+    "tool_calls": "tool_use",
+    "max_tokens": "max_tokens",
+    "refusal": "refusal",
+    "context_window": "model_context_window_exceeded",
+}
 _ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -19,16 +39,50 @@ _ERRORS = {
 }
 
 
-def _entries(body: Json) -> Iterator[Entry]:
-    require(body.get("max_tokens"), "max_tokens: Field required")
-    if "system" in body:
-        yield from spoken("system", body["system"])
+def _entries(body: Json) -> list[Entry]:
+    _check_options(body)
+    entries = [*spoken("system", body["system"])] if "system" in body else []
+    binding = body.get("thinking", {}).get("block_binding") or {}
     used: set[str] = set()
     for message in body["messages"]:
-        role, content = message["role"], message["content"]
+        role, content, earlier = message["role"], message["content"], len(entries)
         require(content, f"{role} messages must have non-empty content")
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
-            yield from _read_block(role, block, used)
+            bound_to = block.get("signature", "").partition(".")[2]
+            if bound_to and binding.get("prefix_mismatch_behavior") != "drop_block":
+                problem = (
+                    "Invalid `signature` in `thinking` block. The block is bound to a different conversation"
+                )
+                require(bound_to == _prefix(body, entries[:earlier]), problem)
+            entries += _read_block(role, block, used)
+    return entries
+
+
+def _prefix(body: Mapping[str, Any], entries: Sequence[Entry]) -> str:
+    """What a thinking block of a current model is bound to."""
+    tools = [{key: tool[key] for key in tool.keys() - {"cache_control"}} for tool in body.get("tools", ())]
+    said = [entry for entry in entries if not entry.text.startswith("x-anthropic-billing-header")]
+    return sign([json.dumps(tools, sort_keys=True), said])
+
+
+def _check_options(body: Json) -> None:
+    require(body.get("max_tokens"), "max_tokens: Field required")
+    version, thinking = version_of(body["model"], "claude"), body.get("thinking", {})
+    refused = {"disabled": version >= 5.5, "adaptive": 0 < version < 4.6, "enabled": version >= 5}
+    require(not refused.get(thinking.get("type")), f"thinking.type.{thinking.get('type')} is not supported")
+    if "budget_tokens" in thinking:
+        require(1024 <= thinking["budget_tokens"] < body["max_tokens"], "budget_tokens is out of range")
+    for tool in body.get("tools", ()):
+        if "input_schema" in tool:
+            require_plain_schema(tool["name"], tool["input_schema"])
+
+
+def _check_images(content: str | list[Json] | None) -> None:
+    for part in content if isinstance(content, list) else ():
+        if source := part.get("type") == "image" and part["source"]:
+            kinds = ("image/png", "image/jpeg", "image/gif", "image/webp")
+            require(source["media_type"] in kinds, f"media_type: Input should be one of {kinds}")
+            require(len(source["data"]) <= 5 * 2**20, "image exceeds 5 MB maximum")
 
 
 def _read_block(role: str, block: Json, used: set[str]) -> Iterator[Entry]:
@@ -37,7 +91,8 @@ def _read_block(role: str, block: Json, used: set[str]) -> Iterator[Entry]:
             require(block["text"].strip(), "text content blocks must be non-empty")
             yield from spoken(role, block["text"])
         case "thinking":
-            require(block["signature"] == sign(block["thinking"]), "Invalid `signature` in `thinking` block")
+            signed = block["signature"].partition(".")[0]
+            require(signed == sign(block["thinking"]), "Invalid `signature` in `thinking` block")
             yield Entry("thinking", block["thinking"])
         case "redacted_thinking":
             require(block["data"], "Invalid `data` in `redacted_thinking` block")
@@ -49,16 +104,19 @@ def _read_block(role: str, block: Json, used: set[str]) -> Iterator[Entry]:
             used.add(block["id"])
             yield Entry("call", block["name"], block["id"])
         case "tool_result":
+            _check_images(block.get("content"))
             text = "\n".join(texts(block.get("content")))
             require(text or not block.get("is_error"), "content cannot be empty if `is_error` is true")
             yield Entry("result", text, block["tool_use_id"])
 
 
-def _blocks(reply: Reply) -> Iterator[tuple[Json, list[Json]]]:
+def _blocks(seen: Seen, reply: Reply) -> Iterator[tuple[Json, list[Json]]]:
     """Each content block as it starts, with its deltas."""
     if reply.thinking is not None:
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(reply.thinking)]
         signature = {"type": "signature_delta", "signature": sign(reply.thinking)}
+        if version_of(seen.model, "claude") > 5:
+            signature["signature"] += f".{_prefix(seen.body, _entries(dict(seen.body)))}"
         yield {"type": "thinking", "thinking": "", "signature": ""}, [*deltas, signature]
     if reply.text:
         yield {"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in pieces(reply.text)]
@@ -78,11 +136,16 @@ def _frames(seen: Seen, reply: Reply, name: str) -> Iterator[Frame]:
             "cache_creation_input_tokens": usage.cache_created,
             "output_tokens": 0,
         }
+        if usage.cache_created_1h:
+            message["usage"]["cache_creation"] = {
+                "ephemeral_1h_input_tokens": usage.cache_created_1h,
+                "ephemeral_5m_input_tokens": usage.cache_created - usage.cache_created_1h,
+            }
         end["usage"] = {"output_tokens": usage.output}
     so_far = usage.model_copy(update={"output": 0}) if usage else None
     yield Frame({"type": "message_start", "message": message}, usage=so_far)
     yield Frame({"type": "ping"})
-    for index, (block, deltas) in enumerate(_blocks(reply)):
+    for index, (block, deltas) in enumerate(_blocks(seen, reply)):
         yield Frame({"type": "content_block_start", "index": index, "content_block": block})
         for delta in deltas:
             yield Frame({"type": "content_block_delta", "index": index, "delta": delta}, delta=True)
@@ -96,4 +159,6 @@ def _fault(fault: Fault) -> Json:
     return {"type": "error", "error": {"type": kind, "message": fault.message}}
 
 
-WIRE = Wire("anthropic", _entries, _frames, _fault, overloaded=Frame(_fault(Fault(529, "Overloaded"))))
+WIRE = Wire(
+    "anthropic", _entries, _frames, _fault, Fault(529, "Overloaded"), lambda fault: Frame(_fault(fault))
+)

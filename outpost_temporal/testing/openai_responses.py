@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from outpost_temporal.testing.script import Call, Reply, Seen
+from outpost_temporal.testing.script import Call, Fault, Reply, Seen
 from outpost_temporal.testing.wire import (
     Entry,
     Frame,
@@ -11,18 +11,24 @@ from outpost_temporal.testing.wire import (
     openai_fault,
     pieces,
     require,
+    require_openai_options,
     sign,
     spoken,
     texts,
 )
 
-_INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
+_INCOMPLETE = {
+    "max_tokens": "max_output_tokens",
+    "refusal": "content_filter",
+    "context_window": "max_output_tokens",
+}
 
 # An output item as it starts, the events that fill it, and the item when it is done.
 _Item = tuple[Json, list[Json], Json]
 
 
 def _entries(body: Json) -> Iterator[Entry]:
+    require_openai_options(body, (body.get("reasoning") or {}).get("effort"))
     if body.get("instructions"):
         yield Entry("system", body["instructions"])
     items = body["input"]
@@ -107,7 +113,12 @@ def _frames(seen: Seen, reply: Reply, name: str) -> Iterator[Frame]:
         yield Frame({**event, "sequence_number": number}, delta="delta" in event, usage=usage)
 
 
-_FAILED = {"status": "failed", "error": {"code": "server_is_overloaded", "message": "Overloaded"}}
-_OVERLOADED = Frame({"type": "response.failed", "response": _FAILED})
+def _broken(fault: Fault) -> Frame:
+    code = fault.code or ("server_error" if fault.status >= 500 else "invalid_prompt")
+    failed = {"status": "failed", "error": {"code": code, "message": fault.message}}
+    return Frame({"type": "response.failed", "response": failed})
 
-WIRE = Wire("openai-responses", _entries, _frames, openai_fault, _OVERLOADED)
+
+_OVERLOADED = Fault(503, "Overloaded", "server_is_overloaded")
+
+WIRE = Wire("openai-responses", _entries, _frames, openai_fault, _OVERLOADED, _broken)

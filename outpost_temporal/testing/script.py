@@ -8,7 +8,7 @@ from typing import Any, Literal
 from outpost_temporal.domain.usage import Tokens
 
 Format = Literal["anthropic", "openai", "openai-responses"]
-Stop = Literal["end", "tool_calls", "max_tokens", "refusal"]
+Stop = Literal["end", "tool_calls", "max_tokens", "refusal", "context_window"]
 
 _USUAL_USAGE = Tokens(input=100, cached=40, output=10)
 
@@ -37,7 +37,7 @@ class Reply:
 
     `usage=None` reports none, and `stop` forces the finish reason whatever the calls. After the first
     delta is on the wire, `pause` is called, and then `cut` drops the connection or `error` ends the
-    stream with an error event.
+    stream with an error event: an overload, or a `Fault`.
     """
 
     text: str = ""
@@ -46,7 +46,7 @@ class Reply:
     usage: Tokens | None = _USUAL_USAGE
     stop: Stop | None = None
     cut: bool = False
-    error: Literal["overloaded"] | None = None
+    error: "Literal['overloaded'] | Fault | None" = None
     pause: Callable[[], object] | None = None
 
     @property

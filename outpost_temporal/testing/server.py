@@ -192,7 +192,8 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.cut:
             self.close_connection = True
             return
-        self._send([wire.overloaded] if reply.error else frames[midway:], end=b"0\r\n\r\n")
+        fault = wire.overloaded if reply.error == "overloaded" else reply.error
+        self._send([wire.broken(fault)] if fault else frames[midway:], end=b"0\r\n\r\n")
 
     def _send(self, frames: list[Frame], end: bytes = b"") -> None:
         for frame in frames:

@@ -1,6 +1,7 @@
 """Calling a tool without a model, a worker or a server."""
 
 import json
+import shutil
 import tempfile
 import uuid
 from collections.abc import Mapping
@@ -31,9 +32,18 @@ async def call_tool(
             site.workspace.symlink_to(Path(workspace).resolve(strict=True))
         processes = Processes(HostSandbox(), site, orphan_s=5)
         await processes.install()
-        sandbox = SandboxAccess(processes, "call", dict, Masker(), tool.traits.timeout_s or 300)
+        sandbox = SandboxAccess(
+            processes,
+            "call",
+            dict,
+            Masker(),
+            tool.traits.timeout_s or 300,
+            "bash" if shutil.which("bash") else "sh",
+        )
         try:
-            context = ToolContext(sandbox, "test", f"{site.name}/call", metadata, "scripted")
+            context = ToolContext(
+                sandbox, "test", f"{site.name}/call", metadata, "scripted", sees_images=True
+            )
             return await tool.run(tool.bind(json.dumps(dict(input))), context)
         finally:
             await processes.stop()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -47,12 +48,43 @@ class Wire:
     entries: Callable[[Json], Iterable[Entry]]
     frames: Callable[[Seen, Reply, str], Iterable[Frame]]
     fault: Callable[[Fault], Json]
-    overloaded: Frame
+    overloaded: Fault
+    broken: Callable[[Fault], Frame]
+    """The event with which a stream ends in an error."""
 
 
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise Refused(problem)
+
+
+def version_of(model: str, family: str) -> float:
+    """5.5 for `claude-opus-5-5` or `gpt-5.5`, and 0 for a model of another family."""
+    found = re.search(rf"{family}(?:-[a-z]+)?-(\d)(?:[.-](\d)\b)?", model)
+    return float(f"{found[1]}.{found[2] or 0}") if found else 0
+
+
+def require_plain_schema(tool: str, schema: Json) -> None:
+    require(schema.get("type") == "object", f"{tool}: the schema's type must be 'object'")
+    combinations = schema.keys() & {"anyOf", "oneOf", "allOf"}
+    require(not combinations, f"{tool}: the schema does not support oneOf, allOf, or anyOf at the top level")
+
+
+def require_openai_options(body: Json, effort: str | None) -> None:
+    """The rules that OpenAI's two APIs share."""
+    model, version = body["model"], version_of(body["model"], "^gpt")
+    require(not (effort and 0 < version < 5), f"Unsupported parameter: {model} takes no reasoning effort")
+    always_reasons = version == 5 or re.match(r"o\d", model)
+    require(
+        not (effort == "none" and always_reasons), f"Unsupported value: 'none' is not supported with {model}"
+    )
+    for function in (
+        tool.get("function", tool) for tool in body.get("tools", ()) if tool["type"] == "function"
+    ):
+        schema = function.get("parameters", {"type": "object"})
+        require_plain_schema(function["name"], schema)
+        foreign = re.search(r'"pattern": "[^"]*\\\\p\{', json.dumps(schema))
+        require(not foreign, f"Invalid schema for function {function['name']!r}: a pattern is not a 'regex'")
 
 
 def sign(content: object) -> str:

@@ -55,6 +55,7 @@ class Loop:
         await self._context.wait_for_budget(state.counters.turn)
         reply = await (self._compact(frame) if frame.crowded else self._ask_model(frame))
         state.record(reply)
+        state.warn(*reply.warnings)
         for each in state.turn.frames:
             each.usage += reply.usage
         await self._context.wait_out_quota_or_raise(reply)
@@ -145,6 +146,8 @@ class Loop:
         results = await asyncio.gather(*map(context.on_host, requests, titles))
         state.counters.active_s += max(ran.elapsed_s for ran in results)
         for call, ran in zip(batch, results, strict=True):
+            if ran.plan is not None and not frame.agent:
+                state.plan_steps = ran.plan
             if ran.asks:
                 call.approval = state.approvals.ask(ran.asks)
             elif ran.cli_call:

@@ -66,6 +66,10 @@ NEEDS = {
         _files("gitea/bin/gitea", "gitea/bin/git-lfs"),
         "install micromamba and run `make gitea`",
     ),
+    "llama": Need(
+        _files("llama/bin/llama-server", "smollm/model.gguf"), "install micromamba and run `make llama`"
+    ),
+    "mcp-servers": Need(_files("mcp-servers/installed"), "install npm and run `make mcp-servers`"),
     "ssh": Need(_command("ssh"), "install OpenSSH's client"),
     "new-git": Need(_files("new-git/bin/git"), "install micromamba and run `make new-git`"),
     "deploy-tools": Need(

@@ -11,6 +11,8 @@ from outpost_temporal.domain.calls.cli_agent import (
     CliCall,
 )
 from outpost_temporal.domain.plan import LoopPlan
+from outpost_temporal.domain.plan_steps import PlanStep
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.values import Value
@@ -35,6 +37,7 @@ class Replied(Spent):
     """What a hook sends the model back to work with."""
     crowded: Crowding | None = None
     """Why the conversation must be compacted before there can be a reply."""
+    warnings: tuple[str, ...] = added(())
 
 
 class AskModel(Call[Replied]):
@@ -89,6 +92,8 @@ class Ran(Value):
     asks: Approval | None = None
     delegates: Delegation | None = None
     cli_call: CliCall | None = Field(default=None, alias="errand")
+    plan: tuple[PlanStep, ...] | None = added(None)
+    """The agent's new plan, if the call has set one."""
 
 
 class RunTool(Call[Ran]):

@@ -116,6 +116,10 @@ class Runner:
         texts = await dispatch.records.prompt_texts(call.prompts, call.steers)
         if call.prompts[:1] == [GO_ON] and await self.empty_turns():
             texts[0] = NO_ANSWER
+        if (extra := self.adapter.options.extra_instructions) and not (
+            earlier or self.adapter.takes_instructions
+        ):
+            texts.insert(0, extra)
         return Turn(
             text="\n\n".join(texts),
             id=str(uuid.uuid5(uuid.NAMESPACE_URL, self.name)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from outpost_temporal.agents.pricing import context_window
+from outpost_temporal.agents.pricing import context_window, price_threshold, vendor_of
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Compact, Replied
 from outpost_temporal.domain.errors import OutpostError, Retry
@@ -38,10 +38,13 @@ def is_crowded(scope: Scope, last: Segment) -> bool:
 
 
 def _usual_trigger(scope: Scope) -> int:
-    harness = scope.harness
-    models = [scope.model, *(harness.routing.models.values() if harness.routing else ())]
-    windows = [context_window(harness.provider.vendor, model.name) for model in models]
-    return min(int(0.7 * window) if window else 100_000 for window in windows)
+    vendor, triggers = vendor_of(scope.harness.provider), []
+    for model in scope.models:
+        window = context_window(vendor, model.name)
+        triggers.append(0.7 * window if window else 100_000)
+        if threshold := price_threshold(vendor, model.name):
+            triggers.append(0.8 * threshold)  # With room for one more step's results.
+    return int(min(triggers))
 
 
 async def compact(dispatch: LocalDispatch, call: Compact) -> Replied:

@@ -1,10 +1,13 @@
 """The tools of MCP servers. A server is connected when it is needed, by whichever worker needs it."""
 
 import asyncio
+import base64
+import binascii
 import json
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +15,22 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from outpost_temporal.domain.errors import OutpostError, Retry, ToolError
+from outpost_temporal.domain.messages import Image
 from outpost_temporal.domain.text import digest, line
 from outpost_temporal.domain.values import Value, unknown
 from outpost_temporal.engines.loop.scope import Scope
+from outpost_temporal.harness import images
 from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.harness.model import ToolSpec
-from outpost_temporal.harness.tool import Tool, ToolContext, Traits
+from outpost_temporal.harness.tool import RichResult, Tool, ToolContext, Traits
+from outpost_temporal.harness.tool_schemas import without_foreign_patterns
 from outpost_temporal.sandbox.output import tail
 from outpost_temporal.schemas import schema_fault, value_fault
 
 if TYPE_CHECKING:
     import mcp
+
+_MAX_IMAGES = 10
 
 
 class Listed(Value):
@@ -57,7 +65,7 @@ async def list_tools(scope: Scope, name: str) -> list[Listed]:
             server=name,
             name=tool.name,
             description=tool.description or "",
-            input_schema=tool.input_schema,
+            input_schema=without_foreign_patterns(tool.input_schema),
             read_only=bool(tool.annotations and tool.annotations.read_only_hint),
             idempotent=bool(tool.annotations and tool.annotations.idempotent_hint),
         )
@@ -108,14 +116,59 @@ class McpTool(Tool):
             raise ToolError(
                 f"MCP server {server} was lost during the call, so its outcome is unknown."
             ) from None
-        parts = [
-            getattr(getattr(part, "resource", part), "text", f"[{part.type} left out]")
-            for part in result.content
-        ]
-        text = "\n".join(parts) or json.dumps(result.structured_content)
+        output = await asyncio.to_thread(_for_model, result, context.sees_images)
         if result.is_error:
-            raise ToolError(text)
-        return text
+            raise ToolError(str(output))
+        return output
+
+
+def _for_model(result: "mcp.types.CallToolResult", sees_images: bool) -> RichResult:
+    """A result's parts as one text and its images. What cannot be shown is named."""
+    texts: list[str] = []
+    shown: list[Image] = []
+    for part in result.content:
+        item: Any = getattr(part, "resource", part)
+        kind = getattr(item, "mime_type", None) or part.type
+        if hasattr(item, "text"):
+            texts.append(item.text)
+        elif part.type == "resource_link":
+            texts.append(f"[Resource {item.name}: {item.uri}] {item.description or ''}".strip())
+        elif kind.startswith("image/") and sees_images and len(shown) < _MAX_IMAGES:
+            try:
+                description, image = images.for_model(_bytes_of(item), f"Image {len(shown) + 1}")
+                shown.append(image)
+            except (ToolError, binascii.Error) as error:
+                description = str(error)
+            texts.append(f"[{description}]")
+        elif kind.startswith("text/"):
+            texts.append(_bytes_of(item).decode(errors="replace"))
+        else:
+            texts.append(f"[{kind} left out: this model cannot be shown it]")
+    if result.structured_content is not None and not _repeats(texts, result.structured_content):
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    output = RichResult("\n".join(texts))
+    output.images = tuple(shown)
+    return output
+
+
+def _bytes_of(item: Any) -> bytes:
+    return base64.b64decode(item.blob if hasattr(item, "blob") else item.data)
+
+
+def _repeats(texts: Sequence[str], structured: object) -> bool:
+    """Whether `structuredContent` only says again what the parts do, as the protocol advises."""
+    values = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:  # SDKs wrap a value that is no object.
+        (inner,) = structured.values()
+        values += [inner, *(inner if isinstance(inner, list) else ())]
+    said: list[object] = [*texts]
+    for text in texts:
+        with suppress(ValueError):
+            said.append(from_json(text))
+    is_part = [
+        isinstance(value, dict) and value.get("type") in ("image", "audio", "resource") for value in values
+    ]
+    return any(is_part) or any(value in said for value in values)
 
 
 def _key(scope: Scope, name: str) -> str:

@@ -4,7 +4,7 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import AskModel, Replied, Requested
 from outpost_temporal.domain.messages import Reasoning, ToolCall
 from outpost_temporal.domain.result import Failure
-from outpost_temporal.domain.text import cut, line
+from outpost_temporal.domain.text import cut, digest, line
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session
 from outpost_temporal.harness.tool import Tool
@@ -14,6 +14,7 @@ from outpost_temporal.store.transcript import Segment
 
 MAX_CALLS = 200
 """The most tool calls that are run from one reply. The model is told that the rest never ran."""
+_MAX_WARNINGS = 20
 
 
 async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
@@ -26,6 +27,10 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
             prompts=[],
         )
     await scope.journal(str(call.key), _events(name, segment))
+    warnings = [*session.warnings[:_MAX_WARNINGS]] if call.key == call.session else []
+    warnings += [segment.warning] if segment.warning else []
+    for warning in warnings:
+        await scope.journal(f"warning-{digest(warning)}", [events.Notice(message=warning)])
     failure = _failure(scope, segment)
     written = segment.as_written(dispatch.records.masking)
     pairs = zip(reply.calls[:MAX_CALLS], written.reply.calls, strict=False)
@@ -43,6 +48,7 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
         model=segment.model,
         text=text,
         calls=calls,
+        warnings=tuple(warnings),
         prompts=await _review(scope, call.key, written, is_answer=not (calls or failure)),
     )
 

@@ -4,12 +4,14 @@ import asyncio
 import time
 from contextlib import aclosing
 
+from outpost_temporal.agents.pricing import vendor_of
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import AskModel, Compact, Replied
 from outpost_temporal.domain.errors import Code, Retry
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.engines.loop import truncation
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
 from outpost_temporal.host.answers import MAX_EMPTY_REPLIES
@@ -94,6 +96,18 @@ class Requests:
             "response",
             f"{_EMPTY} It was asked {self.empty_replies} times. Reword the brief, or use another model.",
         )
+
+    async def require_whole_prompt(self, request: ModelRequest, reply: Reply) -> str | None:
+        """Raise `NoReply` if the server has surely cut the prompt. If it only may have, return a warning."""
+        counted = reply.tokens.input if reply.tokens else 0
+        if not truncation.was_cut(request, counted):
+            return None
+        if not truncation.is_a_window(counted):
+            return truncation.DOUBT
+        await self.note(self.attempts)
+        problem = truncation.explanation(counted)
+        await self._scope.journal(f"{self._call.key}-cut", [events.Discarded(reason=problem)])
+        raise NoReply("limit", problem)
 
     async def note(self, attempts: Attempts) -> None:
         self.attempts = attempts
@@ -184,7 +198,7 @@ class _Meter:
 
     def attempt(self, *, complete: bool, fault: str | None = None) -> Attempt:
         if self.tokens != self._priced[0]:
-            agent, vendor = self._scope.dispatch.config.agent, self._scope.harness.provider.vendor
+            agent, vendor = self._scope.dispatch.config.agent, vendor_of(self._scope.harness.provider)
             self._priced = (self.tokens, agent.usage(self._model, self.tokens, vendor))
         usage = self._priced[1].model_copy(update={"complete": complete})
         return Attempt(model=self._model, usage=usage, elapsed_s=time.monotonic() - self.began, fault=fault)

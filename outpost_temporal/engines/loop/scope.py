@@ -11,10 +11,12 @@ from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.text import cut
 from outpost_temporal.harness.callbacks import invoke, name_of
 from outpost_temporal.harness.harness import Subagent
+from outpost_temporal.harness.model_names import takes_images
 from outpost_temporal.harness.permissions import Ruling, strictest
 from outpost_temporal.harness.tool import ToolContext
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.sandbox.access import SandboxAccess
+from outpost_temporal.sandbox.process import Shell
 
 
 class Scope:
@@ -36,6 +38,11 @@ class Scope:
             self._harnesses.append(subagent.harness)
             self.model = subagent.model or self.model
         self.harness = self._harnesses[-1]
+
+    @property
+    def models(self) -> list[Model]:
+        """All that its steps may use."""
+        return [self.model, *(self.harness.routing.models.values() if self.harness.routing else ())]
 
     @property
     def may_delegate(self) -> bool:
@@ -64,13 +71,19 @@ class Scope:
         return strictest([permissions.judge(tool, [*real, *written], command) for permissions in rules])
 
     def context(
-        self, key: str, *, model: str | None = None, tool: str = "", timeout_s: float | None = None
+        self,
+        key: str,
+        *,
+        model: str | None = None,
+        tool: str = "",
+        timeout_s: float | None = None,
+        shell: Shell = "sh",
     ) -> ToolContext:
         """What a tool or a hook gets. `key` names its processes, so that a retry finds them."""
         dispatch, manifest = self.dispatch, self.dispatch.manifest
         timeout_s = timeout_s or self.harness.tool_execution.timeout_s
         sandbox = SandboxAccess(
-            dispatch.processes, key, lambda: dispatch.config.environment, dispatch.mask, timeout_s
+            dispatch.processes, key, lambda: dispatch.config.environment, dispatch.mask, timeout_s, shell
         )
         return ToolContext(
             sandbox,
@@ -79,6 +92,7 @@ class Scope:
             manifest.options.metadata,
             model or self.model.name,
             lambda path: self.judge(tool, [path], None, sandbox).effect != "deny",
+            takes_images(next((each for each in self.models if each.name == model), self.model)),
         )
 
     async def call(

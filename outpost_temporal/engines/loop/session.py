@@ -4,21 +4,22 @@ They are worked out once, as the turn begins, so that all its requests share a p
 """
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from outpost_temporal.domain import events
-from outpost_temporal.domain.errors import OutpostError, ToolError
+from outpost_temporal.domain.errors import ToolError
 from outpost_temporal.domain.masks import Masks
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
+from outpost_temporal.engines.loop.builtins import Builtins
 from outpost_temporal.engines.loop.mcp_tools import Listed, McpTool, list_tools
+from outpost_temporal.engines.loop.repository_files import RepositoryFiles, StoredSkill
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.harness import Harness, Subagent
-from outpost_temporal.harness.skills import SKILL_FILE, FromRepository, Skill, catalog, text_of
-from outpost_temporal.harness.tool import Tool, ToolContext, tool
+from outpost_temporal.harness.skills import FromRepository, Skill, catalog, text_of
+from outpost_temporal.harness.tool import FunctionTool, Tool, ToolContext, Traits
 from outpost_temporal.store.store import Record
 
 
@@ -26,11 +27,12 @@ class StoredSession(Record):
     """The parts of a session that came from the repository, the user's functions or MCP servers."""
 
     system: str
-    skills: list[tuple[str, str, str]]
-    """The name, description and instructions of those found in the repository."""
+    skills: list[StoredSkill]
+    """Those of the repository that the config names."""
     mcp_tools: list[Listed]
     masks: Masks | None = added(None)
     """Those in the instructions that the config spells out, which the model gets as written."""
+    warnings: tuple[str, ...] = added(())
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Session:
     system: str
     tools: dict[str, Tool]
     skills: list[Skill]
+    builtins: Builtins
+    warnings: tuple[str, ...]
 
     async def locked(self, tool: Tool) -> str | None:
         """The name of a skill that must be loaded before `tool` works."""
@@ -50,31 +54,29 @@ class Session:
         return owners[0] if owners else None
 
 
-async def session_of(scope: Scope, key: int, prompt: str = "", default_prompt: str = "") -> Session:
-    """The session of the turn whose first request has `key`.
-
-    That first request works it out, from the user's `prompt` and the conversation's `default_prompt`.
-    """
-    harness, dispatch = scope.harness, scope.dispatch
+async def session_of(scope: Scope, key: int, builtins: Builtins, prompt: str = "") -> Session:
+    """The session of the turn whose first request has `key`. That request works it out, with the user's `prompt`."""
+    harness, records = scope.harness, scope.dispatch.records
     if _is_fixed(harness):
-        parts = await _work_out(scope, key, prompt, default_prompt)
-    elif stored := await dispatch.records.store.get(StoredSession, dispatch.records.ref(f"{key}.session")):
+        parts = await _work_out(scope, key, prompt, builtins.prompt)
+    elif stored := await records.store.get(StoredSession, records.ref(f"{key}.session")):
         parts = stored
     else:
-        await dispatch.records.store.put(
-            dispatch.records.ref(f"{key}.session"),
-            parts := await _work_out(scope, key, prompt, default_prompt),
-        )
-    skills = [skill for skill in harness.skills if isinstance(skill, Skill)] + [
-        Skill(*found) for found in parts.skills
-    ]
+        parts = await _work_out(scope, key, prompt, builtins.prompt)
+        await records.store.put(records.ref(f"{key}.session"), parts)
+    skills = [skill for skill in harness.skills if isinstance(skill, Skill)]
+    skills += [Skill(*found) for found in parts.skills]
+    if harness.has_default_prompt and "load_skill" not in harness.tools:  # A user's own tool keeps its name.
+        taken = {skill.name for skill in skills}
+        skills += [Skill(*found) for found in builtins.skills if found[0] not in taken]
     tools = [tool for tool in harness.tools.values() if scope.may_delegate or not isinstance(tool, Subagent)]
     tools += [McpTool(scope, listed) for listed in parts.mcp_tools]
     if skills:
-        tools.append(_skill_loader(scope, key, skills))
-    (instructions,) = dispatch.records.masking.restore_known([parts.system], parts.masks)
+        tools.append(_SkillLoader(scope, key, skills))
+    (instructions,) = records.masking.restore_known([parts.system], parts.masks)
     system = "\n\n".join(filter(None, [instructions, catalog(skills)]))
-    return Session(scope, key, system, {tool.name: tool for tool in tools}, skills)
+    by_name = {tool.name: tool for tool in tools}
+    return Session(scope, key, system, by_name, skills, builtins, builtins.warnings + parts.warnings)
 
 
 def _is_fixed(harness: Harness) -> bool:
@@ -87,7 +89,7 @@ def _is_fixed(harness: Harness) -> bool:
 
 
 async def _work_out(scope: Scope, key: int, prompt: str, default_prompt: str) -> StoredSession:
-    harness, context = scope.harness, scope.context(f"{key}-session")
+    harness, context = scope.harness, scope.context(f"{key}-session", tool="read_file")
     mask, parts = scope.dispatch.mask, []
     for part in [default_prompt] if harness.has_default_prompt else harness.instructions:
         if isinstance(part, FromRepository):
@@ -96,17 +98,17 @@ async def _work_out(scope: Scope, key: int, prompt: str, default_prompt: str) ->
             parts.append(part)
         else:
             parts.append(mask(await scope.call("instructions", part, context, returns=(str,)) or ""))
+    parts.append(harness.extra_instructions)
     for hook in harness.hooks.session_start:
         parts.append(mask(await scope.call("session_start", hook, context, prompt, returns=(str,)) or ""))
     (system,), masks = scope.dispatch.records.masking.hide(["\n\n".join(filter(None, map(str.strip, parts)))])
-    found = []
-    for folder in harness.skills:
-        if isinstance(folder, FromRepository):
-            found += await _repository_skills(scope, context, folder.path)
+    files = RepositoryFiles(context)
+    skills = await files.skills([each.path for each in harness.skills if isinstance(each, FromRepository)])
     return StoredSession(
         system=system,
         masks=masks,
-        skills=[(mask(skill.name), mask(skill.description), mask(skill.instructions)) for skill in found],
+        skills=skills,
+        warnings=tuple(files.warnings),
         mcp_tools=[listed for name in harness.mcp_servers for listed in await list_tools(scope, name)],
     )
 
@@ -118,45 +120,33 @@ async def _read(context: ToolContext, path: str) -> str | None:
         return None
 
 
-async def _repository_skills(scope: Scope, context: ToolContext, folder: str) -> list[Skill]:
-    listing = await context.sandbox.run(
-        ["git", "ls-files", "-z", "--", f":(glob){folder.rstrip('/')}/**/{SKILL_FILE}"]
-    )
-    skills = []
-    for path in listing.stdout.split("\0")[:-1][:200]:
-        try:
-            skill = Skill.parse(await context.sandbox.read(path), Path(path))
-            skills.append(
-                replace(skill, instructions=f"{skill.instructions}\n\nIts files are in {Path(path).parent}/.")
-            )
-        except (
-            OutpostError,
-            ToolError,
-        ) as error:  # Only a warning: the operator cannot change the repository.
-            await scope.journal(
-                f"skill-{digest(path)}", [events.Notice(message=scope.dispatch.mask(str(error))[:1000])]
-            )
-    return skills
-
-
 def _loaded(scope: Scope, key: int, skill: str) -> str:
     return scope.dispatch.records.ref(f"{key}.skill-{digest(skill)}")
 
 
-def _skill_loader(scope: Scope, key: int, skills: Sequence[Skill]) -> Tool:
-    by_name = {skill.name: skill for skill in skills}
+class _SkillLoader(FunctionTool):
+    def __init__(self, scope: Scope, key: int, skills: Sequence[Skill]) -> None:
+        self._scope = scope
+        self._key = key
+        self._skills = {skill.name: skill for skill in skills}
+        super().__init__(self.load_skill, Traits(idempotent=True))
 
-    @tool(idempotent=True)
-    async def load_skill(name: str, file: str | None = None) -> str:
+    async def load_skill(self, name: str, file: str | None = None) -> str:
         """Read a skill's instructions, which unlocks its tools. With `file`, read a file that they refer to."""
-        if (skill := by_name.get(name)) is None:
-            raise ToolError(f"There is an {unknown('skill', name, by_name)}")
+        if (skill := self._skills.get(name)) is None:
+            raise ToolError(f"There is an {unknown('skill', name, self._skills)}")
         if file is None:
-            await scope.dispatch.records.store.write(_loaded(scope, key, name), b"")
+            await self._scope.dispatch.records.store.write(_loaded(self._scope, self._key, name), b"")
             return skill.instructions
-        path = (skill.folder / file).resolve() if skill.folder else None
-        if not (skill.folder and path and path.is_relative_to(skill.folder) and path.is_file()):
+        if skill.folder is None:
+            raise ToolError(
+                f"Skill {name} has no file {file} on the worker. Read one of the repository's by its path."
+            )
+        path = (skill.folder / file).resolve()
+        if not (path.is_relative_to(skill.folder) and path.is_file()):
             raise ToolError(f"Skill {name} has no file {file}.")
         return text_of(await asyncio.to_thread(path.read_bytes))
 
-    return load_skill
+    def needs_permission(self, inputs: Mapping[str, Any], context: ToolContext) -> bool:
+        """Skills that the config does not mention are part of the default prompt, which asks nobody."""
+        return bool(self._scope.harness.skills)

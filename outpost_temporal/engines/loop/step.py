@@ -13,7 +13,7 @@ from outpost_temporal.domain.calls import AskModel, Replied, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
 from outpost_temporal.domain.model import Model
-from outpost_temporal.engines.loop.builtins import builtins_for
+from outpost_temporal.engines.loop.builtins import begin_conversation, stored_builtins
 from outpost_temporal.engines.loop.compaction import is_crowded
 from outpost_temporal.engines.loop.reply import report
 from outpost_temporal.engines.loop.requests import NoReply, Requests, TooLong
@@ -34,11 +34,13 @@ async def ask_model(dispatch: LocalDispatch, call: AskModel) -> Replied:
         scope = Scope(dispatch, call.agent)
         said = Message.user(*await records.prompt_texts(call.prompts, call.steers))
         parent = await records.transcripts.segment(call.after) if call.after else None
-        builtins_name, builtins = await builtins_for(records, call.key, parent)
-        session = await session_of(scope, call.session, said.text, builtins.prompt)
+        builtins_name = parent.builtins if parent else await begin_conversation(scope, call.key)
+        session = await session_of(
+            scope, call.session, await stored_builtins(records, builtins_name), said.text
+        )
         outcome: Segment | Replied | None = await records.store.get(Segment, records.ref(call.key))
         if outcome is None:
-            specs = [builtins.spec_of(tool) for tool in session.tools.values()]
+            specs = [session.builtins.spec_of(tool) for tool in session.tools.values()]
             outcome = await _ask(session, call, parent, said, specs, builtins_name)
         if isinstance(outcome, Segment):
             return await report(session, call, outcome)
@@ -89,6 +91,7 @@ async def _ask(
     try:
         reply = await requests.send(request, streamed_to_journal=True)
         await requests.require_content(reply)
+        doubt = await requests.require_whole_prompt(request, reply)
     except NoReply as error:
         if isinstance(error, TooLong) and scope.harness.context and parent and not parent.after_refusal:
             return Replied(
@@ -110,6 +113,7 @@ async def _ask(
         elapsed_s=requests.attempts.elapsed_s,
         steers=[steer.number for steer in call.steers],
         builtins=builtins,
+        warning=doubt,
     ).masked(dispatch.records.masking)
     await dispatch.records.transcripts.add(dispatch.records.ref(call.key), segment)
     await _journal_exchange(scope, call.key, "model-response", segment.reply)

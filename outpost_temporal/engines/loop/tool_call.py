@@ -16,14 +16,18 @@ from outpost_temporal.domain.calls import Delegation, Ran, Returned, RunTool
 from outpost_temporal.domain.errors import Code, OutpostError, Retry, ToolError
 from outpost_temporal.domain.messages import ToolCall, ToolResult
 from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.terminal_text import as_shown
 from outpost_temporal.domain.text import cut, digest, line
+from outpost_temporal.engines.loop import repeats
+from outpost_temporal.engines.loop.builtins import stored_builtins
 from outpost_temporal.engines.loop.cli_calls import prepare_cli_call
 from outpost_temporal.engines.loop.mcp_tools import McpDown
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session, session_of
 from outpost_temporal.engines.loop.vetting import Vetted, vet
+from outpost_temporal.harness import tools as builtin_tools
 from outpost_temporal.harness.harness import Subagent
-from outpost_temporal.harness.tool import OutOfTime, Tool
+from outpost_temporal.harness.tool import OutOfTime, RichResult, Tool
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.narration import input_for_event
@@ -57,8 +61,10 @@ class Started(Record):
 
 
 async def run_tool(dispatch: LocalDispatch, request: RunTool) -> Ran:
-    session = await session_of(Scope(dispatch, request.agent), request.session)
-    execution = _Execution(session, request, await dispatch.records.transcripts.segment(request.reply))
+    segment = await dispatch.records.transcripts.segment(request.reply)
+    builtins = await stored_builtins(dispatch.records, segment.builtins)
+    session = await session_of(Scope(dispatch, request.agent), request.session, builtins)
+    execution = _Execution(session, request, segment)
     must_finish = execution.tool is not None and not execution.tool.traits.attaches
     return await dispatch.effects.once(execution.key, execution.run, must_finish=must_finish)
 
@@ -81,7 +87,9 @@ class _Execution:
         self.tool = session.tools.get(name)
         self._timeout_s = (self.tool and self.tool.traits.timeout_s) or scope.harness.tool_execution.timeout_s
         timeout_s = max(0.001, min(self._timeout_s, request.time_left_s))
-        self._context = scope.context(self.key, model=segment.model, tool=name, timeout_s=timeout_s)
+        self._context = scope.context(
+            self.key, model=segment.model, tool=name, timeout_s=timeout_s, shell=session.builtins.shell
+        )
         self._hook_context = scope.context(f"{self.key}-hook", model=segment.model)
 
     async def run(self) -> Ran:
@@ -103,10 +111,18 @@ class _Execution:
             )
             if self.tool and self.tool.traits.command and self._dispatch.mask.masks_in(written.arguments):
                 content += _MASK_IN_COMMAND
-            content = await store.excerpt(f"{self._name}.whole", self._dispatch.mask(content), MAX_RESULT)
+            content = self._dispatch.mask(content)
             outcome = ending.model_copy(
-                update={"content": content, "elapsed_s": round(time.monotonic() - began, 3)}
+                update={
+                    "content": await self._within_limit(content),
+                    "elapsed_s": round(time.monotonic() - began, 3),
+                    "fault": repeats.fault_of(call, content) if ending.is_error else None,
+                }
             )
+            if outcome.is_error:
+                outcome = await repeats.with_verdict(
+                    self._session, self._request.reply, self._request.index, outcome
+                )
             if self.tool and not self.tool.traits.read_only:
                 await checkpoint(self._dispatch)
             await self._dispatch.records.transcripts.add(self._name, outcome)
@@ -125,7 +141,27 @@ class _Execution:
             is_error=outcome.is_error,
             elapsed_s=outcome.elapsed_s,
             failure=outcome.failure,
+            plan=outcome.plan,
         )
+
+    async def _within_limit(self, content: str) -> str:
+        """The start and the end of a result that is too long, and how to read the rest."""
+        if len(content) <= MAX_RESULT:
+            return content
+        await self._dispatch.records.store.write(whole := f"{self._name}.whole", content.encode())
+        path = await self._context.sandbox.keep_result(self._name, content)
+        head, tail = content[: MAX_RESULT // 2], content[-MAX_RESULT // 2 :]
+        first, last = head.count("\n") + 1, content.count("\n", 0, -len(tail)) + 1
+        tools = self._session.tools.values()
+        if builtin_tools.files[0] in tools:
+            column = len(head) - head.rfind("\n")
+            remedy = f'Call read_file with path="{path}", offset={first}, column={column}'
+        elif builtin_tools.shell[0] in tools:
+            remedy = f"The whole is in the file {path}"
+        else:
+            remedy = "Ask for less at a time"
+        left_out = f"{len(content) - MAX_RESULT} characters cut, in lines {first} to {last}"
+        return f"{head}\n[… {left_out}; whole in the store at {whole} for people. {remedy} …]\n{tail}"
 
     async def _outcome_or_request(self, vetted: Vetted, written: ToolCall) -> ToolOutcome | Ran:
         """The call's outcome, or what the workflow must do first: get an approval, or run a subagent or a CLI."""
@@ -210,12 +246,14 @@ class _Execution:
                     f"{self.key}-changed",
                     [events.FileChange(paths=shown, call_id=call_id)],
                 )
+            if isinstance(content, RichResult):
+                return ToolOutcome(content=str(content), images=content.images, plan=content.plan)
             return ToolOutcome(content=content)
         except ToolError as error:
             return _error(str(error))
         except (Exception, SystemExit) as error:
             if isinstance(error, OutOfTime) or limit.expired():
-                return self._timed_out(str(error) + await self._context.sandbox.stop())
+                return self._timed_out(str(error) + as_shown(await self._context.sandbox.stop()))
             if isinstance(error, Retry | McpDown) or (
                 isinstance(error, OutpostError) and error.code == "sandbox"
             ):

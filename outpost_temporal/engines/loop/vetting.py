@@ -16,6 +16,7 @@ from outpost_temporal.engines.loop.session import Session
 from outpost_temporal.harness.hooks import Deny, Rewrite
 from outpost_temporal.harness.permissions import Effect
 from outpost_temporal.harness.tool import ToolContext
+from outpost_temporal.harness.tool_schemas import with_nested_json_decoded
 from outpost_temporal.host.records import Records
 from outpost_temporal.store.store import Record
 
@@ -87,11 +88,17 @@ async def _check(session: Session, call: ToolCall, context: ToolContext) -> Vett
     try:
         if (tool := session.tools.get(call.name)) is None:
             raise ToolError(f"There is an {unknown('tool', call.name, session.tools)}")
+        # Hooks and people must see the input that will run.
+        call = call.model_copy(
+            update={"arguments": with_nested_json_decoded(call.arguments, tool.spec.schema)}
+        )
         inputs = tool.bind(call.arguments)
         if skill := await session.locked(tool):
             raise ToolError(f"{tool.name} belongs to the skill {skill}. Call load_skill first.")
     except ToolError as error:
         return Vetted(call=call, effect="deny", reason=str(error), invalid=True)
+    if not tool.needs_permission(inputs, context):
+        return Vetted(call=call, effect="allow")
     ruling = session.scope.judge(tool.name, tool.paths(inputs), tool.command(inputs), context.sandbox)
     reason = ruling.reason
     if ruling.effect == "deny":

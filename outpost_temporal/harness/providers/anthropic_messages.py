@@ -1,29 +1,31 @@
 """Anthropic's Messages API."""
 
+import hashlib
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal, cast
+
+from pydantic_core import to_json
 
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.messages import Block
+from outpost_temporal.domain.messages import Block, ToolResult
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
-from outpost_temporal.harness.providers import blocks
+from outpost_temporal.harness.model_names import binds_thinking, claude_version
+from outpost_temporal.harness.providers import blocks, extras
 from outpost_temporal.harness.providers.blocks import Json, Stop
+from outpost_temporal.harness.providers.failures import StreamFailed
 from outpost_temporal.harness.providers.sdk import Reader, SdkProvider
 
 # The API has no default. This is the most that every model since Claude 4 accepts.
 _MAX_TOKENS = 32_000
-_CACHE = {"cache_control": {"type": "ephemeral"}}
 _NOT_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "max_tokens",
-    "model_context_window_exceeded": "max_tokens",
-    "refusal": "refusal",
-}
+_STOPS: dict[str, Stop] = {"max_tokens": "max_tokens", "refusal": "refusal"}
+_THINKING_SHARES = {"low": 0.1, "medium": 0.25, "high": 0.5, "xhigh": 0.65, "max": 0.8}
+"""How much of the reply's limit a model that needs a fixed budget may think for."""
 
 
 class Anthropic(SdkProvider):
@@ -51,34 +53,72 @@ class Anthropic(SdkProvider):
             raise OutpostError("configuration", "Anthropic has no reasoning level 'minimal': use 'low'.")
         super().prepare(model)
 
-    def _body(self, request: ModelRequest, origin: str) -> Json:
-        model, ids = request.model, _CallIds()
-        messages: list[Json] = [
-            {"role": role, "content": [_encode(block, ids) for block in content]}
-            for role, content in blocks.sendable(request.messages, origin)
+    def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
+        model = request.model
+        body: Json = {
+            "model": model.name,
+            "stream": True,
+            "max_tokens": model.max_output_tokens or _MAX_TOKENS,
+        }
+        body |= _thinking(model, body["max_tokens"])
+        tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": blocks.parameters(tool)}
+            for tool in request.tools
         ]
+        prefix, ids = _Prefix(origin, model), _CallIds()
+        prefix.extend([request.system, tools])
+        messages: list[Json] = []
+        for role, content in blocks.sendable(request.messages, origin):
+            parts = [
+                _encode(block, ids, model) | fields
+                for block, fields in extras.paired(content)
+                if block.type != "reasoning" or block.origin == prefix.origin
+            ]
+            messages.append({"role": role, "content": parts})
+            prefix.extend(messages[-1])
+        cache = {"cache_control": blocks.cache_control(model)}
         # The last mark writes the cache. The one before reads what the previous step wrote, which the
         # API would not find by itself more than 20 blocks back.
         for message in messages[-3:]:
             if message["role"] == "user":
-                message["content"][-1] |= _CACHE
-        body: Json = {"model": model.name, "stream": True, "messages": messages}
-        body["max_tokens"] = model.max_output_tokens or _MAX_TOKENS
+                message["content"][-1] |= cache
+        body["messages"] = messages
         if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
-        if request.tools:
-            body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": dict(tool.schema)}
-                for tool in request.tools
-            ]
-        if model.reasoning == "none":
-            body["thinking"] = {"type": "disabled"}
-        elif model.reasoning:
-            body |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": model.reasoning}}
-        return body
+            body["system"] = [{"type": "text", "text": request.system, **cache}]
+        if tools:
+            body["tools"] = tools
+        return body, _Reader(origin, prefix.origin)
 
-    def _reader(self, origin: str) -> Reader:
-        return _Reader(origin)
+
+def _thinking(model: Model, max_tokens: int) -> Json:
+    if model.reasoning is None:
+        return {}
+    if model.reasoning == "none":
+        return {"thinking": {"type": "disabled"}}
+    if (version := claude_version(model.name)) and version < (4, 6):  # These have no adaptive thinking.
+        budget = max(1024, int(max_tokens * _THINKING_SHARES[model.reasoning]))
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+    return {"thinking": {"type": "adaptive"}, "output_config": {"effort": model.reasoning}}
+
+
+class _Prefix:
+    """A hash of all that a request holds so far, which goes into the origin of thinking.
+
+    Current models refuse a thinking block if the system prompt, the tools or any earlier message has changed since
+    they wrote it, as after a compaction. Such a block's origin no longer matches, so it is left out.
+    """
+
+    def __init__(self, server: str, model: Model) -> None:
+        self._server = server
+        self._hash = hashlib.sha256() if binds_thinking(model.name) else None
+
+    def extend(self, part: object) -> None:
+        if self._hash:
+            self._hash.update(to_json(part, inf_nan_mode="null"))
+
+    @property
+    def origin(self) -> str:
+        return f"{self._server} {self._hash.hexdigest()[:16]}" if self._hash else self._server
 
 
 class _CallIds:
@@ -100,23 +140,32 @@ class _CallIds:
         return self._latest.get(original, original)
 
 
-def _encode(block: Block, ids: _CallIds) -> Any:
+def _encode(block: Block, ids: _CallIds, model: Model) -> Json:
     match block.type:
         case "text":
             return {"type": "text", "text": block.text}
         case "reasoning":
-            return block.raw
+            return cast(Json, block.raw)
         case "tool_call":
             arguments = blocks.input_object(block)
             return {"type": "tool_use", "id": ids.of_call(block.id), "name": block.name, "input": arguments}
         case "tool_result":
-            result = {"content": blocks.output(block), "is_error": block.is_error}
+            result = {"content": _result_content(block, model), "is_error": block.is_error}
             return {"type": "tool_result", "tool_use_id": ids.of_result(block.call_id), **result}
 
 
+def _result_content(result: ToolResult, model: Model) -> str | list[Json]:
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+        for image in blocks.images(result, model)
+    ]
+    return [{"type": "text", "text": blocks.output(result)}, *images] if images else blocks.output(result)
+
+
 class _Reader:
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, origin_of_thinking: str) -> None:
         self._origin = origin
+        self._origin_of_thinking = origin_of_thinking
         self._started: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._counts: dict[str, int] = {}
@@ -146,6 +195,8 @@ class _Reader:
     def reply(self) -> Reply | None:
         if not self._ended:
             return None
+        if self._stop == "model_context_window_exceeded":
+            raise StreamFailed(self._stop)
         message = blocks.received_message(block for index in self._started for block in self._decode(index))
         return Reply(message, _STOPS.get(self._stop, "end"), self._final)
 
@@ -153,11 +204,18 @@ class _Reader:
         """The counts are running totals, and a later event leaves out those that have not changed."""
         if not usage:
             return None
-        self._counts |= {name: count for name, count in usage.items() if count}
+        counts = usage | (usage.get("cache_creation") or {})
+        self._counts |= {name: count for name, count in counts.items() if count}
         cached = self._counts.get("cache_read_input_tokens", 0)
         created = self._counts.get("cache_creation_input_tokens", 0)
         fresh, output = self._counts.get("input_tokens", 0), self._counts.get("output_tokens", 0)
-        tokens = Tokens(input=fresh + cached + created, cached=cached, cache_created=created, output=output)
+        tokens = Tokens(
+            input=fresh + cached + created,
+            cached=cached,
+            cache_created=created,
+            cache_created_1h=self._counts.get("ephemeral_1h_input_tokens", 0),
+            output=output,
+        )
         return tokens if tokens.total else None
 
     def _decode(self, index: int) -> Iterator[Block]:
@@ -168,14 +226,22 @@ class _Reader:
 
         match block["type"]:
             case "text":
+                if whole("text").strip():
+                    yield from extras.of_next_block(
+                        self._origin, extras.unknown_fields(block, ("type", "text"))
+                    )
                 yield from blocks.received_text(whole("text"))
             case "thinking":
                 raw = {**block, "thinking": whole("thinking"), "signature": whole("signature")}
                 yield blocks.received_reasoning(
-                    raw["thinking"], self._origin, raw if raw["signature"] else None
+                    raw["thinking"], self._origin_of_thinking, raw if raw["signature"] else None
                 )
-            case "redacted_thinking":
-                yield blocks.received_reasoning("", self._origin, block)
             case "tool_use":
+                fields = extras.unknown_fields(block, ("type", "id", "name", "input"))
+                yield from extras.of_next_block(self._origin, fields)
                 arguments = whole("partial_json") or json.dumps(block.get("input") or {})
                 yield blocks.received_call(block["id"], block["name"], arguments)
+            case _:  # Redacted thinking, or a kind that we do not know.
+                if written := whole("partial_json"):
+                    block = {**block, "input": json.loads(written)}
+                yield blocks.received_reasoning("", self._origin_of_thinking, block)

@@ -6,8 +6,12 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall, ToolResult
+from outpost_temporal.domain.messages import Block, Image, Message, Reasoning, Text, ToolCall, ToolResult
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.text import well_formed
+from outpost_temporal.harness.model import ToolSpec
+from outpost_temporal.harness.model_names import takes_images
+from outpost_temporal.harness.tool_schemas import as_one_object
 
 Json = dict[str, Any]
 Role = Literal["user", "assistant"]
@@ -34,11 +38,30 @@ def sendable(messages: Sequence[Message], origin: str) -> list[tuple[Role, list[
 def _worth_sending(block: Block, origin: str) -> bool:
     if block.type == "text":
         return bool(block.text.strip())
-    return block.type != "reasoning" or (block.origin == origin and block.raw is not None)
+    if block.type != "reasoning":
+        return True
+    return block.raw is not None and f"{block.origin} ".startswith(
+        f"{origin} "
+    )  # An origin may have a suffix.
 
 
 def output(result: ToolResult) -> str:
     return result.content if result.content.strip() else "(no output)"
+
+
+def images(result: ToolResult, model: Model) -> Sequence[Image]:
+    """Those of a result that this model can be sent. It need not be the one that asked for them."""
+    return result.images if result.images and takes_images(model) else ()
+
+
+def parameters(tool: ToolSpec) -> Json:
+    """A tool's schema as one plain object. Vendors refuse alternatives at the top of it."""
+    return as_one_object(tool.schema)
+
+
+def cache_control(model: Model) -> Json:
+    """Anthropic's mark for the end of what is to be cached."""
+    return {"type": "ephemeral", "ttl": "1h"} if model.cache == "1h" else {"type": "ephemeral"}
 
 
 def input_object(call: ToolCall) -> Json:

@@ -1,21 +1,26 @@
 """OpenAI's Chat Completions API, and the servers that imitate it."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from outpost_temporal.domain.messages import Block, ToolCall
+from outpost_temporal.domain.messages import Block
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
-from outpost_temporal.harness.providers import blocks
-from outpost_temporal.harness.providers.blocks import Json, Role, Stop
+from outpost_temporal.harness.providers import blocks, chat_dialects, extras
+from outpost_temporal.harness.providers.blocks import Json, Stop
 from outpost_temporal.harness.providers.failures import StreamFailed
-from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, function, tokens
+from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
 from outpost_temporal.harness.providers.sdk import Reader
 
 # Compatible servers stream thinking under one of these names, and take it back under the same.
 _THINKING = ("reasoning_content", "reasoning")
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "content_filter": "refusal"}
+# With these finish reasons the reply broke off. The last two are Mistral's and DeepSeek's.
+_FAILURES = ("error", "model_length", "insufficient_system_resource")
+_KNOWN = ("role", "index", "content", "refusal", "tool_calls", *_THINKING)
 
 
 class OpenAI(OpenAIProvider):
@@ -27,47 +32,57 @@ class OpenAI(OpenAIProvider):
 
     _path = "/chat/completions"
 
-    def _body(self, request: ModelRequest, origin: str) -> Json:
+    def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
         model = request.model
         messages = [{"role": "system", "content": request.system}] if request.system.strip() else []
         for role, content in blocks.sendable(request.messages, origin):
-            messages += _encode(role, content)
-        body = {
+            messages += _encode_user(content, model) if role == "user" else [_encode_assistant(content)]
+        fields = {
             "model": model.name,
             "stream": True,
             "stream_options": {"include_usage": True},
             "messages": messages,
             "tools": [{"type": "function", "function": function(tool)} for tool in request.tools],
             "max_completion_tokens": model.max_output_tokens,
-            "reasoning_effort": model.reasoning,
+            "reasoning_effort": effort(model),
         }
-        return {name: value for name, value in body.items() if value}
+        body = {name: value for name, value in fields.items() if value}
+        chat_dialects.adapt(body, model, self.base_url)
+        return body, _Reader(origin)
 
-    def _reader(self, origin: str) -> Reader:
-        return _Reader(origin)
 
-
-def _encode(role: Role, content: list[Block]) -> Iterator[Json]:
-    message: Json = {}
-    texts: list[str] = []
+def _encode_user(content: list[Block], model: Model) -> Iterator[Json]:
+    """A tool's message can hold only text, so its images follow as the user's."""
+    parts: list[Json] = []
     for block in content:
         if block.type == "tool_result":
             yield {"role": "tool", "tool_call_id": block.call_id, "content": blocks.output(block)}
-        elif block.type == "tool_call":
-            message.setdefault("tool_calls", []).append(_encode_call(block))
+            parts += [
+                {"type": "image_url", "image_url": {"url": each.url}} for each in blocks.images(block, model)
+            ]
+        elif block.type == "text":
+            parts.append({"type": "text", "text": block.text})
+    if parts:
+        is_one_text = len(parts) == 1 and "text" in parts[0]
+        yield {"role": "user", "content": parts[0]["text"] if is_one_text else parts}
+
+
+def _encode_assistant(content: list[Block]) -> Json:
+    message: Json = {"role": "assistant"}
+    texts: list[str] = []
+    for block, fields in extras.paired(content):
+        if block.type == "tool_call":
+            called = {"name": block.name, "arguments": blocks.input_text(block)}
+            call = {"id": block.id, "type": "function", "function": called, **fields}
+            message.setdefault("tool_calls", []).append(call)
         elif block.type == "text":
             texts.append(block.text)
-        elif isinstance(block.raw, dict):
+        elif block.type == "reasoning" and isinstance(block.raw, dict):
             message |= block.raw
-    if role == "user" and len(texts) > 1:
-        yield {"role": role, "content": [{"type": "text", "text": text} for text in texts]}
-    elif texts or message:
-        yield {"role": role, "content": "\n\n".join(texts) or None, **message}
-
-
-def _encode_call(call: ToolCall) -> Json:
-    called = {"name": call.name, "arguments": blocks.input_text(call)}
-    return {"id": call.id, "type": "function", "function": called}
+    text = "\n\n".join(texts)
+    if other_parts := message.get("content"):
+        return message | {"content": [*other_parts, {"type": "text", "text": text}] if text else other_parts}
+    return message | {"content": text or None}
 
 
 @dataclass
@@ -75,32 +90,44 @@ class _Call:
     id: str | None
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    unknown: Json = field(default_factory=dict)
 
 
 class _Reader:
     def __init__(self, origin: str) -> None:
         self._origin = origin
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._unknown: Json = {}
         self._calls: list[_Call] = []
         self._open: dict[int | None, _Call] = {}
         self._tokens: Tokens | None = None
         self._finish = ""
+        self._error: object = None
 
     def read(self, event: Json) -> Iterator[Delta | Tokens]:
         for choice in event.get("choices") or ():
-            delta = choice.get("delta") or {}
-            for name in ("content", "refusal", *_THINKING):
-                if delta.get(name):
-                    self._pieces[name].append(delta[name])
-            for part in delta.get("tool_calls") or ():
-                self._read_call(part)
+            yield Delta(self._read_delta(choice.get("delta") or {}))
             self._finish = choice.get("finish_reason") or self._finish
-            if self._finish == "error":
-                raise StreamFailed(choice.get("error"))
-            yield Delta(delta.get("content") or "")
+            self._error = choice.get("error") or self._error
         if counts := tokens(event.get("usage"), "prompt_tokens", "completion_tokens"):
             self._tokens = counts
             yield counts
+
+    def _read_delta(self, delta: Json) -> str:
+        """Take in a piece of the message, and return its text."""
+        unknown, text = extras.unknown_fields(delta, _KNOWN), delta.get("content") or ""
+        if isinstance(text, list):  # Mistral sends parts, of which some are thinking.
+            if other_parts := [part for part in text if part.get("type") != "text"]:
+                unknown["content"] = other_parts
+            text = "".join(part["text"] for part in text if part.get("type") == "text")
+        self._unknown = extras.joined(self._unknown, unknown)
+        self._pieces["content"].append(text)
+        for name in ("refusal", *_THINKING):
+            if delta.get(name):
+                self._pieces[name].append(delta[name])
+        for part in delta.get("tool_calls") or ():
+            self._read_call(part)
+        return text
 
     def _read_call(self, part: Json) -> None:
         index, call_id, called = part.get("index"), part.get("id"), part.get("function") or {}
@@ -110,16 +137,24 @@ class _Reader:
             call = self._open[index] = _Call(call_id)
             self._calls.append(call)
         call.name = called.get("name") or call.name
-        call.arguments.append(called.get("arguments") or "")
+        arguments = called.get("arguments") or ""
+        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        call.unknown = extras.joined(
+            call.unknown, extras.unknown_fields(part, ("index", "id", "type", "function"))
+        )
 
     def reply(self) -> Reply | None:
         if not self._finish:
             return None
+        if self._finish in _FAILURES:
+            raise StreamFailed(self._error or self._finish)
         whole = {name: "".join(pieces) for name, pieces in self._pieces.items()}
-        content: list[Block] = []
+        content = extras.of_message(self._origin, self._unknown)
         if name := next((name for name in _THINKING if name in whole), None):
             content.append(blocks.received_reasoning(whole[name], self._origin, {name: whole[name]}))
         content += blocks.received_text(whole.get("content", "") + whole.get("refusal", ""))
-        content += [blocks.received_call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+        for call in self._calls:
+            content += extras.of_next_block(self._origin, call.unknown)
+            content.append(blocks.received_call(call.id, call.name, "".join(call.arguments)))
         stop: Stop = "refusal" if "refusal" in whole else _STOPS.get(self._finish, "end")
         return Reply(blocks.received_message(content), stop, self._tokens)

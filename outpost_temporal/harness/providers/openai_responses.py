@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from outpost_temporal.domain.messages import Block
+from outpost_temporal.domain.messages import Block, ToolResult
+from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
-from outpost_temporal.harness.providers import blocks
+from outpost_temporal.harness.providers import blocks, extras
 from outpost_temporal.harness.providers.blocks import Json, Role, Stop
 from outpost_temporal.harness.providers.failures import StreamFailed
-from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, function, tokens
+from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
 from outpost_temporal.harness.providers.sdk import Reader
 
 
@@ -20,7 +21,7 @@ class OpenAIResponses(OpenAIProvider):
 
     _path = "/responses"
 
-    def _body(self, request: ModelRequest, origin: str) -> Json:
+    def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
         model = request.model
         conversation = blocks.sendable(request.messages, origin)
         optional = {
@@ -28,36 +29,41 @@ class OpenAIResponses(OpenAIProvider):
             # Strict mode is this API's default, and it would make every optional argument required.
             "tools": [{"type": "function", "strict": False, **function(tool)} for tool in request.tools],
             "max_output_tokens": model.max_output_tokens,
-            "reasoning": model.reasoning and {"effort": model.reasoning},
+            "reasoning": effort(model) and {"effort": effort(model)},
         }
-        return {
+        body = {
             "model": model.name,
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "input": [item for role, content in conversation for item in _encode(role, content)],
+            "input": [item for role, content in conversation for item in _encode(role, content, model)],
             **{name: value for name, value in optional.items() if value},
         }
-
-    def _reader(self, origin: str) -> Reader:
-        return _Reader(origin)
+        return body, _Reader(origin)
 
 
-def _encode(role: Role, content: list[Block]) -> Iterator[object]:
-    label: Json = {}
-    for block in content:
+def _encode(role: Role, content: list[Block], model: Model) -> Iterator[object]:
+    phase: Json = {}
+    for block, fields in extras.paired(content):
         if block.type == "text":
-            yield {"type": "message", "role": role, "content": block.text, **label}
-            label = {}
+            yield {"type": "message", "role": role, "content": block.text, **phase, **fields}
+            phase = {}
         elif block.type == "tool_call":
-            arguments = blocks.input_text(block)
-            yield {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": arguments}
+            call = {"call_id": block.id, "name": block.name, "arguments": blocks.input_text(block)}
+            yield {"type": "function_call", **call, **fields}
         elif block.type == "tool_result":
-            yield {"type": "function_call_output", "call_id": block.call_id, "output": blocks.output(block)}
-        elif isinstance(block.raw, dict) and "type" not in block.raw:
-            label = block.raw
+            yield {"type": "function_call_output", "call_id": block.call_id, "output": _output(block, model)}
+        elif isinstance(block.raw, dict) and "type" not in block.raw:  # How 0.1.0 stored a message's `phase`.
+            phase = block.raw
         else:
             yield block.raw
+
+
+def _output(result: ToolResult, model: Model) -> str | list[Json]:
+    images = [{"type": "input_image", "image_url": image.url} for image in blocks.images(result, model)]
+    return (
+        [{"type": "input_text", "text": blocks.output(result)}, *images] if images else blocks.output(result)
+    )
 
 
 class _Reader:
@@ -88,7 +94,12 @@ class _Reader:
             return None
         items = self._response.get("output") or self._items
         reason = (self._response.get("incomplete_details") or {}).get("reason")
-        refused = any(part["type"] == "refusal" for item in items for part in item.get("content") or ())
+        refused = any(
+            part["type"] == "refusal"
+            for item in items
+            if item["type"] == "message"
+            for part in item["content"]
+        )
         stop: Stop = "end"
         if refused or reason == "content_filter":
             stop = "refusal"
@@ -100,14 +111,24 @@ class _Reader:
     def _decode(self, item: Json) -> Iterator[Block]:
         match item["type"]:
             case "reasoning":
-                text = "\n\n".join(part["text"] for part in item.get("summary") or ())
-                raw = item if item.get("encrypted_content") else None
-                yield blocks.received_reasoning(text, self._origin, raw)
+                parts = item.get("summary") or item.get("content") or ()
+                # With nothing stored on the server, an item that holds only its id would be refused.
+                raw = item if item.get("encrypted_content") or item.get("content") else None
+                yield blocks.received_reasoning(
+                    "\n\n".join(part["text"] for part in parts), self._origin, raw
+                )
             case "message":
-                # The model does worse unless it gets back the label that tells commentary from an answer.
-                if item.get("phase"):
-                    yield blocks.received_reasoning("", self._origin, {"phase": item["phase"]})
-                parts = (part.get("text") or part.get("refusal") or "" for part in item["content"])
-                yield from blocks.received_text("".join(parts))
+                text = "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
+                if text.strip():  # Among the fields is `phase`, which tells commentary from an answer.
+                    yield from self._extras(item, "role", "content")
+                yield from blocks.received_text(text)
             case "function_call":
+                yield from self._extras(item, "call_id", "name", "arguments")
                 yield blocks.received_call(item.get("call_id"), item["name"], item.get("arguments"))
+            case _:
+                yield blocks.received_reasoning("", self._origin, item)
+
+    def _extras(self, item: Json, *known: str) -> list[Block]:
+        return extras.of_next_block(
+            self._origin, extras.unknown_fields(item, ("type", "id", "status", *known))
+        )

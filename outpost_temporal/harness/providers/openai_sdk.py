@@ -2,9 +2,11 @@
 
 from typing import ClassVar, Literal
 
+from outpost_temporal.domain.model import Effort, Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import ToolSpec
-from outpost_temporal.harness.providers.blocks import Json
+from outpost_temporal.harness.model_names import never_reasons
+from outpost_temporal.harness.providers.blocks import Json, parameters
 from outpost_temporal.harness.providers.sdk import SdkProvider
 
 
@@ -26,17 +28,24 @@ class OpenAIProvider(SdkProvider):
 
 
 def function(tool: ToolSpec) -> Json:
-    return {"name": tool.name, "description": tool.description, "parameters": dict(tool.schema)}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters(tool)}
+
+
+def effort(model: Model) -> Effort | None:
+    """A model that cannot reason refuses the option, even as "none"."""
+    return None if model.reasoning == "none" and never_reasons(model.name) else model.reasoning
 
 
 def tokens(usage: Json | None, input_name: str, output_name: str) -> Tokens | None:
     """None for zeros too, which is how some compatible servers say that they do not count."""
     usage = usage or {}
     details = usage.get(f"{input_name}_details") or {}
+    read = usage.get(input_name) or 0
     counts = Tokens(
-        input=usage.get(input_name) or 0,
-        cached=details.get("cached_tokens") or 0,
+        input=read,
+        cached=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
         cache_created=details.get("cache_write_tokens") or 0,
-        output=usage.get(output_name) or 0,
+        # Gemini bills thinking as output, but counts it only in the total.
+        output=max(usage.get(output_name) or 0, (usage.get("total_tokens") or 0) - read),
     )
     return counts if counts.total else None

@@ -8,6 +8,7 @@ import asyncio
 import functools
 import importlib
 import inspect
+import os
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator
@@ -22,6 +23,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
+from outpost_temporal.harness.model_names import always_reasons
 from outpost_temporal.harness.providers.blocks import Json
 from outpost_temporal.harness.providers.failures import StreamFailed, Target
 
@@ -66,13 +68,22 @@ class SdkProvider(ABC):
         self._clients: dict[str | None, Any] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    @abstractmethod
-    def _body(self, request: ModelRequest, origin: str) -> Json: ...
+    @property
+    def base_url(self) -> str | None:
+        """Where requests go, unless that is the vendor's own API."""
+        if self._given:
+            return str(self._given.base_url)
+        return self._base_url or os.environ.get(f"{self.vendor.upper()}_BASE_URL")
 
     @abstractmethod
-    def _reader(self, origin: str) -> Reader: ...
+    def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
+        """The body to send, and the reader of its response. `origin` names the server and the model."""
 
     def prepare(self, model: Model) -> None:
+        if model.reasoning == "none" and always_reasons(model.name):
+            raise OutpostError(
+                "configuration", f'{model.name} cannot switch reasoning off. Use reasoning = "low".'
+            )
         for module in (self.vendor, *_LAZY_IMPORTS, *self._lazy_imports):
             importlib.import_module(module)
         _tls()
@@ -86,8 +97,8 @@ class SdkProvider(ABC):
         endpoint = f"{url.scheme}://{url.netloc.decode()}{url.path.rstrip('/')}"
         origin = f"{endpoint}{self._path} {request.model.name}"
         target = Target(endpoint, request.model.name, self.api_key_env, key)
-        reader, heard = self._reader(origin), False
-        stream = await self._post(client, self._body(request, origin), target)
+        (body, reader), heard = self._exchange(request, origin), False
+        stream = await self._post(client, body, target)
         try:
             async with stream, aclosing(_with_signs_of_life(stream)) as events:
                 yield Delta()

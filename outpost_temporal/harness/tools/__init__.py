@@ -1,11 +1,12 @@
-"""The built-in tools, in sets: `files`, `search`, `edit`, `git` and `shell`."""
+"""The built-in tools, in sets: `files`, `search`, `edit`, `git`, `shell` and `plan`."""
 
-from outpost_temporal.harness.tools import _commands, _files
+from outpost_temporal.harness.tools import _editing, _finding, _git, _plan, _reading, _shell
 
-files = (_files.read_file, _commands.list_files)
-search = (_commands.search,)
-edit = (_files.write_file, _files.edit_file)
-git = (_commands.git,)
-shell = (_commands.shell,)
+files = (_reading.read_file, _finding.list_files)
+search = (_finding.search,)
+edit = (_editing.write_file, _editing.edit_file)
+git = (_git.git,)
+shell = (_shell.shell,)
+plan = (_plan.update_plan,)
 
-__all__ = ["edit", "files", "git", "search", "shell"]
+__all__ = ["edit", "files", "git", "plan", "search", "shell"]

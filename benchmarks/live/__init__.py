@@ -1,0 +1,1 @@
+"""Small repository tasks with hidden checks, for comparing agents on real models."""
