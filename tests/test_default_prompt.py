@@ -116,3 +116,15 @@ async def test_a_real_cli_takes_extra_instructions(rig, cli):
     await rig.run(lambda seen: DONE)
     assert "--Answer in 'French'." in rig.last.system
     assert ("'ttl': '1h'" in str(rig.last.body)) == bool(cache)
+
+
+async def test_a_skill_file_may_be_in_lower_case_and_a_clash_of_names_is_a_warning(rig):
+    rig.repo.commit(
+        {".agents/skills/deploy/skill.md": skill(), ".claude/skills/deploy/SKILL.md": skill() + "Twice."}
+    )
+    await rig.serve()
+    (warning,) = (await rig.run()).warnings
+    assert (
+        rig.last.system.endswith("- deploy: Deploys.")
+        and ".claude/skills/deploy/SKILL.md has the name" in warning
+    )

@@ -52,8 +52,11 @@ async def test_an_agent_is_told_at_the_third_same_failure_and_stopped_at_the_ten
         ),
         lambda number: shell(FAIL) if number % 2 else calls(("read_file", {"path": "calc.py"})),
         lambda number: shell("true"),
+        lambda number: calls(
+            ("shell", {"command": f"echo {number} >a; false"}), ("shell", {"command": FAIL})
+        ),
     ],
-    ids=["it fails differently", "an edit between", "a step between", "it works"],
+    ids=["it fails differently", "an edit between", "a step between", "it works", "a failed change between"],
 )
 async def test_an_agent_that_gets_somewhere_is_left_alone(rig, step):
     await rig.serve(rig.agent(harness={"limits": Limits(max_repeats=3)}))
@@ -84,3 +87,9 @@ async def test_a_stuck_subagent_is_an_error_for_its_parent(rig):
         )
     )
     assert "max_repeats" in rig.last.results[0]
+
+
+async def test_two_calls_that_fail_side_by_side_are_repeats_too(rig):
+    await rig.serve(rig.agent(harness={"limits": Limits(max_repeats=3)}))
+    error = await rig.fail(lambda seen: calls(("shell", {"command": "false"}), ("shell", {"command": FAIL})))
+    assert "called 3 times" in error.message

@@ -213,3 +213,17 @@ async def test_a_tree_is_stopped_where_ps_shows_no_environments(tmp_path):
     stop = subprocess.Popen(["sh", file, "stop", tmp_path, mark, "key", "stopped", ""], env=environment)
     await until(lambda: running.poll() is not None and stop.poll() is not None, 30)
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("ending", ["sleep 600", "sleep 600 &"])
+async def test_a_job_that_still_runs_at_the_answer_is_a_warning(rig, monkeypatch, ending):
+    monkeypatch.setenv("DEPLOY_KEY", "key-0123456789-abcdefghij")
+    jobs = [
+        ("shell", {"command": "true", "background": True, "timeout_s": 60}),
+        ("shell", {"command": f": key-0123456789-abcdefghij; {ending}", "background": True}),
+    ]
+    await rig.serve(rig.agent(env=["DEPLOY_KEY"]))
+    dispatch = await rig.start([calls(*jobs), DONE])
+    (warning,) = (await dispatch.result()).warnings
+    assert warning.endswith(f"may be unfinished: : [secret DEPLOY_KEY]; {ending}")
+    await rig.assert_nothing_left(dispatch)

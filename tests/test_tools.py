@@ -255,3 +255,37 @@ async def test_an_image_is_scaled_to_what_every_vendor_takes_and_a_broken_one_is
 def test_the_built_in_schemas_have_nothing_that_local_servers_drop():
     schemas = json.dumps([each.spec.schema for each in TOOLS.values()])
     assert not re.findall(r'"(\$ref|anyOf|title)"|null', schemas) and '"old_text"' in schemas
+
+
+async def test_a_word_is_made_of_any_alphabets_letters(call, repo):
+    (repo.path / "names.txt").write_text("größe = 1\nnaïve\n")
+    assert await call("search", pattern=r"^\w+ =", path="names.txt") == "names.txt:1:größe = 1"
+    assert await call("search", pattern=r"\bve\b", path="names.txt") == "No matches."
+
+
+async def test_a_search_of_links_alone_is_an_error_and_of_an_empty_file_is_not(call, repo):
+    (repo.path / "calc.link").symlink_to("calc.py")
+    (repo.path / "calc.empty").touch()
+    with pytest.raises(ToolError, match="nothing was searched"):
+        await call("search", pattern="add", glob="*.link")
+    assert await call("search", pattern="add", glob="*.empty") == "No matches."
+
+
+async def test_each_place_in_a_file_of_mixed_line_endings_is_found_and_keeps_its_own(call, repo):
+    (repo.path / "mixed").write_bytes(b"a\nb\na\r\nb\r\n")
+    with pytest.raises(ToolError, match="occurs 2 times"):
+        await call("edit_file", path="mixed", old_text="a\nb", new_text="c\nd")
+    await call("edit_file", path="mixed", old_text="a\nb", new_text="c\nd", replace_all=True)
+    assert (repo.path / "mixed").read_bytes() == b"c\nd\nc\r\nd\r\n"
+
+
+async def test_an_edit_that_changes_nothing_is_an_error(call):
+    with pytest.raises(ToolError, match="as it is"):
+        await call("edit_file", path="windows.txt", old_text="one\r\n", new_text="one\n")
+
+
+async def test_an_edit_never_splits_a_character_of_two_bytes(call, repo):
+    (repo.path / "legacy").write_bytes(data := "表 a\\b\n".encode("shift_jis"))
+    with pytest.raises(ToolError, match="inside one of its characters"):
+        await call("edit_file", path="legacy", old_text="\\", new_text="/", replace_all=True)
+    assert (repo.path / "legacy").read_bytes() == data

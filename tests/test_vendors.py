@@ -14,6 +14,7 @@ from outpost_temporal import (
     OpenAI,
     OpenAIResponses,
     OutpostError,
+    Price,
     ShortenResults,
     Summarize,
     Tokens,
@@ -257,7 +258,7 @@ async def test_the_longer_cache_is_asked_for_and_priced(rig):
 )
 async def test_a_budget_in_dollars_holds_for_other_sellers_names(rig, api, name):
     await rig.serve(agent(rig, api, model=name))
-    error = await rig.fail(lambda seen: shell("true", usage=Tokens(input=50_000)), budget=Budget(usd=0.01))
+    error = await rig.fail(lambda seen: shell("true", usage=Tokens(input=20_000)), budget=Budget(usd=0.01))
     assert error.code == "budget" and error.result.usage.usd > 0.01
 
 
@@ -282,3 +283,42 @@ async def test_an_image_goes_only_to_a_model_that_takes_it(rig, api, images):
     await run.result()
     assert ("iVBORw0KGgo" in str(rig.last.body)) == bool(images) and "30 by 20" in rig.last.results[0]
     assert b"iVBORw0KGgo" not in await rig.history_bytes(run)
+
+
+@pytest.mark.parametrize("finish", ["abort", "MALFORMED_FUNCTION_CALL", "error", "tool_calls"])
+async def test_a_reply_that_broke_off_or_lost_its_call_is_no_answer(finish):
+    provider = mocked(OpenAI, lambda _: sse(chunk({"content": "Let me run the tests."}, finish)))
+    assert (await failure(provider)).kind == "transient"
+
+
+@pytest.mark.parametrize("stop", ["pause_turn", "tool_use"])
+async def test_a_message_that_is_paused_or_lost_its_call_is_no_answer(stop):
+    events = [
+        {
+            "type": "content_block_start",
+            "index": 0,
+            "content_block": {"type": "text", "text": "Let me look."},
+        },
+        {"type": "message_delta", "delta": {"stop_reason": stop}},
+        {"type": "message_stop"},
+    ]
+    assert (await failure(mocked(Anthropic, lambda _: sse(*events)))).kind == "transient"
+
+
+async def test_calls_with_neither_id_nor_index_stay_apart():
+    pieces = [("read", '{"path":'), ("read", '"a"}'), ("read", '{"path":"b"}')]
+    chunks = [
+        chunk({"tool_calls": [{"function": {"name": name, "arguments": text}}]}) for name, text in pieces
+    ]
+    reply = await ask(mocked(OpenAI, lambda _: sse(*chunks, chunk({}, "tool_calls"))))
+    assert [call.input for call in reply.message.calls] == [{"path": "a"}, {"path": "b"}]
+
+
+async def test_thinking_that_a_local_server_leaves_in_the_text_is_no_answer(rig):
+    await rig.serve(agent(rig, OpenAI))
+    assert (await rig.fail(lambda seen: Reply("<think>I should look.</think>\n"))).code == "response"
+
+
+def test_an_agents_own_price_counts_the_longer_cache_double():
+    tokens = Tokens(input=3_000_000, cache_created=2_000_000, cache_created_1h=1_000_000)
+    assert Price(input=4, output=20, cache_created=5).of(tokens) == 4 + 5 + 8

@@ -22,7 +22,10 @@ _SPELLINGS = ((r"^([a-z-]+\.)?[a-z]+\.[a-z]", "aws"), ("@", "google"), ("/", "op
 
 
 class Price(Input):
-    """Dollars per million tokens. `cached` and `cache_created` cost as `input` unless given."""
+    """Dollars per million tokens. `cached` and `cache_created` cost as `input` unless given.
+
+    A write to the one-hour cache costs at least twice `input`, as Anthropic has it.
+    """
 
     input: PerMillion
     output: PerMillion
@@ -33,10 +36,12 @@ class Price(Input):
         fresh = tokens.input - tokens.cached - tokens.cache_created
         cached = self.input if self.cached is None else self.cached
         created = self.input if self.cache_created is None else self.cache_created
+        for_an_hour = min(tokens.cache_created_1h, tokens.cache_created)
         return (
             fresh * self.input
             + tokens.cached * cached
-            + tokens.cache_created * created
+            + (tokens.cache_created - for_an_hour) * created
+            + for_an_hour * max(created, 2 * self.input)
             + tokens.output * self.output
         ) / 1e6
 

@@ -9,7 +9,7 @@ from outpost_temporal.agents.pricing import vendor_of
 from outpost_temporal.cli.trials import trials
 from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.messages import Message
+from outpost_temporal.domain.messages import Message, ToolCall
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Usage
@@ -41,7 +41,11 @@ async def ask_model(agent: Agent, provider: Provider, model: Model, environ: Map
     cost = "the server reports no usage, so no budget can hold"
     if reply.tokens:
         cost = _cost(agent.usage(model.name, reply.tokens, vendor_of(provider)))
-    if not any(call.name == _PING.name and isinstance(call.input, dict) for call in reply.message.calls):
+    elif agent.budget.limits_spend:
+        raise OutpostError(
+            "configuration", f"For {model.name} {cost}. Remove the budget, or use another server."
+        )
+    if not any(map(_is_the_ping, reply.message.calls)):
         remedy = "Use a model that can, on a server with tool calling switched on"
         if reply.stop == "max_tokens":
             remedy = "It was cut off, so raise max_output_tokens"
@@ -50,6 +54,11 @@ async def ask_model(agent: Agent, provider: Provider, model: Model, environ: Map
             f"{model.name} said {line(reply.message.text)!r}, and did not call the tool ({cost}). {remedy}.",
         )
     return f"{model.name} called a tool; {cost}"
+
+
+def _is_the_ping(call: ToolCall) -> bool:
+    """A server that loses a call's arguments is of no use, so they count too."""
+    return call.name == _PING.name and isinstance(call.input, dict) and "hello" in str(call.input).lower()
 
 
 async def run_cli(config: Config, agent: str) -> str:

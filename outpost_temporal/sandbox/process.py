@@ -47,7 +47,9 @@ class Launch:
     shell: Shell | None = None
     """Set to run it in this shell with both streams as one, in the order in which a terminal would get them."""
     background: bool = False
-    """Whether nobody will follow it. It then counts as attached for as long as the host has a worker."""
+    """Whether nobody will follow it. It then counts as attached for as long as the host has a worker, and as
+    running until what it started with `&` has ended too.
+    """
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,11 @@ class Processes:
             (self.site.root / "rebuilt").unlink()
             return True
         return False
+
+    def running_jobs(self) -> list[str]:
+        """The scripts of the background processes that have not ended. They may hold secrets."""
+        files = sorted(self.site.control.glob("*.background"))
+        return [file.read_text("utf-8") for file in files if self[file.stem].exit is None]
 
     def keep_watched(self) -> None:
         """Tell `process.sh` that the host has a worker. Otherwise it stops background jobs after `orphan_s`."""
@@ -202,7 +209,8 @@ class Process:
             on_term = shlex.quote(f"[ ! -e {stops[0]} ] && [ ! -e {stops[1]} ] || exit 143")
             script = f"trap {on_term} TERM; cd {workspace} || exit 126; {launch.script}\n"
             if launch.background:
-                processes.publish(f"{self.key}.background", b"")
+                processes.publish(f"{self.key}.background", launch.script.encode())
+                script = f"trap wait EXIT; {script}"
             if launch.shell:
                 processes.publish(f"{self.key}.command", script.encode())
                 file = shlex.quote(str(processes.root / f"control/{self.key}.command"))

@@ -21,7 +21,11 @@ _COMPARED = 20_000
 def fault_of(call: ToolCall, error: str) -> str:
     """A digest that two failures share if they are the same."""
     ends = error[:_COMPARED] + error[_COMPARED:][-_COMPARED:]
-    return digest(call.name, json.dumps(call.input, sort_keys=True), _NOISE.sub("", ends))
+    return digest(*_gist(call), _NOISE.sub("", ends))
+
+
+def _gist(call: ToolCall) -> tuple[str, str]:
+    return call.name, json.dumps(call.input, sort_keys=True)
 
 
 async def with_verdict(session: Session, step: str, index: int, outcome: ToolOutcome) -> ToolOutcome:
@@ -51,8 +55,10 @@ async def _count(session: Session, step: str, index: int, fault: str | None) -> 
     """How often in a row this fault has occurred, counting call `index` of `step`.
 
     The row is broken by a step without it, by a call that may have changed something, and by words from the user.
+    A call that fails may have changed something too, unless it is being repeated along with this one.
     """
     transcripts = session.scope.dispatch.records.transcripts
+    latest = set(map(_gist, (await transcripts.segment(step)).reply.calls))
     count, name = 1, step
     while True:
         segment, before = await transcripts.segment(name), count
@@ -60,8 +66,10 @@ async def _count(session: Session, step: str, index: int, fault: str | None) -> 
             outcome = await transcripts.outcome(name, earlier)
             if outcome and outcome.fault == fault:
                 count += 1
-            elif outcome and not outcome.is_error and _may_change_things(session, segment, earlier):
-                return count
+            elif outcome and _may_change_things(session, segment, earlier):
+                is_repeated_too = outcome.is_error and _gist(segment.reply.calls[earlier]) in latest
+                if not is_repeated_too:
+                    return count
         is_without = name != step and count == before and segment.history is None
         if is_without or segment.said.blocks or segment.parent is None:
             return count

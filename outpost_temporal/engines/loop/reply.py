@@ -27,14 +27,17 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
             prompts=[],
         )
     await scope.journal(str(call.key), _events(name, segment))
-    warnings = [*session.warnings[:_MAX_WARNINGS]] if call.key == call.session else []
-    warnings += [segment.warning] if segment.warning else []
-    for warning in warnings:
-        await scope.journal(f"warning-{digest(warning)}", [events.Notice(message=warning)])
     failure = _failure(scope, segment)
     written = segment.as_written(dispatch.records.masking)
     pairs = zip(reply.calls[:MAX_CALLS], written.reply.calls, strict=False)
     calls = [] if failure else [_requested(masked, session.tools.get(each.name)) for masked, each in pairs]
+    is_answer = not (calls or failure)
+    prompts = await _review(scope, call.key, written, is_answer=is_answer)
+    warnings = [*session.warnings[:_MAX_WARNINGS]] if call.key == call.session else []
+    warnings += [segment.warning] if segment.warning else []
+    warnings += _unfinished_jobs(scope) if is_answer and not (prompts or scope.path) else []
+    for warning in warnings:
+        await scope.journal(f"warning-{digest(warning)}", [events.Notice(message=warning)])
     if calls or scope.path:
         text = line(reply.text, 200)  # Only the dispatch's own answer is needed whole.
     else:
@@ -49,8 +52,16 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
         text=text,
         calls=calls,
         warnings=tuple(warnings),
-        prompts=await _review(scope, call.key, written, is_answer=not (calls or failure)),
+        prompts=prompts,
     )
+
+
+def _unfinished_jobs(scope: Scope) -> list[str]:
+    """Warnings, since the answer may count on work that will never be finished."""
+    return [
+        f"The agent answered while a background job still ran, so its work may be unfinished: {line(script, 200)}"
+        for script in map(scope.dispatch.mask, scope.dispatch.processes.running_jobs()[:_MAX_WARNINGS])
+    ]
 
 
 async def _review(scope: Scope, key: int, segment: Segment, *, is_answer: bool) -> list[str]:

@@ -49,6 +49,7 @@ class RepositoryFiles:
     async def skills(self, folders: Sequence[str]) -> list[StoredSkill]:
         """Those in these folders. Of two with one name, the first counts: folders often link to each other."""
         skills: dict[str, StoredSkill] = {}
+        firsts: dict[str, Skill] = {}
         paths = await self._skill_files(folders)
         for at, path in enumerate(paths):
             if len(skills) == MAX_SKILLS:
@@ -65,6 +66,8 @@ class RepositoryFiles:
             name, description = self._mask(skill.name), self._mask(skill.description)[:_MAX_DESCRIPTION]
             instructions = self._mask(f"{skill.instructions}\n\nIts files are in {Path(path).parent}/.")
             skills.setdefault(name, (name, description, instructions))
+            if firsts.setdefault(name, skill).instructions != skill.instructions:
+                self._warn(f"A skill was not loaded: {path} has the name of another, {name}. Rename one.")
         return list(skills.values())
 
     async def _skill_files(self, folders: Sequence[str]) -> list[str]:
@@ -74,7 +77,7 @@ class RepositoryFiles:
         starts = shlex.join(f"./{folder.rstrip('/')}" for folder in folders)
         broken_link = f"find -L {starts} -maxdepth 1 -type l -print0"
         listing = await self._context.sandbox.run(
-            f"find -L {starts} -maxdepth 6 -name node_modules -prune -o -name {SKILL_FILE} -print0; {broken_link}"
+            f"find -L {starts} -maxdepth 6 -name node_modules -prune -o -iname {SKILL_FILE} -print0; {broken_link}"
         )
         return sorted({path.removeprefix("./") for path in listing.stdout.split("\0")[:-1]})
 

@@ -1,6 +1,7 @@
 """Attempts at one model request. Each is counted in the store however it ends, and Temporal does the retrying."""
 
 import asyncio
+import re
 import time
 from contextlib import aclosing
 
@@ -19,6 +20,8 @@ from outpost_temporal.host.narration import ReplyRecorder
 from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
 
 _EMPTY = "The model's reply held neither an answer nor a tool call."
+_INLINE_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+"""How a local server passes on reasoning that it has no parser for."""
 _MAX_FAULTS = 20
 _MAX_FAULTS_AT_FIRST = 3
 """For a server that has never answered, since a wrong address is likelier than an outage."""
@@ -84,7 +87,7 @@ class Requests:
 
     async def require_content(self, reply: Reply) -> None:
         """Raise `Retry`, and in the end `NoReply`, for a reply that is empty or only reasoning. Its cost counts."""
-        if reply.stop != "end" or reply.message.calls or reply.message.text.strip():
+        if reply.stop != "end" or reply.message.calls or _INLINE_THINKING.sub("", reply.message.text).strip():
             return
         *earlier, last = self.attempts.attempts
         await self.note(Attempts(attempts=(*earlier, last.model_copy(update={"fault": _EMPTY}))))

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions API, and the servers that imitate it."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,15 +12,15 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.providers import blocks, chat_dialects, extras
 from outpost_temporal.harness.providers.blocks import Json, Stop
-from outpost_temporal.harness.providers.failures import StreamFailed
+from outpost_temporal.harness.providers.failures import LOST_CALL, StreamFailed
 from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
 from outpost_temporal.harness.providers.sdk import Reader
 
 # Compatible servers stream thinking under one of these names, and take it back under the same.
 _THINKING = ("reasoning_content", "reasoning")
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "content_filter": "refusal"}
-# With these finish reasons the reply broke off. The last two are Mistral's and DeepSeek's.
-_FAILURES = ("error", "model_length", "insufficient_system_resource")
+# With such a finish reason the reply broke off. Each server has its own words, as it has for a normal end.
+_BROKE_OFF = re.compile(r"error|abort|cancel|timeout|malformed|recitation|insufficient|model_length", re.I)
 _KNOWN = ("role", "index", "content", "refusal", "tool_calls", *_THINKING)
 
 
@@ -92,6 +93,15 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
     unknown: Json = field(default_factory=dict)
 
+    def gives_way_to(self, call_id: str | None) -> bool:
+        """Whether a named piece at its index begins another call. Some servers give all calls one index, or none."""
+        if call_id:
+            return bool(self.name) and call_id != self.id
+        try:
+            return bool(self.name) and isinstance(json.loads("".join(self.arguments)), dict)
+        except ValueError:
+            return False
+
 
 class _Reader:
     def __init__(self, origin: str) -> None:
@@ -131,13 +141,11 @@ class _Reader:
 
     def _read_call(self, part: Json) -> None:
         index, call_id, called = part.get("index"), part.get("id"), part.get("function") or {}
-        call = self._open.get(index)
-        # Some servers give every call the same index, or none, so a name with a new id starts one too.
-        if call is None or (called.get("name") and call.name and call_id and call_id != call.id):
+        call, arguments = self._open.get(index), called.get("arguments") or ""
+        if call is None or (called.get("name") and call.gives_way_to(call_id)):
             call = self._open[index] = _Call(call_id)
             self._calls.append(call)
         call.name = called.get("name") or call.name
-        arguments = called.get("arguments") or ""
         call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
         call.unknown = extras.joined(
             call.unknown, extras.unknown_fields(part, ("index", "id", "type", "function"))
@@ -146,9 +154,11 @@ class _Reader:
     def reply(self) -> Reply | None:
         if not self._finish:
             return None
-        if self._finish in _FAILURES:
+        if _BROKE_OFF.search(self._finish):
             raise StreamFailed(self._error or self._finish)
         whole = {name: "".join(pieces) for name, pieces in self._pieces.items()}
+        if self._finish in ("tool_calls", "function_call") and whole.get("content") and not self._calls:
+            raise StreamFailed(LOST_CALL)
         content = extras.of_message(self._origin, self._unknown)
         if name := next((name for name in _THINKING if name in whole), None):
             content.append(blocks.received_reasoning(whole[name], self._origin, {name: whole[name]}))

@@ -19,6 +19,8 @@ from outpost_temporal.harness.tool import ToolContext, Traits
 from outpost_temporal.harness.tools._builtin import BuiltinTool
 
 _MAX_NEAREST_LINES = 40
+_MAYBE_INSIDE_A_CHARACTER = re.compile(r"(?<=[\udc80-\udcff])[0-~]")
+"""In Shift JIS, GBK and Big5, the byte after one that is not UTF-8 can look like ASCII."""
 
 
 class _Edit(BaseModel):
@@ -77,6 +79,8 @@ async def _edit_file(
             which = f"Edit {number} failed, so none was made. " if len(edits) > 1 else ""
             raise ToolError(f"{which}{error}") from None
         count += places
+    if bytes_of(text) == data:
+        raise ToolError(f"That would leave {path} as it is. To change line endings, use the shell.")
     await context.sandbox.write(path, bytes_of(text))
     where = "" if count == 1 else f" in {count} places"
     return f"Edited {path}{where}.{await _masks_left(context, path, written)}"
@@ -93,10 +97,8 @@ def _with_crlf(text: str) -> str:
 
 def _apply(edit: _Edit, text: str, path: str, mask: Masker) -> tuple[str, int]:
     """The text after an edit, and in how many places it was made."""
-    old, new = edit.old_text, edit.new_text
-    if "\r\n" in text and (text.count("\r\n") == text.count("\n") or not as_read(old, mask).search(text)):
-        old, new = _with_crlf(old), _with_crlf(new)
-    starts = [match.start() for match in as_read(old, mask).finditer(text)]
+    pattern = re.compile(r"\r?\n".join(as_read(line, mask).pattern for line in edit.old_text.split("\n")))
+    starts = [match.start() for match in pattern.finditer(text)]
     if not starts:
         raise ToolError(f"old_text is not in {path}. {_nearest(edit.old_text, text, mask)}")
     if len(starts) > 1 and not edit.replace_all:
@@ -105,7 +107,22 @@ def _apply(edit: _Edit, text: str, path: str, mask: Masker) -> tuple[str, int]:
             f"old_text occurs {len(starts)} times in {path}, first on lines {lines}. "
             "Add the lines around it, or set replace_all."
         )
-    return as_read(old, mask).subn(lambda match: keep_values(match[0], new, mask), text)
+    if any(_MAYBE_INSIDE_A_CHARACTER.match(text, start) for start in starts):
+        raise ToolError(
+            f"{path} is not UTF-8, and old_text may begin inside one of its characters. Begin elsewhere."
+        )
+
+    def replacement(match: re.Match[str]) -> str:
+        new = _with_crlf(edit.new_text) if _is_crlf_at(text, match.start()) else edit.new_text
+        return keep_values(match[0], new, mask)
+
+    return pattern.subn(replacement, text)
+
+
+def _is_crlf_at(text: str, position: int) -> bool:
+    """Whether that line ends in CRLF. A last line with no ending goes by the one before."""
+    end = text.find("\n", position)
+    return text.endswith("\r\n", 0, (text.rfind("\n") if end < 0 else end) + 1)
 
 
 def _nearest(old: str, text: str, mask: Masker) -> str:

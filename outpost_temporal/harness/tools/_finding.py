@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from outpost_temporal.domain.errors import ToolError
-from outpost_temporal.domain.text import CUT_AT_START
+from outpost_temporal.domain.text import CUT_AT_START, digest
 from outpost_temporal.harness.tool import ToolContext, Traits
 from outpost_temporal.harness.tools._builtin import PAGE, BuiltinTool, stdout_of
 from outpost_temporal.harness.tools._git import GIT
@@ -19,6 +19,7 @@ from outpost_temporal.sandbox.output import Completed
 _MAX_FILES = 1000
 _MAX_MATCHES = 200
 _MAX_LINE = 500
+_IN_NO_FILE = digest("a text that no file holds")
 _LINE = re.compile(r"(?:--\n)?([^\0]+)\0(\d+)\0(?:(\d+)\0)?([^\n]*)\n")
 # Both are in the escapes of `printf`, and mean the same in Perl's syntax and in POSIX's.
 _WIDE_START = r"^(\377\376|\376\377|([ -~][^\001-\011\013-\377]){4}|([^\001-\011\013-\377][ -~]){4})"
@@ -94,15 +95,16 @@ async def _search(
     if results := await asyncio.to_thread(_results, lines, context):
         answer = _page(results, offset, _MAX_MATCHES, "matches")
     elif (glob or path != ".") and not await _has_files(tool, place):
-        raise ToolError("No file has that path and glob, so nothing was searched.")
+        raise ToolError("No file that can be searched has that path and glob, so nothing was searched.")
     else:
         answer = "No matches."
     return answer + await _note_on_encodings(tool, place, pattern, lines)
 
 
 async def _has_files(context: ToolContext, place: _Place) -> bool:
-    """A nested repository's files are searched, but not listed."""
-    return bool(await _files(context, place) or (await _grep(context, place, "-l -e ''")).stdout)
+    """Whether a search there reads any file: it follows no link, and shows none that the permissions deny."""
+    done = await _grep(context, place, f"--text --files-without-match -F -e {_IN_NO_FILE}")
+    return any(map(context.permits, stdout_of(done).split("\0")[:-1]))
 
 
 async def _grep(context: ToolContext, place: _Place, options: str, locale: str = "C.UTF-8") -> Completed:

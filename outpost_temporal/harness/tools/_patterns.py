@@ -45,12 +45,14 @@ def _expanded(glob: str) -> list[str]:
 
 
 def as_perl(pattern: str) -> str:
-    """A pattern for `git grep -P`, in which `$` also matches before a CRLF."""
+    """A pattern for `git grep -P`, in which `$` also matches before a CRLF, and `\\w` any alphabet's letters."""
     if "\n" in pattern.strip("\n") or r"\n" in _TOKEN.findall(pattern):
         raise ToolError(
             "A match cannot span lines. Search for one of them, and use `context` to see the others."
         )
-    return "(*ANYCRLF)" + _TOKEN.sub(lambda token: _FOR_PERL.get(token[0], token[0]), pattern.strip("\n"))
+    return "(*ANYCRLF)(*UCP)" + _TOKEN.sub(
+        lambda token: _FOR_PERL.get(token[0], token[0]), pattern.strip("\n")
+    )
 
 
 def needs_perl(pattern: str) -> bool:

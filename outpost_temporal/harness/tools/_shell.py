@@ -35,7 +35,8 @@ async def _shell(
     """Run a command at the top of the repository, with no input and no terminal.
 
     Each call gets a new shell, so `cd` and variables do not last. You get stdout and stderr together, and the exit
-    status if it is not 0. Run a server or a long build with `background`. Jobs are stopped when your work ends.
+    status if it is not 0. Run a server or a long build with `background`. Jobs do not outlast your work, so before you
+    answer, wait for each or stop it.
     """
     if bool(command) == bool(job):
         raise ToolError("Give either a command, or the id of a job.")
