@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.model import Cache, Effort
     from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
     from outpost_temporal.domain.plan import RecordedLimits
-    from outpost_temporal.domain.plan_steps import PlanStep
+    from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
     from outpost_temporal.domain.policy import Audit, Policy
     from outpost_temporal.domain.request import Options, Response
     from outpost_temporal.domain.result import Phase, Refusal
@@ -45,6 +45,7 @@ __all__ = [
     "RequestOptions",
     "Response",
     "Steering",
+    "StepStatus",
     "Waiting",
 ]
 

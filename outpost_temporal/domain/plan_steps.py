@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 from outpost_temporal.domain.recorded import OR_LATER
 from outpost_temporal.domain.values import Value
 
-Progress = Literal["pending", "in_progress", "completed"]
+StepStatus = Literal["pending", "in_progress", "completed"]
 
 
 class PlanStep(Value):
     step: str
-    status: Annotated[Progress, OR_LATER] = "pending"
+    status: Annotated[StepStatus, OR_LATER] = "pending"
 
     @property
     def box(self) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from outpost_temporal.domain.plan_steps import PlanStep, Progress
+from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
 from outpost_temporal.domain.text import line
 from outpost_temporal.harness.tool import RichResult, ToolContext, Traits
 from outpost_temporal.harness.tools._builtin import BuiltinTool
@@ -12,7 +12,7 @@ from outpost_temporal.harness.tools._builtin import BuiltinTool
 
 class _Step(BaseModel):
     step: Annotated[str, Field(min_length=1, description="A few words")]
-    status: Progress = "pending"
+    status: StepStatus = "pending"
 
 
 _StepOrText = Annotated[
