@@ -97,7 +97,7 @@ async def test_with_only_an_openai_key_its_own_models_get_the_responses_api(rig,
 async def test_doctor_live_fails_a_server_that_loses_arguments_or_cannot_hold_the_budget(rig, cli):
     replies = {"lossy": calls(("ping", {})), "silent": calls(("ping", {"word": "hello"}), usage=None)}
     rig.model.script = lambda seen: replies[seen.model]
-    agents = {name: rig.table(model=name, budget={"tokens": 1000}) for name in replies}
+    agents = {name: rig.table(model=name, budget={"total": 1000}) for name in replies}
     write_config(rig.folder / "outpost.toml", {"agents": agents})
     lossy, silent = live_checks(await cli("doctor", "--live", "--json", code=1)).values()
     assert not lossy[0] and "did not call the tool" in lossy[1]

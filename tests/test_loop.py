@@ -187,6 +187,7 @@ async def test_a_sloppy_compatible_server_runs_each_call_once_and_leaves_usage_i
 
     assert (rig.repo.show(result.branch, "ran"), len(rig.model.requests)) == ("\n\n", 3)
     assert (result.usage.input, result.usage.complete, result.usage.usd) == (200, False, None)
+    assert any("but sent only text" in warning for warning in result.warnings)
 
 
 async def test_retry_after_sets_the_next_delay(rig):

@@ -285,8 +285,8 @@ async def test_an_image_goes_only_to_a_model_that_takes_it(rig, api, images):
     assert b"iVBORw0KGgo" not in await rig.history_bytes(run)
 
 
-@pytest.mark.parametrize("finish", ["abort", "MALFORMED_FUNCTION_CALL", "error", "tool_calls"])
-async def test_a_reply_that_broke_off_or_lost_its_call_is_no_answer(finish):
+@pytest.mark.parametrize("finish", ["abort", "MALFORMED_FUNCTION_CALL", "error"])
+async def test_a_reply_that_broke_off_is_no_answer(finish):
     provider = mocked(OpenAI, lambda _: sse(chunk({"content": "Let me run the tests."}, finish)))
     assert (await failure(provider)).kind == "transient"
 

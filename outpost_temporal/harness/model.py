@@ -40,6 +40,8 @@ class Reply:
     message: Message
     stop: Literal["end", "max_tokens", "refusal"]
     tokens: Tokens | None
+    warning: str | None = None
+    """A reason to doubt it, for the dispatch's warnings."""
 
 
 class ProviderError(Exception):

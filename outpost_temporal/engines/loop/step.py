@@ -113,7 +113,7 @@ async def _ask(
         elapsed_s=requests.attempts.elapsed_s,
         steers=[steer.number for steer in call.steers],
         builtins=builtins,
-        warning=doubt,
+        warning=reply.warning or doubt,
     ).masked(dispatch.records.masking)
     await dispatch.records.transcripts.add(dispatch.records.ref(call.key), segment)
     await _journal_exchange(scope, call.key, "model-response", segment.reply)

@@ -17,7 +17,7 @@ from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.model_names import binds_thinking, claude_version
 from outpost_temporal.harness.providers import blocks, extras
 from outpost_temporal.harness.providers.blocks import Json, Stop
-from outpost_temporal.harness.providers.failures import LOST_CALL, StreamFailed
+from outpost_temporal.harness.providers.failures import StreamFailed
 from outpost_temporal.harness.providers.sdk import Reader, SdkProvider
 
 # The API has no default. This is the most that every model since Claude 4 accepts.
@@ -199,7 +199,7 @@ class _Reader:
             raise StreamFailed(self._stop)
         message = blocks.received_message(block for index in self._started for block in self._decode(index))
         if self._stop == "tool_use" and message.text and not message.calls:
-            raise StreamFailed(LOST_CALL)
+            raise StreamFailed("it stopped in order to call a tool, and held no call")
         return Reply(message, _STOPS.get(self._stop, "end"), self._final)
 
     def _count(self, usage: Json | None) -> Tokens | None:

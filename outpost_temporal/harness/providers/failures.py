@@ -34,8 +34,6 @@ _PERMANENT = {
     "model_not_found": 404,
     "request_too_large": 413,
 }
-LOST_CALL = "it stopped in order to call a tool, and held no call"
-"""Its text, such as "Let me run the tests", must not pass for an answer."""
 
 
 class StreamFailed(Exception):

@@ -12,7 +12,7 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.providers import blocks, chat_dialects, extras
 from outpost_temporal.harness.providers.blocks import Json, Stop
-from outpost_temporal.harness.providers.failures import LOST_CALL, StreamFailed
+from outpost_temporal.harness.providers.failures import StreamFailed
 from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
 from outpost_temporal.harness.providers.sdk import Reader
 
@@ -21,6 +21,11 @@ _THINKING = ("reasoning_content", "reasoning")
 _STOPS: dict[str, Stop] = {"length": "max_tokens", "content_filter": "refusal"}
 # With such a finish reason the reply broke off. Each server has its own words, as it has for a normal end.
 _BROKE_OFF = re.compile(r"error|abort|cancel|timeout|malformed|recitation|insufficient|model_length", re.I)
+_NO_CALL = (
+    "The server said that the model had called a tool, but sent only text, which was taken as the answer. "
+    "The work may be unfinished. Check the server's parser of tool calls."
+)
+"""Not a failure, since some servers end every reply that way."""
 _KNOWN = ("role", "index", "content", "refusal", "tool_calls", *_THINKING)
 
 
@@ -157,8 +162,6 @@ class _Reader:
         if _BROKE_OFF.search(self._finish):
             raise StreamFailed(self._error or self._finish)
         whole = {name: "".join(pieces) for name, pieces in self._pieces.items()}
-        if self._finish in ("tool_calls", "function_call") and whole.get("content") and not self._calls:
-            raise StreamFailed(LOST_CALL)
         content = extras.of_message(self._origin, self._unknown)
         if name := next((name for name in _THINKING if name in whole), None):
             content.append(blocks.received_reasoning(whole[name], self._origin, {name: whole[name]}))
@@ -167,4 +170,5 @@ class _Reader:
             content += extras.of_next_block(self._origin, call.unknown)
             content.append(blocks.received_call(call.id, call.name, "".join(call.arguments)))
         stop: Stop = "refusal" if "refusal" in whole else _STOPS.get(self._finish, "end")
-        return Reply(blocks.received_message(content), stop, self._tokens)
+        lacks_call = self._finish in ("tool_calls", "function_call") and not self._calls
+        return Reply(blocks.received_message(content), stop, self._tokens, _NO_CALL if lacks_call else None)
