@@ -14,7 +14,7 @@ from outpost_temporal.harness.hooks import Hooks
 from outpost_temporal.harness.mcp import McpServer
 from outpost_temporal.harness.model import Provider
 from outpost_temporal.harness.permissions import Permissions
-from outpost_temporal.harness.routing import Routing
+from outpost_temporal.harness.routing import Routing, usable_models
 from outpost_temporal.harness.skills import FromRepository, Skill, skills_in
 from outpost_temporal.harness.tool import FunctionTool, Tool, ToolContext, Traits
 from outpost_temporal.harness.tools import edit, files, git, plan, search, shell
@@ -86,7 +86,7 @@ class Harness:
 
     def family(self, model: Model) -> Iterator[tuple["Harness", Model]]:
         """This harness and those of its subagents, each with every model that it may use."""
-        for candidate in (model, *(self.routing.models.values() if self.routing else ())):
+        for candidate in usable_models(model, self.routing):
             yield self, candidate
         for tool in self.tools.values():
             if isinstance(tool, Subagent):

@@ -32,3 +32,8 @@ class Routing:
         self.choose = choose
         self.models = {key: Model.of(model) for key, model in models.items()}
         self.fallback = fallback
+
+
+def usable_models(own: Model, routing: Routing | None) -> list[Model]:
+    """All that an agent's steps may use."""
+    return [own, *(routing.models.values() if routing else ())]

@@ -18,7 +18,6 @@ from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.values import Input, Seconds, explain, unknown
 from outpost_temporal.harness.callbacks import invoke
 from outpost_temporal.harness.model import ToolSpec
-from outpost_temporal.harness.tool_schemas import with_nested_json_decoded
 from outpost_temporal.sandbox.access import SandboxAccess
 
 
@@ -114,7 +113,7 @@ class FunctionTool(Tool):
 
     def bind(self, arguments: str) -> dict[str, Any]:
         try:
-            valid = self._input.model_validate_json(with_nested_json_decoded(arguments, self.spec.schema))
+            valid = self._input.model_validate_json(arguments)
         except ValidationError as error:
             raise ToolError(f"Invalid input for {self.name}: {explain(error)}") from None
         return {name.removeprefix("in_"): value for name, value in valid}

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from outpost_temporal.testing.script import Fault, Reply, Seen
+from outpost_temporal.testing.script import Reply, Seen
 from outpost_temporal.testing.wire import (
+    OPENAI_OVERLOADED,
     Entry,
     Frame,
     Json,
@@ -130,6 +131,6 @@ def _frames(seen: Seen, reply: Reply, name: str) -> Iterator[Frame]:
     yield Frame("[DONE]")
 
 
-_OVERLOADED = Fault(503, "Overloaded", "server_is_overloaded")
-
-WIRE = Wire("openai", _entries, _frames, openai_fault, _OVERLOADED, lambda fault: Frame(openai_fault(fault)))
+WIRE = Wire(
+    "openai", _entries, _frames, openai_fault, OPENAI_OVERLOADED, lambda fault: Frame(openai_fault(fault))
+)

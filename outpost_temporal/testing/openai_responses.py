@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from outpost_temporal.testing.script import Call, Fault, Reply, Seen
 from outpost_temporal.testing.wire import (
+    OPENAI_OVERLOADED,
     Entry,
     Frame,
     Json,
@@ -119,6 +120,4 @@ def _broken(fault: Fault) -> Frame:
     return Frame({"type": "response.failed", "response": failed})
 
 
-_OVERLOADED = Fault(503, "Overloaded", "server_is_overloaded")
-
-WIRE = Wire("openai-responses", _entries, _frames, openai_fault, _OVERLOADED, _broken)
+WIRE = Wire("openai-responses", _entries, _frames, openai_fault, OPENAI_OVERLOADED, _broken)

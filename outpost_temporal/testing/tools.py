@@ -9,6 +9,7 @@ from pathlib import Path
 
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.harness.tool import Tool, ToolContext
+from outpost_temporal.harness.tool_schemas import with_nested_json_decoded
 from outpost_temporal.sandbox.access import SandboxAccess
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.process import Processes
@@ -44,6 +45,7 @@ async def call_tool(
             context = ToolContext(
                 sandbox, "test", f"{site.name}/call", metadata, "scripted", sees_images=True
             )
-            return await tool.run(tool.bind(json.dumps(dict(input))), context)
+            arguments = with_nested_json_decoded(json.dumps(dict(input)), tool.spec.schema)
+            return await tool.run(tool.bind(arguments), context)
         finally:
             await processes.stop()

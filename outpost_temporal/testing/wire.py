@@ -135,6 +135,9 @@ def count_steps(entries: Sequence[Entry]) -> int:
     return steps
 
 
+OPENAI_OVERLOADED = Fault(503, "Overloaded", "server_is_overloaded")
+
+
 def openai_fault(fault: Fault) -> Json:
     kind = "server_error" if fault.status >= 500 else "invalid_request_error"
     return {

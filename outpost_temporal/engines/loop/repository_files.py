@@ -48,8 +48,7 @@ class RepositoryFiles:
 
     async def skills(self, folders: Sequence[str]) -> list[StoredSkill]:
         """Those in these folders. Of two with one name, the first counts: folders often link to each other."""
-        skills: dict[str, StoredSkill] = {}
-        firsts: dict[str, Skill] = {}
+        skills: dict[str, tuple[Skill, str]] = {}
         paths = await self._skill_files(folders)
         for at, path in enumerate(paths):
             if len(skills) == MAX_SKILLS:
@@ -63,12 +62,18 @@ class RepositoryFiles:
             except (OutpostError, ToolError) as error:
                 self._warn(f"A skill was not loaded: {error}")
                 continue
-            name, description = self._mask(skill.name), self._mask(skill.description)[:_MAX_DESCRIPTION]
-            instructions = self._mask(f"{skill.instructions}\n\nIts files are in {Path(path).parent}/.")
-            skills.setdefault(name, (name, description, instructions))
-            if firsts.setdefault(name, skill).instructions != skill.instructions:
+            first, _ = skills.setdefault(name := self._mask(skill.name), (skill, path))
+            if first.instructions != skill.instructions:
                 self._warn(f"A skill was not loaded: {path} has the name of another, {name}. Rename one.")
-        return list(skills.values())
+        return [self._stored(skill, path) for skill, path in skills.values()]
+
+    def _stored(self, skill: Skill, path: str) -> StoredSkill:
+        instructions = f"{skill.instructions}\n\nIts files are in {Path(path).parent}/."
+        return (
+            self._mask(skill.name),
+            self._mask(skill.description)[:_MAX_DESCRIPTION],
+            self._mask(instructions),
+        )
 
     async def _skill_files(self, folders: Sequence[str]) -> list[str]:
         """With links followed. Under `-L` only a broken one is still a link, and reading it gives the warning."""

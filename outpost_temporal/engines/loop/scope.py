@@ -13,6 +13,7 @@ from outpost_temporal.harness.callbacks import invoke, name_of
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.model_names import takes_images
 from outpost_temporal.harness.permissions import Ruling, strictest
+from outpost_temporal.harness.routing import usable_models
 from outpost_temporal.harness.tool import ToolContext
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.sandbox.access import SandboxAccess
@@ -38,11 +39,7 @@ class Scope:
             self._harnesses.append(subagent.harness)
             self.model = subagent.model or self.model
         self.harness = self._harnesses[-1]
-
-    @property
-    def models(self) -> list[Model]:
-        """All that its steps may use."""
-        return [self.model, *(self.harness.routing.models.values() if self.harness.routing else ())]
+        self.models = usable_models(self.model, self.harness.routing)
 
     @property
     def may_delegate(self) -> bool:

@@ -23,10 +23,8 @@ def was_cut(request: ModelRequest, counted: int) -> bool:
     if counted < _SMALLEST_WINDOW - 24:
         return False
     texts = list(_texts(request))
-    if (
-        sum(map(len, texts)) < _SUSPECT_CHARACTERS_A_TOKEN * counted
-    ):  # This spares a sound server the counting.
-        return False
+    if sum(map(len, texts)) < _SUSPECT_CHARACTERS_A_TOKEN * counted:
+        return False  # This spares a sound server the counting.
     return sum(len(_WORD.findall(text)) for text in texts) > 1.1 * counted
 
 

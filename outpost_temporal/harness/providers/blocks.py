@@ -40,9 +40,8 @@ def _worth_sending(block: Block, origin: str) -> bool:
         return bool(block.text.strip())
     if block.type != "reasoning":
         return True
-    return block.raw is not None and f"{block.origin} ".startswith(
-        f"{origin} "
-    )  # An origin may have a suffix.
+    is_ours = f"{block.origin} ".startswith(f"{origin} ")  # An origin may have a suffix.
+    return is_ours and block.raw is not None
 
 
 def output(result: ToolResult) -> str:

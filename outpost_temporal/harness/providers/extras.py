@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from outpost_temporal.domain.messages import Block, Reasoning
-
-Json = dict[str, Any]
+from outpost_temporal.harness.providers.blocks import Json
 
 _OF_NEXT_BLOCK = " next"
 _OF_MESSAGE = " message"

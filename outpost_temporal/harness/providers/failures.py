@@ -57,7 +57,7 @@ class Target:
         wait = _retry_after(headers)
         if status == 402 or _QUOTA.search(str(body)):
             return self._quota(said, wait)
-        if status == 413 or (status != 429 and _TOO_LONG.search(str(body))):
+        if _is_too_long(status, body):
             return self._too_long(said)
         if _may_pass(status):
             return ProviderError("transient", f"{said}.", retry_after_s=wait)
@@ -68,7 +68,7 @@ class Target:
         if _QUOTA.search(str(body)):
             return self._quota(said, None)
         status = _status_within(body)
-        if status == 413 or (status != 429 and _TOO_LONG.search(str(body))):
+        if _is_too_long(status, body):
             return self._too_long(said)
         if not _may_pass(status):
             return ProviderError("fatal", f"{said}. {self._remedy(status, body)}", billed=True)
@@ -115,6 +115,10 @@ class Target:
             body = inner
         text = str(body or "no reason given")
         return line(text.replace(self.api_key, "***") if self.api_key else text, 500).rstrip(".")
+
+
+def _is_too_long(status: int, body: object) -> bool:
+    return status == 413 or (status != 429 and _TOO_LONG.search(str(body)) is not None)
 
 
 def _may_pass(status: int) -> bool:

@@ -146,11 +146,12 @@ class _Reader:
 
     def _read_call(self, part: Json) -> None:
         index, call_id, called = part.get("index"), part.get("id"), part.get("function") or {}
-        call, arguments = self._open.get(index), called.get("arguments") or ""
+        call = self._open.get(index)
         if call is None or (called.get("name") and call.gives_way_to(call_id)):
             call = self._open[index] = _Call(call_id)
             self._calls.append(call)
         call.name = called.get("name") or call.name
+        arguments = called.get("arguments") or ""
         call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
         call.unknown = extras.joined(
             call.unknown, extras.unknown_fields(part, ("index", "id", "type", "function"))

@@ -87,9 +87,8 @@ async def _search(
     place = await _Place.of(tool, path, glob)
     flags = ["--text", "--column", f"--context={context}", *(["-i"] if ignore_case else [])]
     done = await _grep(tool, place, shlex.join([*flags, "-P", "-e", as_perl(pattern)]))
-    if done.exit_code == 128 and not needs_perl(
-        pattern
-    ):  # Git may lack Perl's syntax, or the pattern be POSIX's.
+    # Git may lack Perl's syntax, or the pattern be POSIX's.
+    if done.exit_code == 128 and not needs_perl(pattern):
         done = await _grep(tool, place, shlex.join([*flags, "-E", "-e", pattern]))
     lines = await _permitted_lines(tool, done)
     if results := await asyncio.to_thread(_results, lines, context):
