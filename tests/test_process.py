@@ -130,9 +130,16 @@ async def test_the_suite_catches_a_faulty_sandbox(sandbox, rule):
 
 
 @pytest.mark.parametrize(
-    "script", ["trap 'kill 0' EXIT; sleep 600 & exit 3", "sh -c \"trap '' TERM; kill 0; exit 3\""]
+    ("script", "orphan_s"),
+    [
+        ("trap 'kill 0' EXIT; mkfifo up; sh -c 'echo >up; exec sleep 600' & read line <up; exit 3", 600),
+        ("sh -c \"trap '' TERM; kill 0; exit 3\"", 600),
+        # A child that has only just been forked can miss the signal, and then lasts until `orphan_s`.
+        ("trap 'kill 0' EXIT; sleep 600 & exit 3", 1),
+    ],
 )
-async def test_a_command_that_signals_its_own_group_has_its_own_exit_status(processes, script):
+async def test_a_command_that_signals_its_own_group_has_its_own_exit_status(processes, script, orphan_s):
+    processes.orphan_s = orphan_s
     done = await run(processes["key"], script)
     assert (done.exit_code, done.stopped) == (3, None)
     await until(lambda: not processes_of(processes.site.name))
