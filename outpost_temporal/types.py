@@ -7,7 +7,7 @@ from outpost_temporal.lazy import import_on_use
 if TYPE_CHECKING:
     from outpost_temporal.agents.agent import Evaluator, PolicyOptions
     from outpost_temporal.agents.cli_tool import CliToolOptions
-    from outpost_temporal.domain.approvals import Approval
+    from outpost_temporal.domain.approvals import Approval, PendingQuestion
     from outpost_temporal.domain.model import Cache, Effort
     from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
     from outpost_temporal.domain.plan import RecordedLimits
@@ -36,6 +36,7 @@ __all__ = [
     "Failure",
     "Observer",
     "Options",
+    "PendingQuestion",
     "Phase",
     "PlanStep",
     "Policy",

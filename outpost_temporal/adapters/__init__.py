@@ -1,5 +1,6 @@
 """Agent CLIs: the contract that an adapter fulfils, and those for Claude Code and Codex."""
 
+from outpost_temporal.adapters.asking import Oversight, PermissionRequest, QuestionRequest
 from outpost_temporal.adapters.claude import ClaudeCode
 from outpost_temporal.adapters.codex import Codex
 from outpost_temporal.adapters.contract import (
@@ -14,6 +15,7 @@ from outpost_temporal.adapters.contract import (
     Turn,
     decode,
 )
+from outpost_temporal.domain.approvals import Question
 
 __all__ = [
     "Adapter",
@@ -26,6 +28,10 @@ __all__ = [
     "LiveInput",
     "ModelApi",
     "Options",
+    "Oversight",
+    "PermissionRequest",
+    "Question",
+    "QuestionRequest",
     "Turn",
     "decode",
 ]

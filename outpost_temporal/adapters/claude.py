@@ -27,6 +27,10 @@ Json = dict[str, Any]
 _QUOTA = re.compile(
     r"hit your .*limit|usage limit|credit balance is too low|out of extra usage", re.IGNORECASE
 )
+_LINE_TYPES = """
+    assistant user system result stream_event rate_limit_event command_lifecycle tool_progress tool_use_summary
+    control_request control_response control_cancel_request keep_alive
+""".split()  # noqa: SIM905
 _QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -107,6 +111,9 @@ class ClaudeCode(Adapter):
 
     def live_input(self, turn: Turn) -> LiveInput:
         return _Stdin(turn)
+
+    def is_routine(self, line: str) -> bool:
+        return line.startswith('{"type":"stream_event"') or decode(line).get("type") in _LINE_TYPES
 
     def quota(self, text: str) -> bool:
         return bool(_QUOTA.search(text))

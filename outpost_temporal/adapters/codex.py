@@ -27,6 +27,16 @@ _OFF = (
     "unbounded_connection_retries",  # Its notices would keep a dead server from ever looking idle.
     "shell_snapshot",  # It would write the environment, with the key, to a file.
 )
+_ROUTINE = (
+    "thread/",
+    "turn/",
+    "item/",
+    "account/",
+    "hook/",
+    "mcpServer/",
+    "serverRequest/",
+    "remoteControl/",
+)
 _INITIALIZE, _THREAD = 1, 2
 _GIT_SWITCH = "GIT_CONFIG_NOSYSTEM"
 """Git refuses to start unless this is a boolean, and only the model's commands get one.
@@ -107,6 +117,10 @@ class Codex(Adapter):
         if self.options.base_url and turn.auth != "api_key":
             settings["config"]["openai_base_url"] = self.options.base_url
         return _Session(turn, settings)
+
+    def is_routine(self, line: str) -> bool:
+        data = decode(line)
+        return "result" in data or str(data.get("method")).startswith(_ROUTINE)
 
     def quota(self, text: str) -> bool:
         return bool(_QUOTA.search(text))

@@ -10,12 +10,14 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 from pydantic import Field, StrictBool
 from pydantic_core import from_json
 
+from outpost_temporal.adapters.asking import Oversight, PermissionRequest, QuestionRequest
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.domain.values import Count, ExtraInstructions, Input, Url, Variable
+from outpost_temporal.harness.permissions import Permissions
 
 Auth = Literal["api_key", "token", "login"]
 Wait = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -80,6 +82,10 @@ class Heard(NamedTuple):
     replies: Sequence[str] = ()
     subagent: str | None = None
     """Whose line it is, if not the main agent's, where the line alone does not tell. Its events get this name."""
+    asks: Sequence[PermissionRequest | QuestionRequest] = ()
+    """What the CLI now waits for. Outpost writes each one's `reply` once, when rules or a person have decided."""
+    withdrawn: Sequence[str] = ()
+    """The ids of earlier `asks` for which it waits no longer."""
 
 
 class LiveInput(Protocol):
@@ -104,6 +110,9 @@ class AdapterOptions(TypedDict, total=False):
     background_wait_s: float
     gateway: bool | None
     extra_instructions: str
+    permissions: Permissions | None
+    questions: bool
+    ask_wait_s: float
 
 
 class Options(Input):
@@ -118,6 +127,9 @@ class Options(Input):
     background_wait_s: Wait = 60
     gateway: StrictBool | None = None
     extra_instructions: ExtraInstructions = ""
+    permissions: Permissions | None = None
+    questions: StrictBool = False
+    ask_wait_s: Wait = 300
 
 
 class Adapter(ABC):
@@ -133,6 +145,10 @@ class Adapter(ABC):
     requires_answer: ClassVar[bool] = False
     """Whether a turn must end with words. If it does not, the agent is asked again a few times, and then fails."""
     reports_usd: ClassVar[bool] = False
+    oversight: ClassVar[Oversight | None] = None
+    """Set it if, given `options.permissions`, the CLI's tool calls come as `Heard.asks`."""
+    asks_questions: ClassVar[bool] = False
+    """Whether, given `options.questions`, its questions do."""
     api: ClassVar[ModelApi | None] = None
     key_variables: ClassVar[Mapping[Auth, str]] = {}
     """For each kind of `auth` with a secret, the variable in which the CLI looks for it."""
@@ -158,6 +174,10 @@ class Adapter(ABC):
     def live_input(self, turn: Turn) -> LiveInput:
         """Lets instructions be written to the running process."""
         raise NotImplementedError
+
+    def is_routine(self, line: str) -> bool:
+        """Whether a line of JSON that gave no event is of a type that is expected. Any other is shown as `raw`."""
+        return False
 
     def quota(self, text: str) -> bool:
         """Whether a failure's message, or a line of its stderr, says that the quota is spent."""
@@ -199,6 +219,23 @@ class Adapter(ABC):
         bound = copy.copy(self)
         bound.model = model
         return bound
+
+
+def check_asking(adapter: Adapter, *, live_input: bool) -> None:
+    """Raise a `configuration` error unless the adapter's `permissions` and `questions` can take effect."""
+    options = adapter.options
+    for key, is_able in (("permissions", adapter.oversight), ("questions", adapter.asks_questions)):
+        if getattr(options, key) and not is_able:
+            raise OutpostError(
+                "configuration", f"{adapter.name} has no way to honour {key}. Remove that key."
+            )
+        if getattr(options, key) and not live_input:
+            raise OutpostError(
+                "configuration",
+                f"{adapter.name} has {key}, which need a sandbox with live input. Use another.",
+            )
+    if options.permissions and adapter.oversight:
+        adapter.oversight.check(options.permissions, adapter.name)
 
 
 def decode(line: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypedDict, Unpack
 
 from pydantic import Field
 
-from outpost_temporal.adapters.contract import Adapter
+from outpost_temporal.adapters.contract import Adapter, check_asking
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.pricing import Price, priced, vendor_of
 from outpost_temporal.domain.budget import Budget
@@ -20,6 +20,7 @@ from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.domain.values import Input, Variable
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.harness.tool import Tool
+from outpost_temporal.harness.tools._ask import ask_user
 from outpost_temporal.sandbox.protocol import Sandbox
 
 Evaluator = Callable[[Request], Awaitable[str | None] | str | None]
@@ -94,6 +95,7 @@ class Agent:
     def credentials(self, sandbox: Sandbox) -> list[str]:
         """The names of the variables with which it signs in to models and MCP servers."""
         if isinstance(self.harness, Adapter):
+            check_asking(self.harness, live_input=sandbox.live_input)
             names = [credentials(self.harness, isolated=sandbox.isolated).variable]
         else:
             names = [harness.provider.api_key_env for harness, _ in self._loops]
@@ -116,7 +118,18 @@ class Agent:
     @property
     def guards(self) -> tuple[str, ...]:
         """The keys in use that 0.1.0 did not have. A worker without one of them would skip it."""
-        return ("variables",) if any(agent.plain_variables for agent in self.family) else ()
+        in_use = {
+            "variables": any(agent.plain_variables for agent in self.family),
+            "asking": any(agent._asks for agent in self.family),
+        }
+        return tuple(name for name, used in in_use.items() if used)
+
+    @property
+    def _asks(self) -> bool:
+        """Whether it has questions for a person or, being a CLI, permission rules."""
+        if isinstance(self.harness, Adapter):
+            return bool(self.harness.options.permissions or self.harness.options.questions)
+        return any(ask_user in harness.tools.values() for harness, _ in self._loops)
 
     @property
     def runs_commands(self) -> bool:

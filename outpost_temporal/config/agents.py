@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Discriminator, Field, StrictBool, Tag
 
-from outpost_temporal.adapters import ClaudeCode, Codex
+from outpost_temporal.adapters.builtin import BUILTIN
 from outpost_temporal.adapters.contract import Adapter, Auth, Options, Wait
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.agent import Agent
@@ -20,10 +20,9 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.values import Count, Name, Variable, unknown
 from outpost_temporal.harness.harness import Harness
+from outpost_temporal.harness.permissions import Permissions
 from outpost_temporal.sandbox.builtin import BuiltinSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
-
-_CLIS = {"claude": ClaudeCode, "codex": Codex}
 
 
 def _price_shape(price: object) -> str:
@@ -69,6 +68,9 @@ class CliTable(_Table):
     max_output_bytes: Count | None = None
     background_wait_s: Wait | None = None
     gateway: StrictBool | None = None
+    permissions: Permissions | None = None
+    questions: StrictBool | None = None
+    ask_wait_s: Wait | None = None
 
     def build(self, folder: Path) -> Agent:
         return self._agent(self._adapter(folder), folder)
@@ -88,18 +90,19 @@ class CliTable(_Table):
         return f"paid for by {signed_in.variable}" if signed_in.variable else "with no key"
 
     def _adapter(self, folder: Path) -> Adapter:
-        if ":" not in self.cli and self.cli not in _CLIS:
+        if ":" not in self.cli and self.cli not in BUILTIN:
             raise OutpostError(
-                "configuration", f"{unknown('cli', self.cli, _CLIS)} Your own is module:attribute."
+                "configuration", f"{unknown('cli', self.cli, BUILTIN)} Your own is module:attribute."
             )
-        found = _CLIS.get(self.cli) or resolve(self.cli, folder)
+        found = BUILTIN.get(self.cli) or resolve(self.cli, folder)
         if isinstance(found, type) and issubclass(found, Adapter) and not inspect.isabstract(found):
             found = call(found, self.cli)
         if not isinstance(found, Adapter):
             raise OutpostError(
                 "configuration", f"{self.cli} must be an Adapter, with `request` and `events`."
             )
-        options = self.model_dump(include=set(Options.model_fields), exclude_none=True, exclude_unset=True)
+        given = self.model_fields_set & Options.model_fields.keys()
+        options = {name: value for name in given if (value := getattr(self, name)) is not None}
         if self.binary and "/" in self.binary:
             options["binary"] = str(folder / Path(self.binary).expanduser())
         adapter = copy.copy(found)

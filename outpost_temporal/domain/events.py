@@ -147,7 +147,7 @@ class Stderr(_Event):
 
 
 class Raw(_Event):
-    """A line of a CLI's stdout: each one when verbose, and otherwise the first thousand that are not JSON."""
+    """A line of a CLI's stdout: each one when verbose, or else the first thousand that its adapter does not know."""
 
     kind: Literal["raw"] = "raw"
     line: str

@@ -29,6 +29,7 @@ SUPPORTED: frozenset[str] = frozenset(
         "trust_settings",
         "gateway",
         "egress",
+        "asking",
     }
 )
 """The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from outpost_temporal.domain.approvals import Approval
+from outpost_temporal.domain.approvals import Approval, PendingQuestion
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.outcome import Check, Commit, Failure, Result
 from outpost_temporal.domain.plan_steps import PlanStep
@@ -68,10 +68,12 @@ class Status(Value):
     """Why the dispatch is not working. None while it is."""
     plan: tuple[PlanStep, ...] = added(())
     """What the agent last gave to `update_plan`."""
+    pending_questions: tuple[PendingQuestion, ...] = added(())
 
     @model_serializer(mode="wrap")
-    def _with_null_waiting_for(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        """The wire contract has `waiting_for` as null, where other added keys are left out."""
+    def _with_empty_keys(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """The wire contract always has these keys, where other added ones are left out when empty."""
         data = serialize(self)
         data.setdefault("waiting_for", None)
+        data.setdefault("pending_questions", [])
         return data

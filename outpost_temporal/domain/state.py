@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, PrivateAttr
 
-from outpost_temporal.domain.approvals import Approvals
+from outpost_temporal.domain.approvals import Approval, Approvals
 from outpost_temporal.domain.budget import Budget, Ledger
 from outpost_temporal.domain.calls import Address, Progress, Saved, Spent, TurnEnded
 from outpost_temporal.domain.guards import require_guards
@@ -148,6 +148,7 @@ class State(BaseModel):
         if not (call and call.tool):
             self.answer.text = ended.text or self.answer.text
         self.turn.cli = None
+        self.note_cli_asks(ended.asks if ended.interrupted and call and not call.tool else ())
         if ended.transcript:
             self.conversation.advance(ended.transcript, ended.conversation)
 
@@ -157,6 +158,21 @@ class State(BaseModel):
         if running and (progress.dispatch, progress.key) == (self.address.name, running.call.key):
             self.ledger.running, running.action = progress.usage, progress.action
             self.inbox.settle(progress.injected, "injected")
+            self.note_cli_asks(progress.asks)
+
+    def note_cli_asks(self, asks: tuple[Approval, ...]) -> None:
+        """A decision is kept until the CLI no longer waits for it, since only then has it arrived."""
+        if self.stopping:
+            return
+        earlier, ids = {each.id: each for each in self.turn.cli_asks}, {each.id for each in asks}
+        for id, approval in earlier.items():
+            if id not in ids:
+                self.approvals.forget(approval)
+        for approval in asks:
+            if approval.id not in earlier:
+                self.approvals.ask(approval)
+        self.turn.cli_asks = asks
+        self.turn.decisions_sent = tuple(id for id in self.turn.decisions_sent if id in ids)
 
     def record_save(self, saved: Saved) -> None:
         """Take in where the work is now. A check of any other commit no longer says anything of it."""
@@ -230,7 +246,8 @@ class State(BaseModel):
             usage=self.ledger.usage,
             budget=self.ledger.budget,
             steering=self.inbox.log,
-            pending_approvals=list(self.approvals.pending.values()),
+            pending_approvals=self.approvals.to_approve,
+            pending_questions=self.approvals.to_answer,
             agent=(self.plan or self.options).agent,
             repository=(self.plan or self.options).repository,
             branch=self.work.saved.branch if self.work.saved else self.plan and self.plan.branch.name,

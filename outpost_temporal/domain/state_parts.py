@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from outpost_temporal.domain.admission import Admission
+from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.calls import ConversationPosition, Coordinate, Opened, RunTurn, Saved
 from outpost_temporal.domain.frames import Frame
@@ -137,6 +138,10 @@ class Turn(Part):
 
     frames: list[Frame] = Field(default_factory=list)
     cli: RunningTurn | None = Field(default=None, alias="running")
+    cli_asks: tuple[Approval, ...] = added(())
+    """What the CLI waits for a person to decide. If its process has been stopped, the next turn gets the decisions."""
+    decisions_sent: tuple[str, ...] = added(())
+    """The ids of those of `cli_asks` whose decision is audited, and on its way."""
 
 
 class Conversation(Part):

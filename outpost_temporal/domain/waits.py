@@ -33,7 +33,7 @@ class Stalled(Value):
 
 
 _WHY_BY_PHASE = {
-    "awaiting_approval": Why("A person's decision is needed.", "Approve or deny what is pending."),
+    "awaiting_approval": Why("A person's decision is needed.", "Approve, deny or answer what is pending."),
     "awaiting_budget": Why("The budget is spent.", "Raise the budget, or cancel the dispatch."),
     "awaiting_quota": Why(
         "The provider's quota is spent.", "Wait until the quota returns, or cancel the dispatch."

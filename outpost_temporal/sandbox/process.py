@@ -171,6 +171,7 @@ class Process:
         """The launch's. `follow` holds the process to it if `process.sh` no longer does."""
         self._control = processes.site.control
         self._output = processes.site.output
+        self._held = self._control / f"{key}.held"
         self._watched_at = time.monotonic()
 
     @property
@@ -179,9 +180,21 @@ class Process:
 
     @property
     def age_s(self) -> int:
-        """For how many whole seconds it has run, the machine's sleep excluded."""
+        """For how many whole seconds it has run, the machine's sleep and the time on `hold` excluded."""
         age = self._note("age")
         return int(age) if age.isdecimal() else 0
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether something has begun to stop it. It may not have exited yet."""
+        return bool(self._note("reason"))
+
+    def hold(self, is_held: bool) -> None:
+        """While it waits for a person, its deadline and its idle limit do not run."""
+        if is_held and not self._held.exists():
+            self._processes.publish(self._held.name, b"")
+        elif not is_held:
+            self._held.unlink(missing_ok=True)
 
     @property
     def exit(self) -> Exit | None:
@@ -245,6 +258,8 @@ class Process:
                 raise OutpostError(
                     "workspace", f"{message} Keep other programs from cleaning the state folder."
                 )
+            if self._held.exists():
+                aged_s = now_s
             if self.age_s != age_s:
                 probed_s, aged_s, age_s = now_s, now_s, self.age_s
             elif now_s - aged_s > _PROBE_AFTER_S and age_s + now_s - aged_s > (self.deadline_s or math.inf):

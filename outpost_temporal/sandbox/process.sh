@@ -5,7 +5,8 @@
 #   process.sh probe ROOT MARK KEY
 #
 # The worker writes control/KEY.*:  sh (the command), in or in.N.NAME (stdin), watched (changes while it is followed),
-#                                   background (there if nobody will follow it).
+#                                   background (there if nobody will follow it),
+#                                   held (there while it waits for a person).
 #                   control/watched (changes while the host has a worker).
 # This side writes output/KEY.*:    pid (the claim), out, err, age, reason, status.
 #
@@ -102,7 +103,8 @@ watch() {
     while sleep 1 & wait $!; [ ! -e "$output.status" ]; do
         [ -e "$output.pid" ] || vanish
         alive $$ || give_up lost
-        age=$((age + 1)) quiet=$((quiet + 1)) alone=$((alone + 1))
+        alone=$((alone + 1))
+        [ -e "$control.held" ] || age=$((age + 1)) quiet=$((quiet + 1))
         echo $age >"$output.age"
         [ ! -p "$output.bell" ] || echo >&3
 

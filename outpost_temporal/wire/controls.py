@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from temporalio import exceptions
 from temporalio.common import RawValue
 
-from outpost_temporal.domain.approvals import DecisionSignal
+from outpost_temporal.domain.approvals import AnswerSignal, DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.parsing import parse
@@ -40,6 +40,10 @@ class Controls(ABC):
 
     async def deny(self, id: str | None = None, *, by: str | None = None, reason: str | None = None) -> None:
         await self._decide("deny", id=id, by=by, reason=reason)
+
+    async def answer(self, text: str, *, id: str | None = None, by: str | None = None) -> None:
+        """Answer the pending question `id`, or with none, the only one that is pending."""
+        await self._signal("answer", parse(AnswerSignal, {"id": id, "text": text, "by": by}, "answer"))
 
     async def set_budget(self, budget: Budget) -> None:
         await self._signal("set_budget", budget)

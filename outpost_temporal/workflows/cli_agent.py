@@ -2,13 +2,13 @@
 
 import asyncio
 
-from temporalio import workflow
-
+from outpost_temporal.domain.approvals import Decision
 from outpost_temporal.domain.calls import GO_ON, MOVED, ProbeUsage, RunTurn, Tell, TurnEnded
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import CliPlan
 from outpost_temporal.domain.state_parts import RunningTurn
 from outpost_temporal.domain.steering import Steer
+from outpost_temporal.workflows.cli_asks import CliAsks
 from outpost_temporal.workflows.context import Context
 
 _MAX_LOSSES = 5
@@ -49,8 +49,9 @@ class CliAgent:
         return await self._context.should_go_on_for_steer(self._state.counters.turn + 1)
 
     async def _begin(self) -> RunningTurn:
-        """Put the next turn in the state, once the budget allows it."""
-        state = self._state
+        """Put the next turn in the state, once people have decided what the last one asked and the budget allows it."""
+        state, asks = self._state, CliAsks(self._context)
+        await asks.wait_for_all()
         await self._context.wait_for_budget(state.counters.turn + 1)
         state.counters.turn += 1
         if state.relocation.agent_must_be_told:
@@ -65,6 +66,7 @@ class CliAgent:
             prompts=state.conversation.prompts,
             steers=state.inbox.pending,
             allowance=await self._context.debit(self._context.allowance()),
+            settled=asks.hand_over(),
         )
         last_steer = call.steers[-1].number if call.steers else -1
         if self._plan.probes and call.transcript and not call.fork:
@@ -75,9 +77,8 @@ class CliAgent:
     async def _prepare_to_go_on(self, ended: TurnEnded) -> None:
         """Set up a resumed turn after one that was interrupted, or fail if this agent cannot be resumed."""
         state = self._state
-        state.counters.lost_processes = (
-            state.counters.lost_processes + 1 if ended.interrupted == "lost" else 0
-        )
+        was_lost = ended.interrupted == "lost" and not ended.asks
+        state.counters.lost_processes = state.counters.lost_processes + 1 if was_lost else 0
         if state.counters.lost_processes > _MAX_LOSSES:
             raise OutpostError(
                 "process",
@@ -96,11 +97,11 @@ class CliAgent:
 
 
 async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnded:
-    """Run a turn's activity to its end, and meanwhile pass new steers and budgets on to it.
+    """Run a turn's activity to its end, and meanwhile pass new steers, decisions and budgets on to it.
 
     This may continue as new at any time, since the next run attaches to the same process.
     """
-    state, ledger = context.state, context.state.ledger
+    state, ledger, asks = context.state, context.state.ledger, CliAsks(context)
     turn = asyncio.create_task(context.on_host(running.call, title))
 
     def unsent_steers() -> list[Steer]:
@@ -114,17 +115,19 @@ async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnde
         return ledger.budget.pool is not None and ledger.usage.total != ledger.shared.total
 
     def has_update() -> bool:
-        return bool(unsent_steers()) or context.allowance(running.allowance) != running.allowance
+        return (
+            bool(unsent_steers() or asks.unsent) or context.allowance(running.allowance) != running.allowance
+        )
 
     try:
         while not turn.done():
             context.maybe_continue_as_new()
             if has_update():
-                await _send_update(context, running, unsent_steers())
+                await _send_update(context, running, unsent_steers(), asks.take_unsent())
             elif pool_is_behind():
                 await context.share_spend()
             else:
-                await workflow.wait_condition(
+                await asks.wait(
                     lambda: turn.done() or has_update() or pool_is_behind() or context.history_is_long
                 )
     except (asyncio.CancelledError, OutpostError):
@@ -133,16 +136,22 @@ async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnde
     return turn.result()
 
 
-async def _send_update(context: Context, running: RunningTurn, steers: list[Steer]) -> None:
+async def _send_update(
+    context: Context, running: RunningTurn, steers: list[Steer], decisions: dict[str, Decision]
+) -> None:
     message = Tell(
         key=running.call.key,
         number=running.messages_sent,
         steers=steers,
         allowance=await context.debit(context.allowance(running.allowance)),
+        decisions=decisions,
     )
-    await context.on_host(message, "Pass on a steer" if steers else "Pass on the budget")
+    news = "a steer" if steers else "a decision" if decisions else "the budget"
+    await context.on_host(message, f"Pass on {news}")
     running.messages_sent, running.allowance = running.messages_sent + 1, message.allowance
     running.last_steer_sent = steers[-1].number if steers else running.last_steer_sent
+    if decisions:
+        await context.record_audit()
 
 
 async def with_probed_usage(context: Context, call: RunTurn, ended: TurnEnded) -> TurnEnded:

@@ -53,4 +53,5 @@ async def _run(context: Context, cli_call: CliCall, title: str) -> Returned:
         return Returned(
             failure=Failure(code="process", message="It was interrupted. Check what it has changed.")
         )
-    return Returned(text=ended.text, failure=ended.failure)
+    unmetered = not (ended.usage.complete or ended.usage.total)
+    return Returned(text=ended.text, failure=ended.failure, unmetered=unmetered)

@@ -180,15 +180,20 @@ class Context:
     async def approval(self, approval: Approval) -> Decision:
         """Wait for a person's decision, or for the approval to expire. This may continue as new."""
         approvals = self.state.approvals
-        expires_s = approval.expires_in_s or self.plan.policy.approval_expires_s
         if approval.id not in approvals.decided:
-            if approval.id not in approvals.pending or approvals.pending[approval.id].expires_at is None:
-                expires_at = workflow.now() + timedelta(seconds=expires_s) if expires_s else None
-                approvals.ask(approval.model_copy(update={"expires_at": expires_at}))
-            expires_at = approvals.pending[approval.id].expires_at
-            left_s = max(0.001, (expires_at - workflow.now()).total_seconds()) if expires_at else None
+            left_s = self.time_to_decide(approval)
             await self.wait("awaiting_approval", lambda: approval.id in approvals.decided, left_s)
         return approvals.expire(approval)
+
+    def time_to_decide(self, approval: Approval) -> float | None:
+        """Make an undecided approval pending, and return the seconds until it expires. The first call sets that."""
+        approvals = self.state.approvals
+        expires_s = approval.expires_in_s or self.plan.policy.approval_expires_s
+        if approval.id not in approvals.pending or approvals.pending[approval.id].expires_at is None:
+            expires_at = workflow.now() + timedelta(seconds=expires_s) if expires_s else None
+            approvals.ask(approval.model_copy(update={"expires_at": expires_at}))
+        expires_at = approvals.pending[approval.id].expires_at
+        return max(0.001, (expires_at - workflow.now()).total_seconds()) if expires_at else None
 
     def audit(
         self, policy: str, subject: str, decision: str, by: str | None = None, reason: str | None = None
@@ -207,6 +212,19 @@ class Context:
         self.audit(
             policy, subject, "allowed" if decision.approved else "denied", decision.by, decision.reason
         )
+
+    def audit_ask(self, approval: Approval, subject: str, decision: Decision) -> None:
+        """Audit a decision on a tool call, or an answer to a question. One that never came is a warning too."""
+        if approval.question is None:
+            self.audit_decision("permission", subject, decision)
+            return
+        self.audit_decision(
+            "question", subject, decision.model_copy(update={"reason": decision.answer or decision.reason})
+        )
+        if decision.answer is None:
+            self.state.warn(
+                f"A question expired, and the agent went on without an answer: {approval.summary}"
+            )
 
     async def record_audit(self, *, last: bool = False) -> None:
         """Write new decisions to the journal. `last` also closes it, for a dispatch that never had a workspace."""

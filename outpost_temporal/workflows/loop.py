@@ -123,7 +123,7 @@ class Loop:
         for call in batch:
             if call.approval:
                 call.decision = await context.approval(call.approval)
-                context.audit_decision("permission", call.summary, call.decision)
+                context.audit_ask(call.approval, call.summary, call.decision)
                 state.approvals.forget(call.approval)
                 call.approval = None
             if call.cli_call:

@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from outpost_temporal import wire
-from outpost_temporal.domain.approvals import START, DecisionSignal
+from outpost_temporal.domain.approvals import START, AnswerSignal, DecisionSignal
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.details import details
@@ -44,6 +44,14 @@ class Signals:
     @undecoded
     def deny(self, *arguments: RawValue) -> None:
         self._decide(arguments, "deny")
+
+    @workflow.signal
+    @undecoded
+    def answer(self, *arguments: RawValue) -> None:
+        with self._refusing("answer"):
+            data = argument(arguments, "answer signal")
+            signal = parse(AnswerSignal, {"text": data} if isinstance(data, str) else data, "answer signal")
+            self._state.refuse("answer", signal.id, self._state.approvals.answer(signal))
 
     @workflow.signal
     @undecoded

@@ -8,6 +8,7 @@ from outpost_temporal.domain.calls.cli_agent import (
     ProbeUsage,
     Progress,
     RunTurn,
+    Settled,
     Tell,
     TurnEnded,
 )
@@ -103,6 +104,7 @@ __all__ = [
     "RunTurn",
     "Save",
     "Saved",
+    "Settled",
     "Spent",
     "Stop",
     "Sweep",

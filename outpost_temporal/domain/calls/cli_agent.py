@@ -5,8 +5,10 @@ from typing import Literal
 from pydantic import Field
 
 from outpost_temporal.domain.admission import Admission
+from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.calls.base import Call, Done, Ref, Spent
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
@@ -27,6 +29,13 @@ class CliCall(Value):
     admission: Admission
 
 
+class Settled(Value):
+    """What a CLI asked before it was stopped, and what a person has decided since."""
+
+    asked: Approval
+    decision: Decision
+
+
 Interruption = Literal["steer", "budget", "lost"]
 
 
@@ -40,6 +49,8 @@ class TurnEnded(Spent):
     totalled: bool = False
     """Whether the CLI gave its conversation's totals, so that no probe is needed."""
     warnings: list[str] = Field(default_factory=list)
+    asks: tuple[Approval, ...] = added(())
+    """What it was waiting for when it was stopped."""
 
 
 class RunTurn(Call[TurnEnded]):
@@ -51,15 +62,17 @@ class RunTurn(Call[TurnEnded]):
     prompts: list[Ref] = Field(default_factory=list)
     steers: list[Steer] = Field(default_factory=list)
     allowance: Allowance = Allowance()
+    settled: tuple[Settled, ...] = added(())
 
 
 class Tell(Call[Done]):
-    """Pass steers and a new allowance to the running turn `key`. Its messages are numbered from 0."""
+    """Pass steers, decisions and a new allowance to the running turn `key`. Its messages are numbered from 0."""
 
     key: int
     number: int
     steers: list[Steer]
     allowance: Allowance
+    decisions: dict[str, Decision] = added({})
 
 
 class Progress(Value):
@@ -70,6 +83,8 @@ class Progress(Value):
     usage: Usage
     injected: list[int]
     action: str = Field(max_length=500)
+    asks: tuple[Approval, ...] = added(())
+    """All that it waits for a person to decide."""
 
 
 class ProbeUsage(Call[Spent]):

@@ -74,6 +74,8 @@ class Returned(Value):
     answer: Ref | None = None
     text: str = ""
     failure: Failure | None = None
+    unmetered: bool = added(False)
+    """Whether a CLI has worked and reported no usage at all."""
 
 
 class Ran(Value):

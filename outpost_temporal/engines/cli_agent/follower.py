@@ -12,6 +12,7 @@ from outpost_temporal.domain.calls import Progress
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.text import well_formed
+from outpost_temporal.engines.cli_agent.asks import Asks
 from outpost_temporal.engines.cli_agent.runner import Runner
 from outpost_temporal.host.narration import CliRecorder
 from outpost_temporal.lines import Lines
@@ -28,9 +29,9 @@ _EXIT_GRACE_S = 2
 
 
 class _Line(NamedTuple):
-    """A decoded line of output: how many messages it confirms, and its events."""
+    """A decoded line of output: what it means for stdin, and its events."""
 
-    confirms: int
+    heard: Heard
     events: list[events.Event]
 
 
@@ -49,6 +50,7 @@ class Follower:
         """What made the output unreadable."""
         self.confirmed = 0
         """How many messages the CLI has taken, its prompt first."""
+        self.asks = Asks(runner)
         self._dispatch = dispatch
         self._call = call
         self._adapter = adapter
@@ -102,7 +104,9 @@ class Follower:
             read = True
             if not more:
                 break
-        if read:
+        pending = self.asks.pending
+        await self.asks.reply()
+        if read or self.asks.pending != pending:
             action, mask = self.tally.action, self._dispatch.mask
             self._dispatch.mailbox.progress = Progress(
                 dispatch=self._dispatch.name,
@@ -110,6 +114,7 @@ class Follower:
                 usage=self._metering.record.finished if self._metering else self.tally.usage,
                 injected=self._checkpointed if self._dispatch.records.store.shared else self.injected,
                 action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
+                asks=self.asks.pending,
             )
 
     def _take_messages(self) -> None:
@@ -118,6 +123,7 @@ class Follower:
             self._messages += 1
             self._steers += message.steers
             self._allowance = message.allowance
+            self.asks.take(message.decisions)
         if self._metering and self._messages > before:
             self._metering.allow(self._allowance)
 
@@ -168,21 +174,30 @@ class Follower:
         heard = self._session.read(text) if self._session else Heard()
         for number, reply in enumerate(heard.replies):
             self._send(f"reply-{self._line_count}-{number}", reply)
-        lines.append(line := _Line(heard.consumed, []))
-        if self._dispatch.settings.verbose or (self._raw_left and text[:1] not in ("{", "")):
-            self._raw_left = max(0, self._raw_left - 1)
-            line.events.append(events.Raw(line=text))
+        lines.append(line := _Line(heard, []))
+        if is_shown := self._dispatch.settings.verbose or text[:1] not in ("{", ""):
+            line.events.extend(self._as_raw(text))
+        is_understood = heard != Heard()
         for event in self._adapter.events(text):
+            is_understood = True
             if event.kind not in events.KINDS:
                 raise TypeError(f"{event!r} is not an event")
             if not heard.subagent:
                 line.events.append(event)
             elif not isinstance(event, events.TextDelta):  # Pieces of two texts could not be masked as one.
                 line.events.append(event.model_copy(update={"subagent": heard.subagent}))
+        if text and not (is_shown or is_understood or self._adapter.is_routine(text)):
+            line.events.extend(self._as_raw(text))
+
+    def _as_raw(self, text: str) -> list[events.Raw]:
+        """The line itself as an event, until there have been too many."""
+        self._raw_left -= 1
+        return [events.Raw(line=text)] if self._raw_left >= 0 or self._dispatch.settings.verbose else []
 
     def _apply(self, line: _Line) -> Iterator[events.Event]:
         """Count a line, and yield the events that observers should see."""
-        for _ in range(line.confirms):
+        self.asks.hear(line.heard)
+        for _ in range(line.heard.consumed):
             if 0 < self.confirmed <= len(self._steers):
                 yield events.Steered(text=self._steers[self.confirmed - 1].text)
             self.confirmed += 1
@@ -214,7 +229,7 @@ class Follower:
         while may_send and self._written < len(self._steers):
             self._write_steer()
         waiting = self.confirmed <= self._written
-        if tally.failure or (tally.finished and (not waiting or self._stalled())):
+        if tally.failure or (tally.finished and not self.asks and (not waiting or self._stalled())):
             self.process.send("end", b"")
             self._closed = True
         if not (tally.finished or tally.failure):
@@ -267,6 +282,9 @@ class Follower:
             return "background"
         if self._is_over_budget():
             return "budget"
+        can_resume = self._adapter.resumable and not self._call.tool
+        if self.asks and can_resume and self.asks.waited_s > self._adapter.options.ask_wait_s:
+            return "asking"
         known = tally.conversation or (self._call.transcript and not self._call.fork and tally.active)
         if (
             self._steers

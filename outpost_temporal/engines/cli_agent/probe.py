@@ -37,7 +37,8 @@ async def _totals(runner: Runner, call: ProbeUsage) -> Tokens | None:
     earlier = await runner.record(call.turn.transcript if call.when == "before" else runner.name)
     if earlier is None or earlier.ended.conversation is None:
         return None
-    turn, command = await runner.turn(earlier), runner.adapter.usage_command(earlier.ended.conversation)
+    turn = await runner.turn(earlier)
+    command = runner.usage_command(turn, earlier.ended.conversation)
     await runner.prepare_home(turn, earlier)
     process = dispatch.processes[f"probe-{call.key}-{call.when}"]
     launch = Launch(

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import shlex
 import uuid
 
@@ -9,7 +10,8 @@ from outpost_temporal.adapters.contract import Adapter, Command, Turn
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.cli_tool import CliTool
 from outpost_temporal.agents.metering import obstacle
-from outpost_temporal.domain.calls import GO_ON, RunTurn
+from outpost_temporal.domain import approvals
+from outpost_temporal.domain.calls import GO_ON, RunTurn, Settled
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.secrets import MASK
 from outpost_temporal.domain.usage import Tokens
@@ -116,6 +118,7 @@ class Runner:
         texts = await dispatch.records.prompt_texts(call.prompts, call.steers)
         if call.prompts[:1] == [GO_ON] and await self.empty_turns():
             texts[0] = NO_ANSWER
+        texts += map(_outcome, call.settled)
         if (extra := self.adapter.options.extra_instructions) and not (
             earlier or self.adapter.takes_instructions
         ):
@@ -151,9 +154,24 @@ class Runner:
             if earlier and earlier.files:
                 await self.home.restore(earlier.files)
 
-    def script(self, command: Command, turn: Turn, *more: str) -> str:
-        words = [self.adapter.options.binary or command.executable, *command.arguments, *more]
-        return f"cd {shlex.quote(turn.workspace)} && exec {shlex.join(words)}"
+    def with_options(self, command: Command) -> Command:
+        """Apply `binary` and `args` to a turn's command."""
+        options = self.adapter.options
+        arguments = [*command.arguments, *options.args]
+        return dataclasses.replace(
+            command, executable=options.binary or command.executable, arguments=arguments
+        )
+
+    def usage_command(self, turn: Turn, conversation: str) -> Command:
+        """`binary` stands for the CLI alone, so a probe that is another program is left as it is."""
+        command, binary = self.adapter.usage_command(conversation), self.adapter.options.binary
+        is_the_cli = command.executable == self.adapter.request(turn).executable
+        return dataclasses.replace(command, executable=binary) if binary and is_the_cli else command
+
+    def script(self, command: Command, turn: Turn) -> str:
+        return (
+            f"cd {shlex.quote(turn.workspace)} && exec {shlex.join([command.executable, *command.arguments])}"
+        )
 
     def environment(self, command: Command, turn: Turn) -> dict[str, str]:
         environment = self.dispatch.config.environment | self.dispatch.config.own_environment(self.agent)
@@ -162,3 +180,16 @@ class Runner:
         if turn.key and (variable := self.adapter.key_variables.get(turn.auth, self.credentials.variable)):
             environment[variable] = turn.key
         return environment | dict(command.environment)
+
+
+def _outcome(settled: Settled) -> str:
+    """What to tell an agent that was stopped while it waited for a person."""
+    asked, decision = settled.asked, settled.decision
+    if asked.question:
+        answer = f"The answer: {decision.answer}" if decision.answer else approvals.NO_ANSWER
+        return f"You had asked the user: {asked.question.question}\n{answer}"
+    call = f"{asked.tool} {json.dumps(asked.input, ensure_ascii=False)}"
+    next_step = (
+        "Make exactly the same call again, and it will run." if decision.approved else "Do not repeat it."
+    )
+    return f"This call of yours was waiting for permission, and has not run: {call}\n{decision}\n{next_step}"

@@ -25,6 +25,8 @@ from outpost_temporal.sandbox.process import Exit, Launch, Process
 from outpost_temporal.store.turns import TurnRecord, TurnSoFar
 
 _MAX_OUTPUT_BYTES = 4 * 2**30
+_EVIDENCE_BYTES = 64 * 1024
+"""How much of the end of stderr a verdict rests on, however little of it is kept."""
 _LOST = Exit(137, "lost")
 
 
@@ -144,7 +146,7 @@ async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnReco
     if turn.live and command.stdin:
         process.send("prompt", command.stdin.encode())
     launch = Launch(
-        runner.script(command, turn, *runner.adapter.options.args),
+        runner.script(runner.with_options(command), turn),
         runner.environment(command, turn),
         stdin=command.stdin.encode(),
         live_input=turn.live,
@@ -162,7 +164,10 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
     keep, injected = runner.adapter.options.max_output_bytes, follower.injected
     stdout = await asyncio.to_thread(tail, process, "out", keep, dispatch.mask)
     stderr = await asyncio.to_thread(tail, process, "err", keep, dispatch.mask)
-    verdict = judge(runner.adapter, runner.options, tally, exit, stderr, follower.fault)
+    evidence = await asyncio.to_thread(tail, process, "err", _EVIDENCE_BYTES, dispatch.mask)
+    verdict = judge(
+        runner.adapter, runner.options, tally, exit, evidence, follower.fault, was_asking=bool(follower.asks)
+    )
     if runner.metering:
         verdict = await with_gateways_record(verdict, runner.metering, runner.adapter, tally)
     if runner.adapter.requires_answer and not (tally.answered or verdict.failure or verdict.interrupted):
@@ -212,6 +217,7 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         interrupted=verdict.interrupted,
         reset_in_s=_wait_for(tally.reset_at) if failure and tally.reset_at else None,
         warnings=warnings,
+        asks=follower.asks.pending if prompt_read else (),
     )
     return TurnRecord(ended=ended, totals=totals, files=files, stdout=stdout, stderr=stderr)
 

@@ -24,11 +24,22 @@ class Verdict:
 
 
 def judge(
-    adapter: Adapter, options: Options, tally: Tally, exit: Exit, stderr: str, fault: OutpostError | None
+    adapter: Adapter,
+    options: Options,
+    tally: Tally,
+    exit: Exit,
+    stderr: str,
+    fault: OutpostError | None,
+    *,
+    was_asking: bool = False,
 ) -> Verdict:
     """Decide how a turn ended, from its events and its process's exit. The first rule that applies wins."""
     if fault:
         return Verdict(Failure.of(fault))
+    if was_asking and exit.reason not in (None, "failed", "output", "budget"):
+        return Verdict(
+            interrupted="lost"
+        )  # A wait for a reply is no timeout, even if no worker saw it begin.
     if exit.reason == "background":  # It had answered. What it printed while it was stopped does not count.
         warning = (
             f"{adapter.name} had answered, but its background work went on for over "

@@ -4,14 +4,14 @@ import asyncio
 import functools
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 import structlog
-from pydantic_core import to_json
 
 from outpost_temporal.agents.cli_tool import CliTool
 from outpost_temporal.domain import events
-from outpost_temporal.domain.approvals import Approval
+from outpost_temporal.domain.approvals import NO_ANSWER, Approval, Question
 from outpost_temporal.domain.calls import Delegation, Ran, Returned, RunTool
 from outpost_temporal.domain.errors import Code, OutpostError, Retry, ToolError
 from outpost_temporal.domain.messages import ToolCall, ToolResult
@@ -28,6 +28,7 @@ from outpost_temporal.engines.loop.vetting import Vetted, vet
 from outpost_temporal.harness import tools as builtin_tools
 from outpost_temporal.harness.harness import Subagent
 from outpost_temporal.harness.tool import OutOfTime, RichResult, Tool
+from outpost_temporal.host.asking import approval_of_call, approval_of_question
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.narration import input_for_event
@@ -37,7 +38,6 @@ from outpost_temporal.store.transcript import Segment, ToolOutcome, outcome_name
 
 MAX_RESULT = 100_000
 _MAX_LIVE_OUTPUT = 64_000
-_MAX_SHOWN_INPUT = 32_000
 _UNKNOWN = (
     "The worker stopped during this call, so its outcome is unknown. It was not run again: "
     "check whether it took effect before you repeat it."
@@ -168,6 +168,8 @@ class _Execution:
         decision = self._request.decision
         if vetted.effect == "deny" or self.tool is None:
             return _error(vetted.reason or "The tool is gone.")
+        if self.tool in builtin_tools.ask:
+            return self._question_or_answer(self.tool.bind(written.arguments))
         if vetted.effect == "ask" and decision is None:
             return Ran(asks=self._approval(vetted))
         if decision and not decision.approved:
@@ -203,18 +205,30 @@ class _Execution:
 
     def _approval(self, vetted: Vetted) -> Approval:
         call = vetted.call
-        fits = len(to_json(call.input)) <= _MAX_SHOWN_INPUT
-        return Approval(
-            id=f"{self.key}-{digest(self._name, call.arguments)[:6]}",
-            summary=events.summary(call.name, call.input),
-            tool=call.name,
-            input=call.input if fits else cut(call.arguments, _MAX_SHOWN_INPUT // 4, f"{self._name}.vetted"),
+        return approval_of_call(
+            f"{self.key}-{digest(self._name, call.arguments)[:6]}",
+            call.name,
+            call.input,
+            stored=f"{self._name}.vetted",
             subagent=self._scope.name,
             reason=vetted.reason,
         )
 
+    def _question_or_answer(self, inputs: dict[str, Any]) -> ToolOutcome | Ran:
+        if decision := self._request.decision:
+            return ToolOutcome(content=decision.answer or NO_ANSWER)
+        asked = {"question": inputs["question"], "options": inputs["options"] or []}
+        question = Question.model_validate(self._dispatch.mask.data(asked))
+        id = f"{self.key}-{digest(self._name)[:6]}"
+        return Ran(asks=approval_of_question(id, question, subagent=self._scope.name))
+
     async def _returned(self, returned: Returned) -> ToolOutcome:
         """The outcome of a call for which the workflow has run a subagent or a CLI."""
+        if returned.unmetered and self._scope.harness.limits.usage:
+            message = (
+                f"Tool {self._call.name} reports no usage, so limits.usage cannot hold. Remove that limit."
+            )
+            return _error(message, Failure(code="configuration", message=message))
         if returned.failure:
             return self._failed(returned.failure.code, f"The agent failed: {returned.failure.message}")
         if returned.answer is None:
