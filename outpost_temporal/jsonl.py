@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import psutil
 from pydantic import TypeAdapter, ValidationError
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut, keep_tail
 from outpost_temporal.domain.values import explain
 from outpost_temporal.lines import Lines
+from outpost_temporal.process_tree import ProcessTree, new_mark
 
 __all__ = ["Completed", "Failed", "InvalidJson", "Invocation", "Stopped", "run"]
 
@@ -68,21 +68,27 @@ async def run(
     on_event: Callable[[Event], Awaitable[bool | None] | bool | None],
     *,
     max_output_bytes: int = 2**20,
+    strict: bool = False,
 ) -> Completed | Stopped | Failed:
     """Call `on_event` for each line of stdout, in order, until the program exits or it returns False.
 
-    Whatever happens, the program and its descendants are gone when this returns or raises.
+    With `strict`, no value is converted to fit the type: `"1"` for an integer raises `InvalidJson`.
+
+    Whatever happens, the program and its descendants are gone when this returns or raises. To find those that have
+    left its session, it gets one more environment variable, whose name starts with `OUTPOST_TREE_`.
     """
     if not isinstance(max_output_bytes, int) or max_output_bytes < 0:
         raise OutpostError("configuration", "max_output_bytes must be a whole number, 0 or more.")
     decoder = TypeAdapter(event_type)
-    child = await _start(invocation)
+    mark = new_mark()
+    child = await _start(invocation, mark)
+    tree = ProcessTree(child.pid, mark)
     feeding = asyncio.create_task(_feed(child, invocation.input))
-    stderr = asyncio.create_task(_stderr(child, max_output_bytes))
+    stderr = asyncio.create_task(_stderr(child, tree, max_output_bytes))
     try:
-        async for line in _lines(child):
+        async for line in _lines(child, tree):
             try:
-                event = decoder.validate_json(line)
+                event = decoder.validate_json(line, strict=strict or None)  # None leaves it to the type.
             except ValidationError as error:
                 raise InvalidJson(line, explain(error)) from None
             verdict = on_event(event)
@@ -94,17 +100,17 @@ async def run(
     finally:
         feeding.cancel()
         stderr.cancel()
-        await _end(child)
+        await _end(child, tree)
 
 
-async def _start(invocation: Invocation) -> asyncio.subprocess.Process:
+async def _start(invocation: Invocation, mark: str) -> asyncio.subprocess.Process:
     pipe = asyncio.subprocess.PIPE
     environment = {**(os.environ if invocation.inherit_environment else {}), **invocation.environment}
     try:
         return await asyncio.create_subprocess_exec(
             invocation.command,
             *invocation.arguments,
-            env=environment,
+            env={**environment, mark: "1"},
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
@@ -124,7 +130,7 @@ async def _feed(child: asyncio.subprocess.Process, text: str) -> None:
 
 
 async def _chunks(
-    child: asyncio.subprocess.Process, stream: asyncio.StreamReader | None
+    child: asyncio.subprocess.Process, tree: ProcessTree, stream: asyncio.StreamReader | None
 ) -> AsyncIterator[bytes]:
     """Until the program has exited and its output is read: a descendant may keep the pipe open."""
     assert stream is not None
@@ -137,57 +143,31 @@ async def _chunks(
             if exited:
                 return
         if exited:
-            _signal_group(child, signal.SIGKILL)
+            tree.send(signal.SIGKILL)
 
 
-async def _lines(child: asyncio.subprocess.Process) -> AsyncIterator[str]:
+async def _lines(child: asyncio.subprocess.Process, tree: ProcessTree) -> AsyncIterator[str]:
     lines = Lines()
-    async for chunk in _chunks(child, child.stdout):
+    async for chunk in _chunks(child, tree, child.stdout):
         for line in filter(str.strip, lines.feed(chunk)):
             yield line
     for line in filter(str.strip, lines.feed(b"")):
         yield line
 
 
-async def _stderr(child: asyncio.subprocess.Process, limit: int) -> str:
+async def _stderr(child: asyncio.subprocess.Process, tree: ProcessTree, limit: int) -> str:
     kept = bytearray()
-    async for chunk in _chunks(child, child.stderr):
+    async for chunk in _chunks(child, tree, child.stderr):
         kept += chunk
         del kept[: -(limit + 4)]
     return keep_tail(kept.decode(errors="replace"), limit)
 
 
-async def _end(child: asyncio.subprocess.Process) -> None:
-    """Agents put their tools in groups of their own, so the child's group is not all."""
-    tree = _tree(child.pid)  # With no wait before the first signal, a second cancellation cannot skip it.
+async def _end(child: asyncio.subprocess.Process, tree: ProcessTree) -> None:
     for how in (signal.SIGTERM, signal.SIGKILL):
-        _signal_group(child, how)
-        for process in tree:
-            with suppress(psutil.Error):
-                process.send_signal(how)
+        tree.send(how)  # With no wait before the first signal, a second cancellation cannot skip it.
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_S):
-                while child.returncode is None or any(map(_runs, tree)):
+                while child.returncode is None or tree.is_running:
                     await asyncio.sleep(0.005)
     child._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close the pipes.
-
-
-def _tree(group: int) -> set[psutil.Process]:
-    tree = set()
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            if os.getpgid(pid) == group and (member := psutil.Process(pid)) not in tree:
-                tree |= {member, *member.children(recursive=True)}
-    return tree
-
-
-def _signal_group(child: asyncio.subprocess.Process, how: signal.Signals) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, how)
-
-
-def _runs(process: psutil.Process) -> bool:
-    try:
-        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.Error:
-        return False
