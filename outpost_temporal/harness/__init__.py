@@ -1,4 +1,4 @@
-"""The parts of the built-in loop. It exports what a tool, a provider or a context strategy of your own needs."""
+"""The parts of the built-in loop. It exports what a tool, a provider or a strategy of your own needs."""
 
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from outpost_temporal.harness.hooks import Maybe
     from outpost_temporal.harness.model import Delta, ModelRequest, Provider, ProviderError, Reply, ToolSpec
     from outpost_temporal.harness.permissions import Effect, Ruling
+    from outpost_temporal.harness.routing import RoutingContext
     from outpost_temporal.harness.tool import Tool, Traits
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Provider",
     "ProviderError",
     "Reply",
+    "RoutingContext",
     "Ruling",
     "Tool",
     "ToolSpec",

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from outpost_temporal.domain.recorded import read_recorded
+from outpost_temporal.domain.recorded import added, read_recorded
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
 from outpost_temporal.store.store import Record, Store
@@ -14,6 +14,8 @@ class Attempt(Value):
     elapsed_s: float = 0
     fault: str | None = None
     """What the provider did wrong. None if the attempt was interrupted."""
+    routing: bool = added(False)
+    """Whether this is no attempt at the request, but what the routing function spent to choose its model."""
 
 
 class Attempts(Record):

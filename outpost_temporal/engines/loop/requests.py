@@ -132,7 +132,8 @@ class Requests:
         recorder = ReplyRecorder(
             dispatch.records, f"{self._call.key}#{len(earlier.attempts)}", self._scope.name
         )
-        if streamed_to_journal and earlier.attempts and earlier.attempts[-1].fault is None:
+        last = earlier.attempts[-1] if earlier.attempts else None
+        if streamed_to_journal and last and last.fault is None and not last.routing:
             recorder.add(events.Discarded(reason="The worker stopped during the request."))
         await self._note_so_far(meter, deadline)
         stream = provider.stream(

@@ -10,13 +10,12 @@ from pydantic_core import from_json, to_json
 
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import AskModel, Replied, TurnEnded
-from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.messages import Block, Message, Reasoning, Text, ToolCall
-from outpost_temporal.domain.model import Model
 from outpost_temporal.engines.loop.builtins import begin_conversation, stored_builtins
 from outpost_temporal.engines.loop.compaction import is_crowded
 from outpost_temporal.engines.loop.reply import report
 from outpost_temporal.engines.loop.requests import NoReply, Requests, TooLong
+from outpost_temporal.engines.loop.routing import choose_model, journal_charges
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.engines.loop.session import Session, session_of
 from outpost_temporal.harness.model import ModelRequest, ToolSpec
@@ -78,7 +77,7 @@ async def _ask(
     if requests.empty_replies:  # The same request would most likely get the same reply.
         said = Message(role="user", blocks=(*said.blocks, Text(text=NO_ANSWER)))
     messages = (*history, said) if said.blocks else history
-    model = await _route(scope, call, messages)
+    model = await choose_model(scope, call, messages, requests)
     for hook in scope.harness.hooks.before_model:
         await scope.call(
             "before_model", hook, scope.context(f"{call.key}-before", model=model.name), messages
@@ -93,6 +92,7 @@ async def _ask(
         await requests.require_content(reply)
         doubt = await requests.require_whole_prompt(request, reply)
     except NoReply as error:
+        await journal_charges(scope, call, requests)
         if isinstance(error, TooLong) and scope.harness.context and parent and not parent.after_refusal:
             return Replied(
                 usage=requests.attempts.usage, elapsed_s=requests.attempts.elapsed_s, crowded="refused"
@@ -139,32 +139,6 @@ async def _journal_exchange(
             name,
             [events.Exchange(kind=kind, body=from_json(text) if len(text) <= 256_000 else None, stored=name)],
         )
-
-
-async def _route(scope: Scope, call: AskModel, messages: Sequence[Message]) -> Model:
-    """Choose the step's model. The choice is stored, so that a retry makes the same one."""
-    if (routing := scope.harness.routing) is None:
-        return scope.model
-    store, name = scope.dispatch.records.store, scope.dispatch.records.ref(f"{call.key}.route")
-    if (recorded := await store.read(name)) is not None:
-        choice = recorded.decode()
-    else:
-        try:
-            choice = await scope.call(
-                "routing", routing.choose, scope.context(f"{call.key}-route"), messages, returns=(str,)
-            )
-            problem = None
-            if choice is not None and choice not in routing.models:
-                problem = f"Routing chose {choice[:100]!r}, no candidate."
-        except OutpostError as error:
-            choice, problem = None, error.message
-        if problem:
-            await scope.journal(
-                f"{call.key}-route", [events.Notice(message=f"{problem} The fallback was used.")]
-            )
-        choice = choice if choice in routing.models else routing.fallback or ""
-        await store.write(name, choice.encode())
-    return routing.models.get(choice or "", scope.model)
 
 
 def _normalized(reply: Message, history: Sequence[Message]) -> Message:
