@@ -6,11 +6,16 @@ import shutil
 import pytest
 from temporalio.testing import WorkflowEnvironment
 
+from outpost_temporal import ClaudeCode
 from tests.rig import docker
 from tests.rig.clis import KEY
 from tests.rig.server import free_port
 from tests.rig.terminal import Terminal
 from tests.rig.worker import write_config
+
+
+class Wrapped(ClaudeCode):
+    """A user's own adapter."""
 
 
 @pytest.fixture
@@ -39,11 +44,12 @@ def assert_failures(command, expected):
         assert words in failed[name]
 
 
-async def test_a_sound_setup_passes_with_no_agent_run_and_nothing_left(rig, cli):
+async def test_a_sound_setup_passes_with_no_unknown_cli_run_and_nothing_left(rig, cli):
     await rig.serve()
     await rig.run()
     binary = program(rig.folder / "agent", f"touch {rig.folder}/ran")
-    agents = {"loop": rig.table(api_key_env="DUMMY_KEY"), "cli": {"cli": "claude", "binary": binary}}
+    own = {"cli": f"{__name__}:Wrapped", "binary": binary}
+    agents = {"loop": rig.table(api_key_env="DUMMY_KEY"), "cli": own}
     repositories = {"shop": rig.repo.path, "far": rig.repo.path.as_uri(), "team/*": "file:///absent/{name}"}
     configure(rig, agents=agents, repositories=repositories)
     out = (await cli("doctor")).out
@@ -124,7 +130,7 @@ async def test_versions_that_are_too_old_are_refused(rig, cli):
 async def test_it_looks_inside_each_image_and_leaves_no_container(rig, cli):
     no_git = {"source": str(program(rig.folder / "no-git", "exit 127")), "target": "/usr/bin/git"}
     agents = {
-        "sound": {"cli": "claude", "binary": "python3", "api_key_env": False},
+        "sound": {"cli": f"{__name__}:Wrapped", "binary": "python3", "api_key_env": False},
         "cli": {"cli": "claude", "api_key_env": False},
         "git": rig.table(sandbox=docker.sandbox_table(None, no_git)),
         "image": rig.table(sandbox=docker.sandbox_table(image=f"127.0.0.1:{free_port()}/absent")),

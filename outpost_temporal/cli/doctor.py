@@ -21,11 +21,14 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from outpost_temporal.adapters.contract import Adapter, Turn
+from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.cli import live_checks
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import command_line, config_of
+from outpost_temporal.cli.protocol.checks import CliChecks, binary_of
+from outpost_temporal.cli.protocol.route import install_relay
+from outpost_temporal.cli.protocol.tested import find_tested
 from outpost_temporal.cli.terminal import show, show_json
 from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError, Retry
@@ -194,13 +197,24 @@ class _Examination:
                 await self._check(f"agent {agent} git", self._sandbox_git(processes))
                 for number, each in enumerate(self._catalog.agents[agent].family):
                     if isinstance(adapter := each.harness, Adapter):
-                        name = f"CLI tool {number} binary" if number else "binary"
-                        await self._check(f"agent {agent} {name}", self._binary(processes, adapter))
+                        label = f"agent {agent} CLI tool {number}" if number else f"agent {agent}"
+                        await self._cli(label, processes, adapter)
         finally:
             await processes.uninstall()
             await remove_tree(site.root)
 
+    async def _cli(self, label: str, processes: Processes, adapter: Adapter) -> None:
+        is_found = await self._check(f"{label} binary", self._binary(processes, adapter))
+        if not is_found or _is_in_repository(adapter) or (tested := find_tested(adapter)) is None:
+            return
+        checks = CliChecks(adapter, tested, processes, self._catalog.masker())
+        if tested.rehearsal:
+            await self._check(f"{label} protocol", checks.protocol(tested.rehearsal))
+        await self._check(f"{label} version", checks.version())
+
     async def _open(self, processes: Processes, agent: str) -> str:
+        if any(isinstance(each.harness, Adapter) for each in self._catalog.agents[agent].family):
+            await install_relay(processes, self._config.settings.state_dir / "gateway")
         await processes.install()
         sandbox = processes.sandbox
         if access := self._catalog.host_access(agent):
@@ -214,10 +228,10 @@ class _Examination:
         return _at_least(_SANDBOX_GIT, done.stdout, "The sandbox's git")
 
     async def _binary(self, processes: Processes, adapter: Adapter) -> str:
-        binary = adapter.options.binary or adapter.request(Turn.sample()).executable
-        if "/" in binary and not binary.startswith("/"):
+        binary = binary_of(adapter)
+        if _is_in_repository(adapter):
             return f"{binary} is in the repository, so it was not looked for"
-        # It is not run: an unknown CLI might take `--version` for a prompt.
+        # It is not run here: an unknown CLI might take `--version` for a prompt.
         script = f'path=$(command -v {shlex.quote(binary)}) && test -x "$path" && echo "$path"'
         done = await self._run(processes, f"binary-{digest(binary)}", script)
         if done.exit_code:
@@ -246,6 +260,11 @@ async def _no_agents() -> str:
 
 async def _worker_git() -> str:
     return _at_least(_WORKER_GIT, await git(Path("/"), "--version"), "git")
+
+
+def _is_in_repository(adapter: Adapter) -> bool:
+    binary = binary_of(adapter)
+    return "/" in binary and not binary.startswith("/")
 
 
 def _embedded() -> str:
