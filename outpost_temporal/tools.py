@@ -1,5 +1,5 @@
 """The built-in tools, in sets."""
 
-from outpost_temporal.harness.tools import edit, files, git, plan, search, shell
+from outpost_temporal.harness.tools import ask, edit, files, git, plan, search, shell
 
-__all__ = ["edit", "files", "git", "plan", "search", "shell"]
+__all__ = ["ask", "edit", "files", "git", "plan", "search", "shell"]

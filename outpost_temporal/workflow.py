@@ -84,6 +84,10 @@ class ChildRun(Controls, Generic[Answer]):
         """Stop the agent. Its work is kept, and `result` has the branch."""
         self._handle.cancel()
 
+    async def status(self) -> Status:
+        """Where the dispatch stands, with what it waits for a person to decide. Each call is an activity."""
+        return await self._status()
+
     async def result(self) -> Result[Answer]:
         """Wait for the end. A failure raises `OutpostError`; a cancelled dispatch returns its result.
 
@@ -107,7 +111,7 @@ class ChildRun(Controls, Generic[Answer]):
             self.id,
             task_queue=self._task_queue,
             start_to_close_timeout=timedelta(seconds=30),
-            summary="Read the cancelled dispatch's result",
+            summary="Read the dispatch's status",
         )
         return wire.decode(Status, status)
 

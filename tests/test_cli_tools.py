@@ -5,7 +5,7 @@ import math
 import pytest
 
 from examples.mycli import MyCli
-from outpost_temporal import Agent, Budget, CliTool, DockerSandbox, OutpostError
+from outpost_temporal import Agent, Budget, CliTool, DockerSandbox, Limits, OutpostError
 from outpost_temporal.testing import Reply
 from tests.rig.adapters import MYCLI
 from tests.rig.clis import CLAUDE
@@ -139,3 +139,13 @@ async def test_an_egress_rule_needs_a_sandbox_that_enforces_it(rig):
     for sandbox in (None, DockerSandbox(image="any")):
         with pytest.raises(OutpostError, match="cannot enforce"):
             rig.plugin(agent, sandbox=sandbox)
+
+
+async def test_a_usage_limit_cannot_hold_over_a_tool_that_reports_none(rig):
+    limits = Limits(usage={"total": 10_000})
+    await rig.serve(rig.agent(tools=[helper()], harness={"limits": limits}))
+    assert (await rig.run([calls(("helper", {"prompt": "say Hi; spend 1"})), DONE])).text == "Done."
+
+    error = await rig.fail([calls(("helper", {"prompt": "touch made; say Hi"})), DONE])
+    assert (error.code, "limits.usage cannot hold" in error.message) == ("configuration", True)
+    assert "made" in rig.repo.files(error.result.branch)

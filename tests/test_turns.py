@@ -10,6 +10,7 @@ import pytest
 
 from examples.mycli import MyCli
 from outpost_temporal import Agent, Budget, Continuation, HostSandbox
+from outpost_temporal.adapters import Command
 from outpost_temporal.adapters.tally import Tally
 from tests.rig.adapters import MYCLI, Probed, Resumable, Strict, Transcribed
 from tests.rig.evidence import most_attempts
@@ -290,3 +291,24 @@ async def test_a_secret_that_a_summary_would_cut_in_two_stays_out_of_history(rig
     assert b"kkkkkkkk" not in await until(reported)
     await run.cancel()
     await run.result()
+
+
+async def test_a_quota_on_stderr_is_noticed_even_if_no_output_is_kept(rig):
+    await rig.serve(agent(Resumable, max_output_bytes=0))
+    assert (await rig.fail(brief="echo out of tokens >&2; exit 1")).code == "quota"
+
+
+async def test_binary_does_not_replace_a_usage_probe_that_is_another_program(rig):
+    class ProbedByEcho(Probed):
+        def usage_command(self, conversation):
+            return Command("echo", ["42"])
+
+    await rig.serve(agent(ProbedByEcho))
+    usage = (await rig.run(brief="session one; say Hi")).usage
+    assert (usage.input, usage.complete) == (42, True)
+
+
+async def test_json_of_an_unknown_type_is_shown_raw_up_to_the_cap(rig):
+    await rig.serve(agent(MyCli))
+    run = await rig.start(brief="""say Hi; for n in $(seq 1200); do echo '{"type":"novel"}'; done""")
+    assert [event.line async for event in run.events() if event.kind == "raw"] == ['{"type":"novel"}'] * 1000

@@ -1,13 +1,15 @@
 """What a CLI asks while it works, and which of its tool calls it lets Outpost judge."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from pydantic import JsonValue
 
 from outpost_temporal.domain.approvals import Question
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.text import well_formed
 from outpost_temporal.domain.values import unknown
 from outpost_temporal.harness.permissions import Permissions, Rule
 
@@ -45,6 +47,15 @@ class QuestionRequest:
     """Given the answers in order, this returns what to write. It must be pure."""
 
 
+def question_with_choices(asked: Mapping[str, Any]) -> Question:
+    """Read a `question` whose `options` each have a `label` and a `description`, as several CLIs write it."""
+    options = [
+        ": ".join(filter(None, [option["label"], option.get("description")]))
+        for option in asked.get("options") or ()
+    ]
+    return Question(question=well_formed(asked["question"]), options=tuple(map(well_formed, options)))
+
+
 @dataclass(frozen=True)
 class Oversight:
     """What a CLI lets Outpost see once it has `permissions`. Tools go by the names of `PermissionRequest.tool`."""
@@ -53,6 +64,8 @@ class Oversight:
     """It asks before every call of these. A name may be a glob, such as `mcp__*`."""
     unseen: Collection[str] = ()
     """It may use these without asking."""
+    needs_private_home: bool = False
+    """Whether the user's own settings could let calls through unasked, so that a login will not do."""
 
     def check(self, permissions: Permissions, cli: str) -> None:
         """Raise a `configuration` error for a rule that would seem to hold the CLI back, and would not."""

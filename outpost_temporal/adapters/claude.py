@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self
 
+from outpost_temporal.adapters import claude_asks
 from outpost_temporal.adapters.contract import (
     Adapter,
     Auth,
@@ -57,6 +58,8 @@ second these variables too, in either case. Its environment and the user's own s
 class ClaudeCode(Adapter):
     model_options = ("reasoning", "max_output_tokens", "cache")
     takes_instructions = resumable = forkable = requires_finished = requires_answer = reports_usd = True
+    oversight = claude_asks.OVERSIGHT
+    asks_questions = True
     key_variables: ClassVar[Mapping[Auth, str]] = {
         "api_key": "ANTHROPIC_API_KEY",
         "token": "CLAUDE_CODE_OAUTH_TOKEN",
@@ -75,10 +78,7 @@ class ClaudeCode(Adapter):
     def request(self, turn: Turn) -> Command:
         arguments = ["-p", "--verbose", "--output-format=stream-json", "--include-partial-messages"]
         arguments += ["--input-format=stream-json", "--replay-user-messages"]
-        if turn.isolated:
-            arguments += ["--dangerously-skip-permissions"]
-        else:
-            arguments += ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
+        arguments += self._permission_arguments(turn)
         if turn.resume:
             arguments += [f"--resume={turn.resume}", *(["--fork-session"] if turn.fork else [])]
         if turn.usd_left is not None:
@@ -90,10 +90,13 @@ class ClaudeCode(Adapter):
             turn.metered
         ):  # Then no settings at all may lead past the gateway. A token or a login fails with this.
             environment["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
-        if not turn.trust_settings:
+        # A repository's hooks could run commands unasked, or answer in Outpost's place.
+        if self.options.permissions or not turn.trust_settings:
             # Without the project's settings, it reads the instructions only of an added folder.
             arguments += ["--setting-sources=user", f"--add-dir={turn.workspace}"]
             environment["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+        if self.options.permissions:  # Stdin is closed at its answer, so later work could get no permission.
+            environment["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
         if model := self.model:
             arguments += [
                 f"--model={model.name}",
@@ -108,6 +111,21 @@ class ClaudeCode(Adapter):
         if turn.auth != "login":
             environment[self.key_variables[turn.auth]] = turn.key or "keyless"
         return Command("claude", arguments, _Stdin(turn).prompt, environment)
+
+    def _permission_arguments(self, turn: Turn) -> list[str]:
+        options = self.options
+        if options.permissions:
+            arguments = ["--permission-mode=default", f"--settings={claude_asks.ASK_ABOUT_ALL}"]
+        elif turn.isolated:
+            arguments = ["--dangerously-skip-permissions"]
+        else:
+            arguments = ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
+        if options.permissions or options.questions:
+            arguments += ["--permission-prompt-tool=stdio"]
+        if options.permissions:
+            off = [*claude_asks.UNJUDGED_TOOLS, *([] if options.questions else [claude_asks.QUESTION_TOOL])]
+            arguments += [f"--disallowedTools={','.join(off)}"]
+        return arguments
 
     def live_input(self, turn: Turn) -> LiveInput:
         return _Stdin(turn)
@@ -250,4 +268,14 @@ class _Stdin:
                 case {"state": "started", "command_uuid": str(id)} if id in self._waiting:
                     self._waiting.remove(id)
                     return Heard(consumed=1)
+        if '"control_' in line:
+            match decode(line):
+                case {
+                    "type": "control_request",
+                    "request_id": str(id),
+                    "request": {"subtype": "can_use_tool"} as request,
+                }:
+                    return Heard(asks=[claude_asks.ask_of(id, request)])
+                case {"type": "control_cancel_request", "request_id": str(id)}:
+                    return Heard(withdrawn=[id])
         return Heard()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
+from outpost_temporal.adapters import codex_asks
 from outpost_temporal.adapters.contract import (
     Adapter,
     Auth,
@@ -37,6 +38,8 @@ _ROUTINE = (
     "serverRequest/",
     "remoteControl/",
 )
+_WARNINGS = ("warning", "configWarning", "deprecationNotice")
+"""They are about how Outpost sets Codex up, so a user could do nothing about them."""
 _INITIALIZE, _THREAD = 1, 2
 _GIT_SWITCH = "GIT_CONFIG_NOSYSTEM"
 """Git refuses to start unless this is a boolean, and only the model's commands get one.
@@ -48,6 +51,8 @@ Codex itself runs `git status` outside its sandbox, which would start any filter
 class Codex(Adapter):
     model_options = ("reasoning",)
     takes_instructions = resumable = forkable = requires_finished = requires_answer = True
+    oversight = codex_asks.OVERSIGHT
+    asks_questions = True
     key_variables: ClassVar[Mapping[Auth, str]] = {"api_key": "OPENAI_API_KEY", "token": "CODEX_ACCESS_TOKEN"}
     api = ModelApi("openai", "https://api.openai.com/v1")
     home_variable = "CODEX_HOME"
@@ -57,6 +62,10 @@ class Codex(Adapter):
         arguments = ["app-server", *(f"--disable={feature}" for feature in _OFF)]
         if not turn.metered:
             arguments += ["--disable=multi_agent"]
+        if self.options.permissions:
+            arguments += [f"--disable={feature}" for feature in codex_asks.UNSEEN_FEATURES]
+        if self.options.questions:
+            arguments += [f"--enable={codex_asks.QUESTIONS_FEATURE}"]
         environment = {self.key_variables[turn.auth]: turn.key or "keyless"} if turn.auth != "login" else {}
         hello: Json = {"clientInfo": {"name": "outpost", "version": "1"}}
         if not turn.isolated:
@@ -89,12 +98,14 @@ class Codex(Adapter):
     def live_input(self, turn: Turn) -> LiveInput:
         settings: Json = {
             "cwd": turn.workspace,
-            "approvalPolicy": "never",
+            "approvalPolicy": "untrusted" if self.options.permissions else "never",
             # Its own sandbox cannot start inside a container.
             "sandbox": "danger-full-access" if turn.isolated else "workspace-write",
             "config": {},
         }
-        if not (turn.trust_settings or turn.resume):
+        # A repository's own rules could let a command through unasked.
+        is_trusted = turn.trust_settings and not self.options.permissions
+        if not (is_trusted or turn.resume):
             # Codex trusts a folder that it is told to start a thread in, but not its process's own. Marking
             # the folder as untrusted would hide AGENTS.md too.
             del settings["cwd"]
@@ -106,9 +117,10 @@ class Codex(Adapter):
         if not turn.metered:
             # Only the gateway is sure to count them. Newer models have them in spite of `--disable=multi_agent`.
             settings["config"]["agents.enabled"] = False
-        if self.options.extra_instructions:
-            settings["developerInstructions"] = self.options.extra_instructions
-        if turn.egress:
+        hint = codex_asks.QUESTIONS_HINT if self.options.questions else ""
+        if instructions := "\n\n".join(filter(None, [self.options.extra_instructions, hint])):
+            settings["developerInstructions"] = instructions
+        if turn.egress or self.options.permissions:
             settings["config"]["web_search"] = "disabled"
         if self.model:
             settings["model"] = self.model.name
@@ -120,7 +132,7 @@ class Codex(Adapter):
 
     def is_routine(self, line: str) -> bool:
         data = decode(line)
-        return "result" in data or str(data.get("method")).startswith(_ROUTINE)
+        return "result" in data or str(data.get("method")).startswith(_ROUTINE + _WARNINGS)
 
     def quota(self, text: str) -> bool:
         return bool(_QUOTA.search(text))
@@ -205,6 +217,8 @@ class _Session:
         self._thread: str | None = None
         self._calls = _THREAD
         self._waiting: set[str] = set()
+        self._patches: dict[str, list[Json]] = {}
+        """The changes of each patch in progress, which the request for its approval does not repeat."""
 
     def encode(self, text: str) -> str:
         """`turn/start` steers a running turn too, and unlike `turn/steer` cannot come too late."""
@@ -217,13 +231,12 @@ class _Session:
     def read(self, line: str) -> Heard:
         if line.startswith('{"method":"item/agentMessage/delta"') and f'"threadId":"{self._thread}"' in line:
             return Heard()
-        match decode(line):
-            case {"id": id, "method": str(method)}:
-                refusal = {
-                    "id": id,
-                    "error": {"code": -32601, "message": f"Nobody is here to answer {method}."},
-                }
-                return Heard(replies=[json.dumps(refusal) + "\n"])
+        self._track_patches(data := decode(line))
+        match data:
+            case {"id": _, "method": str()}:
+                return self._on_request(data)
+            case {"method": "serverRequest/resolved", "params": {"requestId": id}}:
+                return Heard(withdrawn=[json.dumps(id)])
             case {"id": id, "result": _} if id == _INITIALIZE:
                 return Heard(replies=['{"method":"initialized"}\n', self._open()])
             case {"id": id, "result": {"thread": {"id": str(thread)}}} if id == _THREAD:
@@ -237,6 +250,20 @@ class _Session:
                 self._waiting.remove(id)
                 return Heard(consumed=1)
         return Heard()
+
+    def _track_patches(self, data: Json) -> None:
+        match data:
+            case {"method": "item/started", "params": {"item": {"type": "fileChange"} as item}}:
+                self._patches[item["id"]] = item["changes"]
+            case {"method": "item/completed", "params": {"item": {"type": "fileChange"} as item}}:
+                self._patches.pop(item["id"], None)
+
+    def _on_request(self, request: Json) -> Heard:
+        if ask := codex_asks.ask_of(request, self._patches):
+            thread = request["params"].get("threadId")
+            return Heard(asks=[ask], subagent=thread if thread != self._thread else None)
+        refusal = {"code": -32601, "message": f"Nobody is here to answer {request['method']}."}
+        return Heard(replies=[json.dumps({"id": request["id"], "error": refusal}) + "\n"])
 
     def _open(self) -> str:
         if self._turn.resume is None:

@@ -28,6 +28,17 @@ def credentials(adapter: Adapter, *, isolated: bool) -> Credentials:
         )
     if auth == "login" and named is not None:
         raise OutpostError("configuration", 'auth = "login" uses no api_key_env. Remove one of them.')
+    if (
+        auth == "login"
+        and adapter.options.permissions
+        and adapter.oversight
+        and adapter.oversight.needs_private_home
+    ):
+        raise OutpostError(
+            "configuration",
+            f"With a login, your own settings of {adapter.name} could overrule its permissions. "
+            'Use auth = "api_key" or "token".',
+        )
     if auth == "token" and not named and "token" not in adapter.key_variables:
         raise OutpostError(
             "configuration", f"{adapter.name} has no usual token. Name its variable in api_key_env."

@@ -3,13 +3,17 @@
 import asyncio
 import json
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 from outpost_temporal.cli.keyboard import Keyboard
 from outpost_temporal.cli.session import Session
-from outpost_temporal.cli.terminal import say
-from outpost_temporal.domain.approvals import START, Approval
+from outpost_temporal.cli.terminal import labelled, say
+from outpost_temporal.domain.approvals import START, Approval, PendingQuestion
 
-_ANSWERS = {b"y": True, b"yes": True, b"n": False, b"no": False}
+T = TypeVar("T")
+
+_ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
 
 
 def user() -> str | None:
@@ -34,6 +38,25 @@ def how_to_decide(session: Session, id: str, approval: Approval) -> str:
     )
 
 
+def worded(question: PendingQuestion) -> str:
+    """A question in full, with its options by number."""
+    asker = f"[{question.subagent}] " if question.subagent else ""
+    options = [labelled(f"{number}. ", option) for number, option in enumerate(question.options, 1)]
+    return "\n".join([asker + question.question, *options])
+
+
+async def get_answer(session: Session, keyboard: Keyboard, id: str, question: PendingQuestion) -> None:
+    """Get the user's answer and send it. `--yes` is no answer. Cancel this when somebody else has answered."""
+    say(labelled("Question  ", worded(question)), "yellow")
+    numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+    prompt = "Answer, or a number: " if numbered else "Answer: "
+    answer = await _typed(keyboard, prompt, lambda text: numbered.get(text, text) or None)
+    if answer is None:
+        say(f"  Answer it: {session.hint('answer', id, 'TEXT', '--question', question.id)}", "yellow")
+    else:
+        await session.outpost.attach(id).answer(answer, id=question.id, by=user())
+
+
 async def settle(session: Session, keyboard: Keyboard, id: str, approval: Approval, *, yes: bool) -> None:
     """Get the user's decision and send it. Cancel this when somebody else has decided."""
     approved = yes or await _ask(keyboard, approval)
@@ -53,9 +76,16 @@ async def _ask(keyboard: Keyboard, approval: Approval) -> bool | None:
     say(described(approval), "yellow")
     if approval.id == START:
         say("An agent with a shell and no sandbox can do whatever its worker's user can.", "dim")
+    return await _typed(keyboard, "Approve? [y/n] ", lambda text: _ANSWERS.get(text.lower()))
+
+
+async def _typed(keyboard: Keyboard, prompt: str, meaning: Callable[[str], T | None]) -> T | None:
+    """Prompt until a line has a meaning. None when there is nobody to type one."""
+    if not keyboard.can_ask:
+        return None
     try:
-        while typed := await keyboard.ask(lambda: say("Approve? [y/n] ", "bold yellow", end="")):
-            if (answer := _ANSWERS.get(typed.strip().lower())) is not None:
+        while typed := await keyboard.ask(lambda: say(prompt, "bold yellow", end="")):
+            if (answer := meaning(typed.decode(errors="replace").strip())) is not None:
                 return answer
     except asyncio.CancelledError:
         say()

@@ -70,7 +70,7 @@ async def watch(
     yes: Yes = False,
     json: Annotated[bool, Option("--json", help="Print one event a line.")] = False,
 ) -> None:
-    """Show a dispatch live, and ask for its approvals."""
+    """Show a dispatch live, and ask for its approvals and answers."""
     from outpost_temporal.cli import reading
 
     await reading.watch(id, place, after=after, yes=yes, json=json)
@@ -131,6 +131,19 @@ async def deny(id: Id, decision: DecisionFlags, place: PlaceFlags) -> None:
     from outpost_temporal.cli import control
 
     await control.decide(id, decision, place, approved=False)
+
+
+@command
+async def answer(
+    id: Id,
+    text: Annotated[str, Argument(metavar="TEXT", help="The answer, in words.")],
+    place: PlaceFlags,
+    question: Annotated[str | None, Option(help="An id from `status`, if several are pending.")] = None,
+) -> None:
+    """Answer an agent's question."""
+    from outpost_temporal.cli import control
+
+    await control.answer(id, text, question, place)
 
 
 @command

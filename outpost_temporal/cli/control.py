@@ -1,4 +1,4 @@
-"""`steer`, `approve`, `deny`, `budget` and `cancel`. A signal has no reply, so each looks at what it did."""
+"""`steer`, `approve`, `deny`, `answer`, `budget` and `cancel`. A signal has no reply, so each looks at its effect."""
 
 import uuid
 
@@ -51,6 +51,36 @@ async def decide(id: str, decision: DecisionFlags, place: PlaceFlags, *, approve
     return say("Approved." if approved else "Denied.")
 
 
+async def answer(id: str, text: str, question: str | None, place: PlaceFlags) -> None:
+    async with Session.at(place) as session:
+        run = await session.running(id)
+        before = await session.peek(id)
+        if before and question is None:
+            question = _only_question(id, before)
+        await run.answer(text, id=question, by=user())
+        if before is None:
+            _say_queued(session)
+        elif after := await _after_signal(session, id):
+            _raise_if_refused("answer", question, after, since=before)
+            say("Answered.")
+
+
+def _only_question(id: str, status: Status) -> str:
+    """Naming it keeps the answer from going to a later question."""
+    match [question.id for question in status.pending_questions]:
+        case [only]:
+            return only
+        case []:
+            raise OutpostError(
+                "conflict", f"Dispatch {id} has no pending question. To tell it something, use `steer`."
+            )
+        case several:
+            raise OutpostError(
+                "conflict",
+                f"Dispatch {id} has several questions: {', '.join(several)}. Name one with --question.",
+            )
+
+
 async def set_budget(id: str, flags: BudgetFlags, place: PlaceFlags, *, json: bool) -> None:
     if flags.usd is None and flags.tokens is None:
         raise OutpostError("configuration", "Give the new budget, with --usd or --tokens.")
@@ -91,6 +121,10 @@ async def _after_signal(session: Session, id: str) -> Status | None:
 def _require_no_call_pending(session: Session, id: str, status: Status, verb: str) -> None:
     """A decision with no approval's id is about the start. It must not seem to have decided a tool call."""
     pending = [approval.id for approval in status.pending_approvals]
+    if status.pending_questions and not pending:
+        raise OutpostError(
+            "conflict", f"Dispatch {id} waits for an answer. Give it: {session.hint('answer', id, 'TEXT')}"
+        )
     if pending and START not in pending:
         raise OutpostError(
             "conflict",

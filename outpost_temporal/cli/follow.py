@@ -11,6 +11,7 @@ from outpost_temporal.cli.keyboard import Keyboard
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled
 from outpost_temporal.cli.view import View
+from outpost_temporal.domain.approvals import Approval, PendingQuestion
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Check, Failure, Result, Status
 from outpost_temporal.domain.text import line
@@ -21,7 +22,7 @@ _LAST_EVENTS_S = 15
 
 
 async def follow(session: Session, keyboard: Keyboard, id: str, view: View, *, yes: bool) -> Result[Any]:
-    """Show the dispatch and ask for its approvals. Being cancelled, as by Ctrl-C, only detaches."""
+    """Show the dispatch and ask for its approvals and answers. Being cancelled, as by Ctrl-C, only detaches."""
     keyboard.on_ignored = lambda: view.note(
         f"The agent does not see what you type here. To tell it something: {session.hint('steer', id, 'TEXT')}"
     )
@@ -47,6 +48,12 @@ async def outcome(session: Session, id: str) -> Result[Any]:
             if error.status != RPCStatusCode.UNAVAILABLE:
                 raise
         await asyncio.sleep(_POLL_S)
+
+
+def _first_pending(status: Status) -> Approval | PendingQuestion | None:
+    if status.pending_approvals:
+        return status.pending_approvals[0]
+    return next(iter(status.pending_questions), None)
 
 
 class _Follower:
@@ -95,26 +102,29 @@ class _Follower:
 
     async def _keep_polling(self) -> None:
         """Phases and approvals are the workflow's, so the host's events do not have them."""
-        asked, question = None, None
+        shown, asking = None, None
         try:
             while True:
                 if status := await self._poll():
                     self._show_failed_check(status.check_round, status.check)
-                    pending = next(iter(status.pending_approvals), None)
-                    if question and pending != asked:
-                        question.cancel()
-                    if pending and pending != asked:
-                        question = asyncio.create_task(
-                            approval.settle(self._session, self._keyboard, self._id, pending, yes=self._yes)
-                        )
-                    asked = pending
-                    if question and question.done() and not question.cancelled() and question.exception():
-                        asked, question = None, None  # The decision did not reach the server: ask again.
+                    pending = _first_pending(status)
+                    if (id := pending and pending.id) != shown:
+                        if asking:
+                            asking.cancel()
+                        shown, asking = id, asyncio.create_task(self._ask(pending)) if pending else None
+                    if asking and asking.done() and not asking.cancelled() and asking.exception():
+                        shown, asking = None, None  # The decision did not reach the server: ask again.
                 await asyncio.sleep(_POLL_S)
         finally:
-            if question:
-                question.cancel()
-                await asyncio.wait([question])
+            if asking:
+                asking.cancel()
+                await asyncio.wait([asking])
+
+    async def _ask(self, pending: Approval | PendingQuestion) -> None:
+        if isinstance(pending, PendingQuestion):
+            await approval.get_answer(self._session, self._keyboard, self._id, pending)
+        else:
+            await approval.settle(self._session, self._keyboard, self._id, pending, yes=self._yes)
 
     def _show_failed_check(self, round: int, check: Check | None) -> None:
         """Show each one that goes back to the agent. The last check is shown with the result."""

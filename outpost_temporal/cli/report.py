@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from outpost_temporal.cli.approval import described
+from outpost_temporal.cli.approval import described, worded
 from outpost_temporal.cli.terminal import labelled, say, show, show_json, stderr, stdout
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
@@ -61,6 +61,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
         ("Budget", budget(current.budget)),
         *(("Plan", f"{each.box} {each.step}") for each in current.plan),
         *(("Approval", f"{asked.id}: {described(asked)}") for asked in current.pending_approvals),
+        *(("Question", f"{asked.id}: {worded(asked)}") for asked in current.pending_questions),
         *(("Steer", f"{steer.delivery}: {line(steer.text)}") for steer in current.steering),
         *(("Warning", warning) for warning in current.warnings),
     )

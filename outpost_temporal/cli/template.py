@@ -27,6 +27,7 @@ path = {path}  # relative to this file
 provider = "{provider}"  # anthropic, openai or openai-responses
 model = "{model}"
 # With "shell", each dispatch waits for approval: its commands run on this machine.
+# With "ask", the agent may wait for your answer to a question, for up to approval_expires_s if you set that.
 tools = {tools}
 # api_key_env = "MY_KEY"  # the variable that holds the key, if not the provider's usual one
 # extra_instructions = "Keep the changelog up to date."  # added to the default prompt
@@ -46,7 +47,7 @@ async def write(given: Path | None) -> None:
         path=json.dumps(os.path.relpath(repository, config.resolve().parent), ensure_ascii=False),
         provider=provider,
         model=DEFAULT_MODELS[provider],
-        tools=json.dumps(ALL_TOOLS),
+        tools=json.dumps([*ALL_TOOLS, "ask"]),
     )
     try:
         with config.open("x", encoding="utf-8") as file:

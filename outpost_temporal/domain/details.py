@@ -1,8 +1,12 @@
-"""A dispatch's status as Markdown, for the Temporal UI. Text from users and agents stays in code spans."""
+"""A dispatch's status as Markdown, for the Temporal UI. Text from users and agents stays in code spans and blocks."""
 
+import json
+import re
+
+from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.text import code_span
+from outpost_temporal.domain.text import code_span, printable
 
 
 def details(state: State) -> str:
@@ -35,10 +39,29 @@ def details(state: State) -> str:
     if state.turn.cli and state.turn.cli.action:
         lines.append(f"- **Latest action:** {code_span(state.turn.cli.action)}")
     for approval in state.approvals.pending.values():
-        lines.append(f"- **Awaits approval** {code_span(approval.id)}: {code_span(approval.summary)}")
+        lines += _pending_lines(approval)
     lines += [f"- **Steer,** {steer.delivery}: {code_span(steer.text)}" for steer in state.inbox.log[-5:]]
     lines += [f"- **Warning:** {code_span(warning)}" for warning in state.warnings[-3:]]
     return "\n".join(lines)
+
+
+def _pending_lines(approval: Approval) -> list[str]:
+    """With the whole call or question, since a summary may leave out the part that matters."""
+    wanted = "an answer" if approval.question else "approval"
+    heading = f"- **Awaits {wanted}** {code_span(approval.id)}: {code_span(approval.summary)}"
+    if question := approval.question:
+        whole = "\n".join([question.question, *(f"- {option}" for option in question.options)])
+    elif approval.tool:
+        whole = json.dumps(approval.input, ensure_ascii=False, indent=2)
+    else:
+        return [heading]
+    return [heading, *(f"  {each}" for each in _code_block(whole))]
+
+
+def _code_block(text: str) -> list[str]:
+    """The lines of a Markdown block that nothing in `text` can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [fence, *printable(text).splitlines(), fence]
 
 
 def _check_line(state: State, check: Check) -> str:

@@ -149,6 +149,8 @@ become_command() {
 # says that there may be a new file.
 feed() {
     n=1
+    # A CLI that waits for a reply would take the end of stdin for a refusal, and go on working as it is stopped.
+    trap 'while [ -e "$control.held" ] && [ ! -e "$output.status" ]; do sleep 0.05; done; exit' TERM
     while :; do
         set -- "$control".in.$n.*
         if [ ! -f "$1" ]; then read -r _ <&3

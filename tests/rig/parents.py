@@ -66,4 +66,17 @@ class Impatient:
         self.enough = True
 
 
+@workflow.defn
+class Answering:
+    """Gives its dispatch's question the last of its options."""
+
+    @workflow.run
+    async def run(self) -> None:
+        child = await start_dispatch("Paint it.")
+        while not (questions := (await child.status()).pending_questions):
+            await workflow.sleep(0.2)
+        await child.answer(questions[0].options[-1], id=questions[0].id)
+        await child.result()
+
+
 ALL = [Counting, Catching, Holding, Impatient]
