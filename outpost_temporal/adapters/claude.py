@@ -18,6 +18,7 @@ from outpost_temporal.adapters.contract import (
     Turn,
     decode,
 )
+from outpost_temporal.adapters.outages import in_claude_result
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
@@ -237,7 +238,11 @@ def _ended(result: Json) -> Iterator[events.Event]:
         yield events.Spend(tokens=tokens, model=model)
     if result.get("is_error"):  # Its `subtype` may still say "success".
         message = result.get("result") or "; ".join(result.get("errors") or []) or str(result.get("subtype"))
-        yield events.Failed(message=message, over_budget=result.get("subtype") == "error_max_budget_usd")
+        yield events.Failed(
+            message=message,
+            over_budget=result.get("subtype") == "error_max_budget_usd",
+            provider_down=in_claude_result(result),
+        )
     else:
         yield events.Answer(text=result.get("result") or "")
     yield events.Finished()

@@ -17,6 +17,7 @@ from outpost_temporal.adapters.contract import (
     Turn,
     decode,
 )
+from outpost_temporal.adapters.outages import in_codex_error
 from outpost_temporal.domain import events
 from outpost_temporal.domain.usage import Tokens
 
@@ -159,7 +160,8 @@ class Codex(Adapter):
             case {"method": "turn/completed", "params": {"turn": {"status": str(status)} as turn}}:
                 if status != "completed":  # The process still exits with 0.
                     yield events.Failed(
-                        message=(turn.get("error") or {}).get("message") or f"The turn was {status}."
+                        message=(turn.get("error") or {}).get("message") or f"The turn was {status}.",
+                        provider_down=in_codex_error(turn.get("error") or {}),
                     )
                 yield events.Finished()
             case {"id": int(id), "result": {"thread": {"id": str(thread)}}} if id == _THREAD:

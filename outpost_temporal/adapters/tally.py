@@ -35,6 +35,7 @@ class Tally:
         self.conversation: str | None = None
         self.failure: str | None = None
         self.over_budget = False
+        self.provider_down = False
         self.finished = False
         """Whether it has answered, and not gone back to work since, as a background job can make it."""
         self.answered = False
@@ -109,6 +110,7 @@ class Tally:
             case events.Failed():
                 self.failure = self.failure or event.message
                 self.over_budget |= event.over_budget
+                self.provider_down |= event.provider_down
             case events.Quota():
                 self.quota, self.reset_at = event.message, event.reset_at or self.reset_at
             case events.Finished():

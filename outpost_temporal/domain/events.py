@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue
 
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.domain.values import Value
@@ -116,6 +117,8 @@ class Failed(_Event):
     kind: Literal["failure"] = "failure"
     message: str
     over_budget: bool = False
+    provider_down: bool = added(False)
+    """Whether the CLI gave up because its model's server could not be reached, or kept failing."""
 
 
 class Quota(_Event):
