@@ -30,7 +30,7 @@ async def test_a_resume_keeps_branch_and_conversation_and_a_fork_gets_its_own(ri
         second.branch
     )
     assert {"one", "aside"} < set(rig.repo.files(fork.branch))
-    assert "keeps its agent" in (await rig.fail(continuation=run.id, agent="other")).message
+    assert "keeps its repository" in (await rig.fail(continuation=run.id, repository="other")).message
     assert (await rig.fail(continuation="never-was")).code == "conversation"
 
 

@@ -19,14 +19,16 @@ from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import GuardedPlan, Plan
+from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.values import Value
 from outpost_temporal.engines.cli_agent import probe, turn
 from outpost_temporal.engines.loop import compaction, step, tool_call
 from outpost_temporal.engines.selection import engine_of
-from outpost_temporal.host import answers, commands, lifecycle, rounds
+from outpost_temporal.host import answers, commands, fallback, instructions, lifecycle, rounds
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.planning import make_plan
+from outpost_temporal.host.records import Records
 from outpost_temporal.store.shared_journal import journal_of
 
 _log = structlog.get_logger()
@@ -74,6 +76,8 @@ class Handlers:
             *serve(catalog, calls.Save, self._save),
             *self._on_dispatch(calls.RunCheck, commands.run_check),
             *self._on_dispatch(calls.Reopen, rounds.reopen),
+            *self._on_dispatch(calls.EvaluateFallback, self._evaluate_fallback),
+            *self._on_dispatch(calls.HandOver, self._hand_over),
             *serve(catalog, calls.Close, self._close),
         ]
 
@@ -103,6 +107,20 @@ class Handlers:
         async with leave_unknown_names_to_peers():
             _name, agent = self._catalog.agent(call.agent)
         return await evaluate(agent, call.request, self._catalog.masker())
+
+    async def _evaluate_fallback(
+        self, dispatch: LocalDispatch, call: calls.EvaluateFallback
+    ) -> calls.Evaluated:
+        manifest, records = dispatch.manifest, dispatch.records
+        named = {"agent": self._catalog.known_as(call.agent), "repository": manifest.plan.repository}
+        # The brief is not validated again, since with its response format it may be over the limit.
+        brief = await records.earlier_prompt(records.ref("brief"))
+        request = Request(**dict(manifest.options) | named, brief="…").model_copy(update={"brief": brief})
+        return await evaluate(dispatch.config.complete(call.agent), request, dispatch.mask)
+
+    async def _hand_over(self, dispatch: LocalDispatch, call: calls.HandOver) -> calls.HandedOver:
+        _log.info("handing over", agent=call.plan.agent, cause=call.failure.code)
+        return await fallback.hand_over(dispatch, engine_of(dispatch), call)
 
     async def _assess(self, call: calls.Assess, address: Address) -> calls.Assessed:
         dispatch = self.host.require(address)
@@ -150,6 +168,8 @@ class Handlers:
                 by=decision.by,
                 reason=decision.reason,
             )
+        if call.answers:
+            await instructions.keep_answers(Records(self.host.store, address, mask), call.answers)
         await journal.append("audit", decisions, call.first)
         if call.last:
             await self._end_journal(address)
@@ -173,7 +193,9 @@ class Handlers:
             reporting.cancel()
 
     async def _tell(self, call: calls.Tell, address: Address) -> Done:
-        await self.host.require(address).mailbox.post(call)
+        dispatch = self.host.require(address)
+        await dispatch.mailbox.post(call)
+        await instructions.keep_steers(dispatch.records, call.steers)  # Second, so the store delays no steer.
         return Done()
 
     async def _stop(self, call: calls.Stop, address: Address) -> calls.TurnEnded:

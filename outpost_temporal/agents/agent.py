@@ -14,10 +14,11 @@ from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.plan import FallbackCause
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.usage import Tokens, Usage
-from outpost_temporal.domain.values import Input, Variable
+from outpost_temporal.domain.values import Input, Name, Variable
 from outpost_temporal.harness.harness import Harness
 from outpost_temporal.harness.tool import Tool
 from outpost_temporal.harness.tools._ask import ask_user
@@ -41,12 +42,20 @@ class _Plain(Input):
     variables: Mapping[Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]]
 
 
+class Fallbacks(Input):
+    """The keys that say who takes over from an agent, and when."""
+
+    fallback: Annotated[tuple[Name, ...], Field(max_length=20)] = ()
+    fallback_on: tuple[FallbackCause, ...] = ("quota", "provider")
+
+
 class Agent:
     """The built-in loop or a CLI's adapter, with a model, and the terms on which clients may use them.
 
     `env` names the variables of the worker that its commands get, which are masked as secrets. `variables` are
     plain values for its commands, which are not. `budget` is both default and ceiling.
     `requires_approval` defaults to whether it can run commands on the host.
+    `fallback` names other agents of the worker, which take over in order on the errors in `fallback_on`.
     """
 
     def __init__(
@@ -60,6 +69,8 @@ class Agent:
         budget: Budget | None = None,
         price: Price | Mapping[str, Price] | None = None,
         evaluators: Sequence[Evaluator] = (),
+        fallback: Sequence[str] = (),
+        fallback_on: Sequence[FallbackCause] = ("quota", "provider"),
         **policy: Unpack[PolicyOptions],
     ) -> None:
         if isinstance(env, str) or not all(name.isidentifier() for name in env):
@@ -86,6 +97,14 @@ class Agent:
         self.policy = parse(Policy, policy, "policy")
         if not all(map(callable, self.evaluators)):
             raise OutpostError("configuration", "evaluators must be a list of functions.")
+        fallbacks = parse(Fallbacks, {"fallback": fallback, "fallback_on": fallback_on}, "agent")
+        self.fallback, self.fallback_on = fallbacks.fallback, fallbacks.fallback_on
+        for tool in self._agent_tools:
+            if tool.agent.fallback:
+                raise OutpostError(
+                    "configuration",
+                    f"Tool {tool.name} has a fallback, but a tool's failure goes back to its caller. Remove that key.",
+                )
 
     def variables(self, sandbox: Sandbox) -> list[str]:
         """The names of all that it needs from the worker's environment. Their values are secrets."""

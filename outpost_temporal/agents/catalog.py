@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.succession import check_fallbacks, successors
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import digest
@@ -43,8 +44,10 @@ class Catalog:
         environ: Mapping[str, str] = os.environ,
     ) -> None:
         """Register or replace entries. These agents take their variables from `environ`."""
+        sandboxes = {name: agent.sandbox or sandbox or HostSandbox() for name, agent in agents.items()}
+        check_fallbacks({name: agent.fallback for name, agent in agents.items()}, sandboxes)
         for name, agent in agents.items():
-            chosen = agent.sandbox or sandbox or HostSandbox()
+            chosen = sandboxes[name]
             self._variables[name] = agent.variables(chosen)
             self._credentials[name] = agent.credentials(chosen)
             self._sandboxes[name] = chosen
@@ -66,6 +69,10 @@ class Catalog:
     def agent(self, name: str | None) -> tuple[str, Agent]:
         name = _choose("agent", name, self.agents)
         return name, self.agents[name]
+
+    def successors(self, agent: str) -> list[str]:
+        """The entries that may take over from this one, in order."""
+        return successors(agent, {name: each.fallback for name, each in self.agents.items()})
 
     def repository(self, name: str | None) -> tuple[str, Repository]:
         if name and name not in self.repositories:

@@ -10,7 +10,7 @@ from pydantic import Discriminator, Field, StrictBool, Tag
 from outpost_temporal.adapters.builtin import BUILTIN
 from outpost_temporal.adapters.contract import Adapter, Auth, Options, Wait
 from outpost_temporal.adapters.credentials import credentials
-from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.agent import Agent, Fallbacks
 from outpost_temporal.agents.cli_tool import CliTool, CliToolOptions
 from outpost_temporal.agents.pricing import Price
 from outpost_temporal.config.loop import LoopKeys, ModelKeys, ProviderName
@@ -36,7 +36,7 @@ _Prices = Annotated[
 ]
 
 
-class _Table(ModelKeys, Policy):
+class _Table(ModelKeys, Policy, Fallbacks):
     """The keys of any agent."""
 
     sandbox: BuiltinSandbox | None = None
@@ -56,6 +56,8 @@ class _Table(ModelKeys, Policy):
             budget=self.budget,
             price=self.price,
             evaluators=[resolve(name, folder) for name in self.evaluators],
+            fallback=self.fallback,
+            fallback_on=self.fallback_on,
             **self.model_dump(include=set(Policy.model_fields)),
         )
 

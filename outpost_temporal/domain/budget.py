@@ -93,6 +93,21 @@ class Budget(Cap):
             chosen.pop("on_incomplete", None)
         return ceiling.model_copy(update=chosen)
 
+    def tightened(self, ceiling: "Budget") -> "Budget":
+        """The lower of each limit, for an agent with this `ceiling` that takes over. Raises if the pools differ."""
+        if self.pool and ceiling.pool not in (None, self.pool):
+            raise OutpostError(
+                "configuration",
+                f"The dispatch spends from the pool {self.pool.name}, and the agent has another. Give both the same.",
+            )
+        changes: dict[str, object] = {"pool": ceiling.pool} if ceiling.pool else {}
+        for name in (*Cap.model_fields, "turns"):
+            if (allowed := getattr(ceiling, name)) is not None:
+                changes[name] = min(allowed, getattr(self, name) or allowed)
+        if ceiling.on_incomplete == "stop":
+            changes["on_incomplete"] = "stop"
+        return self.model_copy(update=changes)
+
 
 class Ledger(BaseModel):
     """The spend of one dispatch. Keys grow, and each is settled once."""

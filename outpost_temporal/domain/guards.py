@@ -30,6 +30,8 @@ SUPPORTED: frozenset[str] = frozenset(
         "gateway",
         "egress",
         "asking",
+        "fallback",
+        "handoff",
     }
 )
 """The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""

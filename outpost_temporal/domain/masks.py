@@ -34,7 +34,7 @@ class Masks(Value):
 class Masking:
     """Masks texts for the store, and restores them.
 
-    A conversation never changes its agent. So an agent gets back only what it wrote or was told itself.
+    An agent gets back only what it wrote or was told itself and, in a handoff, what people wrote for its task.
     """
 
     def __init__(self, mask: Masker) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import Field
 
 from outpost_temporal.domain.policy import Audit
-from outpost_temporal.domain.recorded import OR_LATER
+from outpost_temporal.domain.recorded import OR_LATER, added
 from outpost_temporal.domain.steering import Steering
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
@@ -92,6 +92,8 @@ class Result(Value, Generic[Answer]):
     marker: str | None = None
     usage: Usage = Usage()
     agent: str | None = None
+    agents: tuple[str, ...] = added(())
+    """All that have had the dispatch, in order. There are several after a fallback, and `agent` is the last."""
     repository: str | None = None
     branch: str | None = None
     base: str | None = None

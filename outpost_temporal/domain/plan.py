@@ -10,6 +10,8 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Branch
+from outpost_temporal.domain.result import Failure
+from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
 
 HEARTBEAT_TIMEOUT_S = 10.0
@@ -17,6 +19,9 @@ RESCUE = "outpost-rescue"
 """The folder of the branches for work that could not go on its own branch."""
 UNPUSHED = "outpost-unpushed"
 """The folder of a mirror's branches for work that could not be pushed."""
+
+FallbackCause = Literal["quota", "provider"]
+"""The error codes on which another agent may take over."""
 
 
 class RecordedLimits(Input):
@@ -58,6 +63,7 @@ class ToolExecution(Input):
 class LoopPlan(Value):
     kind: Literal["loop"] = "loop"
     resumable: ClassVar[bool] = True
+    cli: ClassVar[None] = None
     limits: RecordedLimits
     concurrency: int
 
@@ -68,6 +74,8 @@ class CliPlan(Value):
     resumable: bool
     forkable: bool
     probes: bool
+    cli: str | None = added(None)
+    """The adapter's name. One CLI cannot resume another's conversation."""
 
 
 class Entries(Value):
@@ -102,6 +110,16 @@ class Previous(Value):
     """With `meant_for`: the commit from which the work started."""
     tip: str | None = added(None)
     """With `meant_for`: where that branch was then, if it existed."""
+    cli: str | None = added(None)
+    """The name of the adapter whose conversation this is."""
+    unscreened: tuple[str, ...] = added(())
+    """As in its plan."""
+    screened: bool = added(False)
+    """Whether its work was found to hold no credential, though it may not have been pushed."""
+
+    def is_resumable_by(self, engine: LoopPlan | CliPlan) -> bool:
+        """Whether the conversation is in the format of this engine."""
+        return self.engine == engine.kind and self.cli in (None, engine.cli)
 
     @property
     def named_branch(self) -> str:
@@ -132,6 +150,25 @@ class Carried(Value):
         return f"{brief}\n\n{self.note}" if self.note else brief
 
 
+class Successor(Value):
+    """An agent that may take a dispatch over, and its terms. Each field means what the `Plan`'s does."""
+
+    agent: str
+    entry: str
+    engine: LoopPlan | CliPlan
+    ceiling: Budget
+    priced: bool
+    policy: Policy
+    evaluates: bool
+    unmetered: bool
+    fallback_on: tuple[FallbackCause, ...]
+    warnings: tuple[str, ...]
+
+    def limit(self, budget: Budget) -> Budget:
+        """What becomes of the dispatch's budget once this agent works. Raises if it cannot be held to that."""
+        return _countable(budget.tightened(self.ceiling), priced=self.priced)
+
+
 class Plan(Value):
     """The output of the `MakePlan` activity."""
 
@@ -158,6 +195,43 @@ class Plan(Value):
     guards: tuple[str, ...] = added(())
     """The features that a worker must have to touch this dispatch. See `domain.guards`."""
     warnings: tuple[str, ...] = added(())
+    fallbacks: tuple[Successor, ...] = added(())
+    """Those that are left, in order."""
+    fallback_on: tuple[FallbackCause, ...] = added(())
+    former_agents: tuple[str, ...] = added(())
+    """Those that `agent` has taken over from, in this dispatch."""
+    unscreened: tuple[str, ...] = added(())
+    """The entries of other agents whose credentials may be in work that has not been pushed yet."""
+    unmetered: bool = added(False)
+    """Whether the guard `gateway` is there only for another of the dispatch's agents."""
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return (*self.former_agents, self.agent)
+
+    @property
+    def uses_gateway(self) -> bool:
+        return "gateway" in self.guards and not self.unmetered
+
+    def passed_on(self) -> "Plan":
+        """The plan once the first of the `fallbacks` has taken over."""
+        successor = self.fallbacks[0]
+        own = ("agent", "engine", "priced", "policy", "evaluates", "unmetered", "fallback_on")
+        return self.model_copy(
+            update={
+                **{name: getattr(successor, name) for name in own},
+                "entries": Entries(agent=successor.entry, repository=self.entries.repository),
+                "ceiling": self.ceiling.tightened(successor.ceiling),
+                "fallbacks": self.fallbacks[1:],
+                "former_agents": self.agents,
+                "unscreened": (*self.unscreened, self.entries.agent),
+            }
+        )
+
+    def announcement(self, failure: Failure) -> str:
+        """The warning that `agent` has taken over, after this failure of the one before."""
+        cause = f"which failed with `{failure.code}`: {line(failure.message, 500)}"
+        return f"Agent {self.agent} took over from {self.former_agents[-1]}, {cause}"
 
     @model_validator(mode="before")
     @classmethod
@@ -176,7 +250,10 @@ class GuardedPlan(Value):
 
 def grant(asked: Budget | None, ceiling: Budget, *, priced: bool) -> Budget:
     """The budget that a dispatch gets, or a `configuration` error."""
-    budget = (asked or Budget()).within(ceiling)
+    return _countable((asked or Budget()).within(ceiling), priced=priced)
+
+
+def _countable(budget: Budget, *, priced: bool) -> Budget:
     if (budget.usd or (budget.pool and budget.pool.usd)) and not priced:
         raise OutpostError(
             "configuration",

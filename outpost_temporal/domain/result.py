@@ -69,6 +69,8 @@ class Status(Value):
     plan: tuple[PlanStep, ...] = added(())
     """What the agent last gave to `update_plan`."""
     pending_questions: tuple[PendingQuestion, ...] = added(())
+    agents: tuple[str, ...] = added(())
+    """As in the result."""
 
     @model_serializer(mode="wrap")
     def _with_empty_keys(self, serialize: SerializerFunctionWrapHandler) -> Any:

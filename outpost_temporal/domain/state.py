@@ -23,6 +23,7 @@ from outpost_temporal.domain.state_parts import (
     Published,
     Relocation,
     Rounds,
+    Succession,
     Turn,
     Work,
 )
@@ -62,6 +63,7 @@ class State(BaseModel):
     work: Work = Field(default_factory=Work)
     rounds: Rounds = Field(default_factory=Rounds)
     relocation: Relocation = Field(default_factory=Relocation)
+    succession: Succession = Field(default_factory=Succession)
     gates: Gates = Field(default_factory=Gates)
     audit: AuditLog = Field(default_factory=AuditLog)
     published: Published = Field(default_factory=Published)
@@ -192,6 +194,25 @@ class State(BaseModel):
         self.counters.repairs = 0
         self.conversation.restart(self.work.opened.brief)
 
+    def end_offer(self) -> None:
+        """Forget a fallback's admission, once it is admitted or refused."""
+        if (offer := self.succession.offer) and offer.approval:
+            self.approvals.forget(offer.approval)
+        self.succession.offer = None
+
+    def change_agent(self, prompts: list[str]) -> None:
+        """Make the first fallback the dispatch's agent, in a new conversation. Nothing of the former's turn stays."""
+        assert self.plan is not None
+        self.plan = self.plan.passed_on()
+        self.ledger.settle(self.counters.key, Usage())
+        for asked in [call.approval for frame in self.turn.frames for call in frame.calls if call.approval]:
+            self.approvals.forget(asked)
+        self.note_cli_asks(())
+        self.turn, self.conversation, self.plan_steps = Turn(), Conversation(prompts=prompts), ()
+        self.counters.quota_waited_s = self.counters.lost_processes = 0
+        self.succession.outage = None
+        self.published.phase = None  # So the search attributes are written again.
+
     def close_inbox(self) -> None:
         """Give up on the steers that are still waiting, and say so."""
         if late := [self.inbox.log[steer.number].id for steer in self.inbox.pending]:
@@ -224,6 +245,7 @@ class State(BaseModel):
             marker=self.answer.marker,
             usage=self.ledger.usage,
             agent=(self.plan or self.options).agent,
+            agents=self.plan.agents if self.plan else (),
             repository=(self.plan or self.options).repository,
             branch=saved.branch,
             base=self.work.opened and self.work.opened.base,
@@ -248,6 +270,7 @@ class State(BaseModel):
             steering=self.inbox.log,
             pending_approvals=self.approvals.to_approve,
             pending_questions=self.approvals.to_answer,
+            agents=self.plan.agents if self.plan else (),
             agent=(self.plan or self.options).agent,
             repository=(self.plan or self.options).repository,
             branch=self.work.saved.branch if self.work.saved else self.plan and self.plan.branch.name,

@@ -5,14 +5,15 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Allowance
-from outpost_temporal.domain.calls import ConversationPosition, Coordinate, Opened, RunTurn, Saved
+from outpost_temporal.domain.calls import Answered, ConversationPosition, Coordinate, Opened, RunTurn, Saved
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.recorded import added
-from outpost_temporal.domain.result import Check, Phase
+from outpost_temporal.domain.result import Check, Failure, Phase
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import Value
 
 MAX_AUDIT = 100
 """How many decisions the state keeps. The journal has them all."""
@@ -77,12 +78,37 @@ class Gates(Part):
             self.claims.append(call)
 
 
+class Outage(Value):
+    """Why an agent cannot go on. `reset_at` is the workflow's time at which it could, if there is one."""
+
+    failure: Failure
+    reset_at: float | None
+
+
+class Succession(Part):
+    """Progress in finding the agent that takes over, and what that one will have to be told."""
+
+    outage: Outage | None = added(None)
+    offer: Admission | None = added(None)
+    """That of the first of the plan's `fallbacks`, while it is under way."""
+    offers: int = added(0)
+    unanswered: tuple[str, ...] = added(())
+    """The prompts since the agent's last answer, read or not. They are noted only while there is a fallback."""
+
+    @property
+    def subject(self) -> str:
+        """The latest offer's name in the audit log, and the id of its approval."""
+        return f"fallback-{self.offers}"
+
+
 class AuditLog(Part):
     """The latest decisions of policies and people, and how many of them are in the journal."""
 
     entries: list[Audit] = Field(default_factory=list, alias="audit")
     total: int = Field(default=0, alias="audited")
     journaled: int = Field(default=0, alias="audit_recorded")
+    answers: tuple[Answered, ...] = added(())
+    """Those of the entries that are not journaled yet, whole."""
 
     @property
     def not_journaled(self) -> list[Audit]:

@@ -1,6 +1,7 @@
 """Making arbitrary text fit: in a payload, on a line, in a name."""
 
 import hashlib
+import json
 import re
 import unicodedata
 
@@ -40,6 +41,11 @@ def line(text: str, limit: int = 120) -> str:
 def code_span(text: str, limit: int = 200) -> str:
     """The start of `text` as Markdown in which nothing is a link, an image or a tag."""
     return "`" + (line(text, limit).replace("`", "'") or " ") + "`"
+
+
+def quoted(text: str) -> str:
+    """`text` as a JSON string: on one line, and with no way to end its own quotation."""
+    return re.sub("[\x85\u2028\u2029]", " ", json.dumps(text, ensure_ascii=False))
 
 
 def well_formed(text: str) -> str:

@@ -33,14 +33,24 @@ class AgentConfig:
         self._catalog = catalog
         self._entry = plan.entries.agent
         self._name = plan.agent
+        self._unscreened = plan.unscreened
         self._isolated = isolated
 
     @property
     def agent(self) -> Agent:
-        _require_entry(self._catalog, self._entry)
-        if problem := self._catalog.missing_variable(self._entry):
+        return self.complete(self._entry)
+
+    @property
+    def authors(self) -> list[Agent]:
+        """The agent, and the others whose work it has taken over before that was pushed."""
+        return [self.complete(entry) for entry in (self._entry, *self._unscreened)]
+
+    def complete(self, entry: str) -> Agent:
+        """The agent of this entry, provided that the worker has all its variables."""
+        _require_entry(self._catalog, entry)
+        if problem := self._catalog.missing_variable(entry):
             raise Retry(problem)
-        return self._catalog.agents[self._entry]
+        return self._catalog.agents[entry]
 
     @property
     def harness(self) -> Harness:

@@ -1,11 +1,14 @@
 """What an ended dispatch leaves for a continuation, and the branch on which that works."""
 
-from outpost_temporal.domain.calls import MakePlan, Saved
+from outpost_temporal.domain.calls import Address, MakePlan, Saved
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import RESCUE, UNPUSHED, Previous
 from outpost_temporal.domain.request import Branch, Options, default_branch
 from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.handoff import write_handoff
 from outpost_temporal.host.host import Host
+from outpost_temporal.host.records import Records
+from outpost_temporal.host.screening import screened_mark
 from outpost_temporal.host.start import Start
 from outpost_temporal.store.prune import folders_of
 from outpost_temporal.store.store import Store
@@ -32,13 +35,35 @@ async def previous_of(host: Host, options: Options) -> Previous | None:
             "conversation",
             f"No dispatch {wanted.dispatch} has ended here, or it was pruned. Wait for its end, or start a new one.",
         )
-    for key, entry in previous.entries:
-        asked, kept = getattr(options, key), host.catalog.known_as(entry)
-        if asked and host.catalog.known_as(asked) != kept:
-            raise OutpostError(
-                "configuration", f"A continuation keeps its {key}, which is {kept}. Leave {key} out."
-            )
+    kept = host.catalog.known_as(previous.entries.repository)
+    if options.repository and host.catalog.known_as(options.repository) != kept:
+        raise OutpostError(
+            "configuration", f"A continuation keeps its repository, which is {kept}. Leave repository out."
+        )
     return previous
+
+
+async def with_handoff(host: Host, name: str, previous: Previous) -> tuple[Previous, list[str]]:
+    """`previous` with a handoff in place of its conversation, and warnings. `name` is the new dispatch's."""
+    if previous.dispatch is None:
+        raise OutpostError(
+            "conversation",
+            "The earlier dispatch left no records for another agent to go on from. Start a new one on its branch.",
+        )
+    records = Records(host.store, Address(name=name), host.catalog.masker())
+    handoff = await write_handoff(
+        records, "earlier", previous.dispatch, why="whose part has ended", prompts=previous.prompts
+    )
+    changes = {"conversation": None, "transcript": None, "prompts": handoff.prompts}
+    return previous.model_copy(update=changes), handoff.warnings
+
+
+def unscreened_agents(previous: Previous | None, *, changes_agent: bool) -> tuple[str, ...]:
+    """The earlier agents whose work was held back, perhaps because it holds one of their credentials."""
+    if previous is None or previous.screened or not previous.branch.startswith(f"{UNPUSHED}/"):
+        return ()
+    own = [previous.entries.agent] if changes_agent else []
+    return tuple(dict.fromkeys([*previous.unscreened, *own]))
 
 
 async def _has_ended(store: Store, dispatch: str, previous: Previous | None) -> bool:
@@ -110,6 +135,9 @@ def ending_of(dispatch: LocalDispatch, saved: Saved) -> Ending:
         dispatch=dispatch.name,
         no_commits=not has_work,
         kept=saved.kept,
+        cli=plan.engine.cli,
+        unscreened=plan.unscreened,
+        screened=screened_mark(dispatch).exists(),
     )
     if branch != base.branch:
         update = {

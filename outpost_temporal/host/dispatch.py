@@ -5,7 +5,9 @@ from pathlib import Path
 
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain.guards import require_guards
+from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.recorded import read_recorded
+from outpost_temporal.files import write_atomically
 from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.host.agent_config import AgentConfig, configured_sandbox
 from outpost_temporal.host.effects import Effects
@@ -29,7 +31,8 @@ class LocalDispatch:
     """
 
     def __init__(self, root: Path, catalog: Catalog, settings: Settings, store: Store) -> None:
-        self.manifest = manifest = read_recorded(Manifest, (root / MANIFEST).read_bytes())
+        self._recorded = (root / MANIFEST).read_bytes()
+        self.manifest = manifest = read_recorded(Manifest, self._recorded)
         require_guards(manifest.plan.guards)
         sandbox = manifest.sandbox or configured_sandbox(catalog, manifest.plan)
         self.name, self.epoch = manifest.address.name, manifest.address.epoch
@@ -42,14 +45,35 @@ class LocalDispatch:
         self.networking: Networking = Networking(
             manifest, self.processes, self.records, settings, lambda: self.config.worker_environment
         )
-        self.config: AgentConfig = AgentConfig(
-            catalog, manifest.plan, manifest.repository, self.networking.variables, isolated=sandbox.isolated
-        )
         self.effects = Effects(root / "effects")
         self.mailbox = Mailbox(root / "effects")
         self.mcp_connections: dict[str, Connection] = {}
+        self._former_connections: list[Connection] = []
         self.sweeping = asyncio.Lock()
         self._catalog = catalog
+
+    @property
+    def config(self) -> AgentConfig:
+        manifest, isolated = self.manifest, self.processes.sandbox.isolated
+        return AgentConfig(
+            self._catalog, manifest.plan, manifest.repository, self.networking.variables, isolated=isolated
+        )
+
+    async def replace_plan(self, plan: Plan) -> None:
+        """Record that another agent has taken over. Other worker processes learn of it by `refresh`."""
+        data = self.manifest.model_copy(update={"plan": plan}).model_dump_json(by_alias=True).encode()
+        await asyncio.to_thread(write_atomically, self.site.root / MANIFEST, data, durable=True)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read the manifest again if it may have changed, which it does only when a fallback takes over."""
+        if not self.manifest.plan.fallbacks:
+            return
+        if (recorded := (self.site.root / MANIFEST).read_bytes()) != self._recorded:
+            self._recorded, self.manifest = recorded, read_recorded(Manifest, recorded)
+            # The next agent may have an MCP server of the same name.
+            self._former_connections += self.mcp_connections.values()
+            self.mcp_connections.clear()
 
     @property
     def source(self) -> Source:
@@ -65,5 +89,10 @@ class LocalDispatch:
 
     async def disconnect(self) -> None:
         self.networking.release()
+        await self.disconnect_servers()
+
+    async def disconnect_servers(self) -> None:
+        while self._former_connections:
+            await self._former_connections.pop().close()
         while self.mcp_connections:
             await self.mcp_connections.popitem()[1].close()

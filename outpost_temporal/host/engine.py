@@ -12,5 +12,8 @@ class Engine(Protocol):
     async def interrupt(self, dispatch: LocalDispatch) -> None:
         """Stop the agent's own process, if it has one. This is called before all other processes are stopped."""
 
+    async def retire(self, dispatch: LocalDispatch) -> None:
+        """Remove what the agent has in the sandbox that the next must not find, such as its credentials."""
+
     async def spent(self, dispatch: LocalDispatch, key: int | None) -> TurnEnded:
         """What the effect `key` had done and cost when it was stopped. With no key, the latest CLI turn."""

@@ -141,6 +141,9 @@ class Host:
                 gone.networking.release()
         elif name not in self._dispatches:
             self._dispatches[name] = LocalDispatch(self._work / name, self.catalog, self.settings, self.store)
+        else:
+            with suppress(FileNotFoundError):  # Another process has just closed it.
+                self._dispatches[name].refresh()
         return self._dispatches.get(name)
 
     def require(self, address: Address) -> LocalDispatch:

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from outpost_temporal.domain import events
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.text import cut
+from outpost_temporal.host.instructions import keep_steers
 from outpost_temporal.host.records import Records
 
 _MAX_TEXT = 16_000
@@ -32,6 +33,7 @@ def input_for_event(value: JsonValue) -> JsonValue:
 
 
 async def journal_steers(records: Records, steers: Sequence[Steer]) -> None:
+    await keep_steers(records, steers)
     for steer in steers:
         await records.journal.append(
             f"steer-{steer.number}", [events.Steered(text=text_for_event(records.mask(steer.text)))]

@@ -2,15 +2,19 @@
 
 import asyncio
 import shutil
+from typing import NamedTuple
 
 from outpost_temporal.adapters.contract import Adapter, Turn
 from outpost_temporal.agents.agent import Agent
+from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.agents.metering import plan_gateway
+from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import MakePlan
 from outpost_temporal.domain.errors import Code, OutpostError
-from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Previous, grant
+from outpost_temporal.domain.plan import CliPlan, Entries, LoopPlan, Plan, Successor, grant
+from outpost_temporal.domain.policy import Policy
 from outpost_temporal.domain.request import Options
-from outpost_temporal.host.continuation import branch_for, previous_of
+from outpost_temporal.host.continuation import branch_for, previous_of, unscreened_agents, with_handoff
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.start import Starter
 from outpost_temporal.sandbox.protocol import Sandbox
@@ -28,15 +32,13 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     repository_name, repository = catalog.repository(options.repository or implied.repository)
     if problem := catalog.missing_variable(agent_name) or catalog.missing_token(repository, agent_name):
         raise OutpostError("configuration", problem)
-    if agent.policy.requires_idempotency_key and options.idempotency_key is None:
-        raise _refusal(
-            f"Agent {agent_name} requires an idempotency_key. Give the request one.", "idempotency"
-        )
-    sandbox = catalog.sandbox(agent_name)
-    engine = _engine(agent, sandbox)
-    _check_abilities(agent_name, engine, options, previous)
-    if isinstance(agent.harness, Adapter) and not sandbox.isolated:
-        _check_binary(agent.harness, catalog.environ(agent_name).get("PATH"))
+    sandbox, engine = catalog.sandbox(agent_name), _checked_engine(catalog, agent_name, options)
+    changes_agent = previous is not None and not (
+        catalog.known_as(agent_name) == catalog.known_as(previous.entries.agent)
+        and previous.is_resumable_by(engine)
+    )
+    if previous and not changes_agent:
+        _check_can_continue(agent_name, engine, options)
     if options.response and (fault := await asyncio.to_thread(schema_fault, options.response.json_schema)):
         raise _refusal(f"Invalid request: response.schema is no valid JSON Schema: {fault}.")
     source = catalog.source(repository, host.settings.mirrors, agent_name)
@@ -50,6 +52,17 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         guards += [guard for guard in previous.guards if guard not in ("gateway", "egress")]
     budget = grant(options.budget, agent.budget, priced=agent.priced)
     through_gateway, warnings = await plan_gateway(agent, sandbox, catalog.environ(agent_name), budget)
+    fallbacks = await _plan_fallbacks(catalog, agent_name, options, budget)
+    unscreened = unscreened_agents(previous, changes_agent=changes_agent)
+    if previous and changes_agent:
+        former = catalog.known_as(previous.entries.agent)
+        previous, losses = await with_handoff(host, name, previous)
+        warnings += [
+            f"The conversation of agent {former} does not carry over, so this one begins with a handoff."
+        ]
+        warnings += losses
+    if changes_agent or unscreened:
+        guards.append("handoff")
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),
@@ -61,7 +74,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         budget=budget,
         ceiling=agent.budget,
         priced=agent.priced,
-        policy=agent.policy.model_copy(update={"requires_approval": catalog.requires_approval(agent_name)}),
+        policy=_policy(catalog, agent_name),
         evaluates=bool(agent.evaluators),
         searchable=searchable,
         checks=repository.check is not None,
@@ -69,9 +82,71 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         heartbeat_timeout_s=host.settings.heartbeat_timeout_s,
         host_timeout_s=host.settings.host_timeout_s if host.store.shared else None,
         max_history_events=host.settings.max_history_events,
-        guards=tuple(dict.fromkeys([*guards, *through_gateway])),
-        warnings=tuple(warnings),
+        guards=tuple(dict.fromkeys([*guards, *through_gateway, *fallbacks.guards])),
+        warnings=(*warnings, *fallbacks.warnings),
+        fallbacks=tuple(fallbacks.successors),
+        fallback_on=agent.fallback_on if fallbacks.successors else (),
+        unscreened=unscreened,
+        unmetered="gateway" in fallbacks.guards and "gateway" not in through_gateway,
     )
+
+
+class _Fallbacks(NamedTuple):
+    successors: list[Successor]
+    guards: list[str]
+    """Theirs hold from the start, since the sandbox gets its way to the gateway as it is opened."""
+    warnings: list[str]
+
+
+async def _plan_fallbacks(catalog: Catalog, first: str, options: Options, budget: Budget) -> _Fallbacks:
+    """The terms of all who may take over. One that could not serve this request is left out, with a warning."""
+    planned = _Fallbacks([], [], [])
+    for entry in catalog.successors(first):
+        agent, name = catalog.agents[entry], catalog.known_as(entry)
+        try:
+            if problem := catalog.missing_variable(entry):
+                raise _refusal(problem)
+            engine, limited = _checked_engine(catalog, entry, options), budget.tightened(agent.budget)
+            guards, warnings = await plan_gateway(
+                agent, catalog.sandbox(entry), catalog.environ(entry), limited
+            )
+            successor = Successor(
+                agent=name,
+                entry=entry,
+                engine=engine,
+                ceiling=agent.budget,
+                priced=agent.priced,
+                policy=_policy(catalog, entry),
+                evaluates=bool(agent.evaluators),
+                unmetered="gateway" not in guards,
+                fallback_on=agent.fallback_on,
+                warnings=tuple(warnings),
+            )
+            successor.limit(budget)
+        except OutpostError as error:
+            planned.warnings.append(f"Agent {name} is no fallback for this dispatch. {error.message}")
+        else:
+            planned.successors.append(successor)
+            planned.guards.extend(["fallback", *agent.guards, *guards])
+    return planned
+
+
+def _policy(catalog: Catalog, entry: str) -> Policy:
+    return catalog.agents[entry].policy.model_copy(
+        update={"requires_approval": catalog.requires_approval(entry)}
+    )
+
+
+def _checked_engine(catalog: Catalog, entry: str, options: Options) -> LoopPlan | CliPlan:
+    """How the agent will run. Raises unless it can serve this request."""
+    agent, sandbox, name = catalog.agents[entry], catalog.sandbox(entry), catalog.known_as(entry)
+    if agent.policy.requires_idempotency_key and options.idempotency_key is None:
+        raise _refusal(f"Agent {name} requires an idempotency_key. Give the request one.", "idempotency")
+    engine = _engine(agent, sandbox)
+    _check_abilities(name, engine, options)
+    if isinstance(agent.harness, Adapter) and not sandbox.isolated:
+        _check_binary(agent.harness, catalog.environ(entry).get("PATH"))
+    return engine
 
 
 def _engine(agent: Agent, sandbox: Sandbox) -> LoopPlan | CliPlan:
@@ -82,16 +157,13 @@ def _engine(agent: Agent, sandbox: Sandbox) -> LoopPlan | CliPlan:
             resumable=harness.resumable,
             forkable=harness.forkable,
             probes=harness.has("usage_command"),
+            cli=harness.name,
         )
     return harness.plan
 
 
-def _check_abilities(
-    agent: str, engine: LoopPlan | CliPlan, options: Options, previous: Previous | None
-) -> None:
+def _check_abilities(agent: str, engine: LoopPlan | CliPlan, options: Options) -> None:
     """Refuse a request that needs something which its agent cannot do."""
-    if previous and previous.engine != engine.kind:
-        raise _refusal(f"Agent {agent} is now of another kind. Start a new dispatch.", "conversation")
     if isinstance(engine, LoopPlan):
         return
     if options.steerable and not (engine.injects or engine.resumable):
@@ -104,7 +176,10 @@ def _check_abilities(
         raise _refusal(
             f"Agent {agent} cannot resume, so it cannot repair an answer. Leave response.repairs out."
         )
-    if previous and not (engine.forkable if options.forks else engine.resumable):
+
+
+def _check_can_continue(agent: str, engine: LoopPlan | CliPlan, options: Options) -> None:
+    if isinstance(engine, CliPlan) and not (engine.forkable if options.forks else engine.resumable):
         raise _refusal(f"Agent {agent} cannot {'fork' if options.forks else 'resume'}. Start a new dispatch.")
 
 

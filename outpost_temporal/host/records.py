@@ -38,12 +38,12 @@ class Records:
         self.mask = mask
         self.masking = Masking(mask)
         self.transcripts = Transcripts(self.store, self.masking)
-        self._name = address.name
+        self.name = address.name
         self._remembered: dict[str, Record] = {}
 
     def ref(self, record: str | int) -> str:
         """The name in the store of one of this dispatch's records."""
-        return f"{self._name}/{record}"
+        return f"{self.name}/{record}"
 
     async def remembered(self, kind: type[Stored], name: str) -> Stored | None:
         """Like `store.get`, for a record that never changes and that every step needs."""
@@ -68,6 +68,11 @@ class Records:
     async def keep_prompt(self, name: str, text: str) -> None:
         """Store a prompt masked. The agent will get it as written."""
         await self.store.write(name, (await self.hide(name, text)).encode())
+
+    async def earlier_prompt(self, name: str) -> str:
+        """A stored prompt as written, to be told again. A value that the worker no longer has stays masked."""
+        masked = await self.store.text(name)
+        return self.masking.restore_known([masked], await self.masks_of(name, masked))[0]
 
     async def prompt_texts(self, prompts: Sequence[str], steers: Sequence[Steer]) -> list[str]:
         """What to tell the agent, as written and in order: the prompts with these names, then the steers."""

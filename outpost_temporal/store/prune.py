@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from graphlib import TopologicalSorter
 
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.store.backends import Entry
@@ -71,7 +72,7 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
         for name in dispatches
         if f"{name}/tenure" in names and names.isdisjoint([f"{name}/landing", f"{name}/discarded"])
     )
-    kept = await _with_ancestors(store, {*in_use, *recent})
+    kept = set(await _lineages(store, {*in_use, *recent}))
     beginnings = [
         entry
         for entry in folders[_BEGUN]
@@ -90,10 +91,17 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
     )
 
 
-async def _with_ancestors(store: Store, dispatches: set[str]) -> set[str]:
-    found, unread = set(dispatches), set(dispatches)
+async def ancestry(store: Store, dispatch: str) -> list[str]:
+    """All that a dispatch continues, oldest first, and then itself. `prune` keeps them for as long as it keeps that."""
+    return list(TopologicalSorter(await _lineages(store, {dispatch})).static_order())
+
+
+async def _lineages(store: Store, dispatches: set[str]) -> dict[str, list[str]]:
+    """These dispatches and all their ancestors, each with those that it starts from."""
+    found: dict[str, list[str]] = {}
+    unread = set(dispatches)
     while unread:
-        if lineage := await store.get(Lineage, f"{unread.pop()}/lineage"):
-            unread |= set(lineage.earlier) - found
-            found |= unread
+        lineage = await store.get(Lineage, f"{(name := unread.pop())}/lineage")
+        found[name] = lineage.earlier if lineage else []
+        unread |= set(found[name]) - found.keys()
     return found

@@ -1,13 +1,13 @@
 """The policies that an agent passes before it starts: evaluators, the idempotency key, approval and rate limits.
 
-They apply in the same way to a dispatch and to a CLI that the built-in loop calls as a tool.
+They apply in the same way to a dispatch, to a fallback, and to a CLI that the built-in loop calls as a tool.
 """
 
 from pydantic import JsonValue
 
 from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import START, Approval, Decision
-from outpost_temporal.domain.calls import Evaluate
+from outpost_temporal.domain.calls import Evaluate, Evaluated
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Kind, Verdict
 from outpost_temporal.domain.recorded import RECORDED
@@ -34,7 +34,8 @@ async def admit_dispatch(context: Context) -> Result[object] | None:
         named = {"agent": plan.agent, "repository": plan.repository, "brief": state.brief}
         request = Request(**dict(state.options) | named)
         if plan.evaluates:
-            await _evaluate(context, request)
+            call = Evaluate(agent=plan.entries.agent, request=request)
+            audit_opinions(context, await context.on_any_worker(call, "Evaluate"), START)
         summary = f"Run agent {plan.agent} on {plan.repository}: {line(state.brief, 300)}"
         asks = plan.policy.requires_approval or START in state.approvals.decided
         state.gates.admission = Admission(
@@ -104,11 +105,20 @@ async def release(context: Context, suffix: str | None = None, result: JsonValue
             state.gates.claims.remove(call)
 
 
-async def _evaluate(context: Context, request: Request) -> None:
-    call = Evaluate(agent=context.plan.entries.agent, request=request)
-    for opinion in (await context.on_any_worker(call, "Evaluate")).opinions:
+async def release_places(context: Context, *, keep: str | None = None) -> None:
+    """Give up the dispatch's places under `max_concurrent`, but for that of the agent `keep`. Its key and pool stay."""
+    claims = context.state.gates.claims
+    for call in [call for call in claims if call.kind == "gate" and call.name != keep]:
+        claim = Claim(holder=call.claim.holder, release=True)
+        await context.on_any_worker(call.model_copy(update={"claim": claim}), "Release the gate")
+        claims.remove(call)
+
+
+def audit_opinions(context: Context, evaluated: Evaluated, subject: str) -> None:
+    """Add the evaluators' opinions to the audit log, and raise if one is a refusal."""
+    for opinion in evaluated.opinions:
         context.audit(
-            "evaluator", START, "denied" if opinion.refusal else "allowed", opinion.by, opinion.refusal
+            "evaluator", subject, "denied" if opinion.refusal else "allowed", opinion.by, opinion.refusal
         )
         if opinion.refusal:
             raise OutpostError("denied", f"The request was refused by {opinion.by}: {opinion.refusal}")

@@ -34,6 +34,7 @@ class CliAgent:
             if self._plan.probes and ended.transcript and not ended.totalled:
                 ended = await with_probed_usage(self._context, running.call, ended)
             state.record_turn(ended)
+            self._context.fall_back_if_planned(ended, can_wait=self._can_go_on)
             if ended.failure and not self._plan.resumable:
                 raise ended.failure.error()
             await self._context.wait_out_quota_or_raise(ended)
@@ -42,6 +43,12 @@ class CliAgent:
             elif not await self._resumes_for_steer():
                 state.answer.text = ended.text
                 return
+
+    @property
+    def _can_go_on(self) -> bool:
+        """Whether another turn could take up one that was cut short."""
+        conversation = self._state.conversation
+        return self._plan.resumable and bool(conversation.transcript or conversation.prompts)
 
     async def _resumes_for_steer(self) -> bool:
         if not self._state.can_resume:
@@ -84,7 +91,7 @@ class CliAgent:
                 "process",
                 f"The agent's process was lost {state.counters.lost_processes} times in a row. Check its host.",
             )
-        if not (self._plan.resumable and (state.conversation.transcript or state.conversation.prompts)):
+        if not self._can_go_on:
             if ended.interrupted == "budget":
                 raise OutpostError("budget", "The budget is spent, and this agent cannot resume. Allow more.")
             if ended.failure:

@@ -9,7 +9,7 @@ from temporalio import workflow
 
 from outpost_temporal.domain.approvals import Approval, Decision
 from outpost_temporal.domain.budget import Allowance
-from outpost_temporal.domain.calls import Call, Coordinate, Note, Output, Spent
+from outpost_temporal.domain.calls import Answered, Call, Coordinate, Note, Output, Spent
 from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.leases import Claim, Holder, Kind, Verdict
@@ -17,6 +17,7 @@ from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.result import Phase
 from outpost_temporal.domain.state import State
+from outpost_temporal.domain.state_parts import Outage
 from outpost_temporal.domain.waits import Waiting, Why, why_in
 from outpost_temporal.workflows.calling import TimedOut, execute
 from outpost_temporal.workflows.carrying import continue_as_new
@@ -26,6 +27,10 @@ from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rewinding import Rewinding
 
 _POOL_SHARE, _MOVABLE_SHARE = 0.01, 0.1
+
+
+class AgentUnavailable(Exception):
+    """The agent cannot go on, and the plan has a fallback for that. The state's `succession` says why."""
 
 
 class Context:
@@ -144,7 +149,7 @@ class Context:
     def allowance(self, current: Allowance | None = None) -> Allowance:
         """What a CLI's turn may spend. It gets only a slice if others spend the same money, or may take it over."""
         ledger, plan = self.state.ledger, self.plan
-        if "gateway" in plan.guards and (ledger.budget.pool or plan.host_timeout_s):
+        if plan.uses_gateway and (ledger.budget.pool or plan.host_timeout_s):
             return ledger.next_slice(current, _POOL_SHARE if ledger.budget.pool else _MOVABLE_SHARE)
         return ledger.left()
 
@@ -187,8 +192,8 @@ class Context:
 
     def time_to_decide(self, approval: Approval) -> float | None:
         """Make an undecided approval pending, and return the seconds until it expires. The first call sets that."""
-        approvals = self.state.approvals
-        expires_s = approval.expires_in_s or self.plan.policy.approval_expires_s
+        approvals, policy = self.state.approvals, (self.state.succession.offer or self.plan).policy
+        expires_s = approval.expires_in_s or policy.approval_expires_s
         if approval.id not in approvals.pending or approvals.pending[approval.id].expires_at is None:
             expires_at = workflow.now() + timedelta(seconds=expires_s) if expires_s else None
             approvals.ask(approval.model_copy(update={"expires_at": expires_at}))
@@ -218,24 +223,35 @@ class Context:
         if approval.question is None:
             self.audit_decision("permission", subject, decision)
             return
-        self.audit_decision(
-            "question", subject, decision.model_copy(update={"reason": decision.answer or decision.reason})
-        )
+        answered = decision.model_copy(update={"reason": decision.answer or decision.reason})
+        self.audit_decision("approval", f"question: {subject}", answered)
         if decision.answer is None:
             self.state.warn(
                 f"A question expired, and the agent went on without an answer: {approval.summary}"
             )
+        else:
+            log, question = self.state.audit, approval.question.question
+            log.answers += (Answered(number=log.total, question=question, answer=decision.answer),)
 
     async def record_audit(self, *, last: bool = False) -> None:
         """Write new decisions to the journal. `last` also closes it, for a dispatch that never had a workspace."""
         state = self.state
         if fresh := state.audit.not_journaled:
             first = state.audit.total - len(fresh)
-            await self.on_host(
-                Note(dispatch_id=workflow.info().workflow_id, audit=fresh, first=first, last=last),
-                "Record decisions",
-            )
-            state.audit.journaled = first + len(fresh)
+            id, answers = workflow.info().workflow_id, state.audit.answers
+            call = Note(dispatch_id=id, audit=fresh, first=first, last=last, answers=answers)
+            await self.on_host(call, "Record decisions")
+            state.audit.journaled, state.audit.answers = first + len(fresh), ()
+
+    def fall_back_if_planned(self, spent: Spent, *, can_wait: bool = True) -> None:
+        """Raise `AgentUnavailable` if the effect failed in a way that lets another agent take over.
+
+        `can_wait` says whether this agent could go on once its quota returns, should no other be admitted.
+        """
+        if (failure := spent.failure) and self.plan.fallbacks and failure.code in self.plan.fallback_on:
+            reset_at = workflow.time() + spent.reset_in_s if can_wait and spent.reset_in_s else None
+            self.state.succession.outage = Outage(failure=failure, reset_at=reset_at)
+            raise AgentUnavailable
 
     async def wait_out_quota_or_raise(self, spent: Spent) -> None:
         """Deal with an effect's failure, if it had one: sleep until a spent quota returns, and raise any other."""

@@ -58,6 +58,7 @@ class Loop:
         state.warn(*reply.warnings)
         for each in state.turn.frames:
             each.usage += reply.usage
+        self._context.fall_back_if_planned(reply)
         await self._context.wait_out_quota_or_raise(reply)
         for depth, each in enumerate(state.turn.frames, 1):
             if error := each.limit_passed():

@@ -3,20 +3,22 @@
 A typed answer that does not fit is sent back for repair. With `until`, the brief is run again until a marker appears.
 """
 
+from contextlib import suppress
+
 from outpost_temporal.domain.calls import Assess, Assessed
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import LoopPlan
 from outpost_temporal.domain.request import Response
 from outpost_temporal.workflows.cli_agent import CliAgent
-from outpost_temporal.workflows.context import Context
+from outpost_temporal.workflows.context import AgentUnavailable, Context
+from outpost_temporal.workflows.fallback import fall_back
 from outpost_temporal.workflows.loop import Loop
 
 
 async def run_passes(context: Context) -> None:
-    state, engine, options = context.state, context.plan.engine, context.state.options
-    agent = Loop(context, engine) if isinstance(engine, LoopPlan) else CliAgent(context, engine)
+    state, options = context.state, context.state.options
     while True:
-        await agent.answer()
+        await _answer(context)
         if options.response or options.until:
             call = Assess(key=state.counters.key, text=state.answer.text)
             assessed = await context.on_host(call, "Assess the answer")
@@ -27,6 +29,22 @@ async def run_passes(context: Context) -> None:
         if state.answer.marker or state.counters.passes >= options.passes:
             return
         state.begin_pass()
+
+
+async def _answer(context: Context) -> None:
+    """Get an answer from the dispatch's agent, or from one that takes over from it."""
+    state, succession = context.state, context.state.succession
+    if context.plan.fallbacks:
+        succession.unanswered = tuple(dict.fromkeys([*succession.unanswered, *state.conversation.prompts]))
+    while True:
+        if succession.outage:
+            await fall_back(context, succession.outage)
+        engine = context.plan.engine
+        agent = Loop(context, engine) if isinstance(engine, LoopPlan) else CliAgent(context, engine)
+        with suppress(AgentUnavailable):
+            await agent.answer()
+            succession.unanswered = ()
+            return
 
 
 def _ask_for_repair(context: Context, response: Response, assessed: Assessed) -> None:

@@ -12,7 +12,9 @@ from outpost_temporal.domain.calls.cli_agent import (
     Tell,
     TurnEnded,
 )
+from outpost_temporal.domain.calls.fallback import EvaluateFallback, HandedOver, HandOver
 from outpost_temporal.domain.calls.governing import (
+    Answered,
     Coordinate,
     Ended,
     Evaluate,
@@ -59,6 +61,7 @@ __all__ = [
     "GO_ON",
     "MOVED",
     "Address",
+    "Answered",
     "AsTool",
     "AskModel",
     "Assess",
@@ -74,8 +77,11 @@ __all__ = [
     "Done",
     "Ended",
     "Evaluate",
+    "EvaluateFallback",
     "Evaluated",
     "FindEnded",
+    "HandOver",
+    "HandedOver",
     "Interruption",
     "Locate",
     "Located",

@@ -4,6 +4,7 @@ from outpost_temporal.domain.calls.base import Call, Done
 from outpost_temporal.domain.leases import Claim, Holder, Kind, Verdict
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.policy import Audit
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Options, Request
 from outpost_temporal.domain.values import Value
 
@@ -45,10 +46,19 @@ class Sweep(Call[Done]):
     dispatch_id: str
 
 
+class Answered(Value):
+    """A person's whole answer to an agent's question. `number` is its place in the audit log."""
+
+    number: int
+    question: str
+    answer: str
+
+
 class Note(Call[Done]):
-    """Journal decisions, numbered from `first`."""
+    """Journal decisions, numbered from `first`. The `answers` among them are stored too, for a handoff."""
 
     dispatch_id: str
     audit: list[Audit]
     first: int
     last: bool = False
+    answers: tuple[Answered, ...] = added(())
