@@ -225,10 +225,7 @@ async def test_a_continuation_keeps_the_flags_and_takes_the_config_as_it_is_now(
     await cli("run", "One.", "--id", "one", "--model", "claude-other")
 
     write_config(config, {"agents": {"coder": agent | {"tools": ["search"]}}})
-    assert (
-        "keeps its agent, which is coder"
-        in (await cli("run", "--continue", "one", "--agent", "other", code=1)).err
-    )
+    assert "unknown agent 'other'" in (await cli("run", "--continue", "one", "--agent", "other", code=1)).err
     await cli("run", "Two.", "--continue", "one")
     last = model.requests[-1]
     assert (last.prompts, last.tools, last.model) == (["One.", "Two."], ["search"], "claude-other")

@@ -1,14 +1,16 @@
 """`run` and `start`."""
 
 import asyncio
+import os
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from outpost_temporal.cli import report
 from outpost_temporal.cli.approval import how_to_decide, user
-from outpost_temporal.cli.choice import Choice, choose_again, choose_here, choose_on_worker, with_check
+from outpost_temporal.cli.choice import Choice, choose_here, choose_on_worker, with_check
+from outpost_temporal.cli.continuing import choose_to_continue, last_choice
 from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.cli.embedded.registration import Registration
 from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, PlaceFlags, RequestFlags
@@ -74,25 +76,32 @@ async def _started(
             "A Temporal address is set, and a command is never sent to a worker. "
             "Set `check` and `check_rounds` in the worker's config, or unset the address.",
         )
-    if not request.continues:
-        choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
-    elif agent != AgentFlags():
-        raise OutpostError(
-            "configuration", "A continuation keeps its agent. Leave out the flags that choose one."
-        )
-    elif embedded and (earlier := _remembered(config, request.continues)):
-        # Another folder's config may use the same names for other things.
-        config = config if config.folder == earlier.folder else earlier.config()
-        choice = choose_again(config, request, earlier.choice())
-    else:
-        choice = Choice(request.agent, request.repository)
-    if request.check is not None:
-        choice = with_check(choice, request.check)
-    if not place.config and (file := config_file(place)) and file.parent.resolve() != Path.cwd():
-        say(f"Config: {file}", "dim")
-    session = Session(place, config, connection, choice)
-    await _announce(config, choice)
-    async with session:
+    async with AsyncExitStack() as stack:
+        if not request.continues:
+            choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
+        elif embedded and (earlier := _remembered(config, request.continues)):
+            choice = earlier.choice()
+            if choice.agent_table and choice.agent_table.fallback:
+                asking = await stack.enter_async_context(Session(place, config, connection))
+                choice = await last_choice(asking, request.continues, earlier)
+            if config.folder != earlier.folder:  # Its config may use the same names for other things.
+                config = earlier.plain_config()
+            choice = await choose_to_continue(config, request, agent, choice)
+        elif agent != AgentFlags():
+            raise OutpostError(
+                "configuration",
+                f"Dispatch {request.continues} did not run on the embedded worker here, so a worker's config "
+                "decides the provider, model and key. Choose with --agent.",
+            )
+        else:
+            choice = Choice(request.agent, request.repository)
+        if request.check is not None:
+            choice = with_check(choice, request.check)
+        if not place.config and (file := config_file(place)) and file.parent.resolve() != Path.cwd():
+            say(f"Config: {file}", "dim")
+        session = Session(place, config, connection, choice)
+        await _announce(config, choice)
+        await stack.enter_async_context(session)
         names = session.registration if embedded else choice
         options["agent"], options["repository"] = names.agent, names.repository
         if not embedded:
@@ -111,12 +120,26 @@ def _remembered(config: Config, id: str) -> Registration | None:
 async def _announce(config: Config, choice: Choice) -> None:
     if agent := choice.agent_table:
         say(f"Using {agent.label}, {agent.payer(config.folder, agent.sandbox or config.sandbox)}.")
+        for name in agent.fallback:
+            _announce_fallback(config, name)
     if (
         (repository := choice.repository_table)
         and repository.path
         and await has_uncommitted_changes(repository.path)
     ):
         say(f"{repository.path} has uncommitted changes, which the agent will not see.", "yellow")
+
+
+def _announce_fallback(config: Config, name: str) -> None:
+    table = config.agents[name]
+    sandbox = table.sandbox or config.sandbox
+    if lacking := [each for each in table.variables(config.folder, sandbox) if not os.environ.get(each)]:
+        say(
+            f"Agent {name} is no fallback for this dispatch: it needs {lacking[0]}, which is not set.",
+            "yellow",
+        )
+    else:
+        say(f"Falling back, if need be, on {table.label}, {table.payer(config.folder, sandbox)}.")
 
 
 def _brief(request: RequestFlags) -> str:

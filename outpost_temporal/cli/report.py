@@ -26,7 +26,8 @@ def result(id: str, ended: Result[Any], *, json: bool, followed: bool = False) -
     already_on_screen = followed and stdout.is_terminal and stderr.is_terminal
     if ended.text and not already_on_screen:
         show(f"{ended.text}\n")
-    _table(("Dispatch", id), *_ending(ended), ("Spend", str(ended.usage)))
+    agents = ("Agents", _succession(ended.agents))
+    _table(("Dispatch", id), *_ending(ended), agents, ("Spend", str(ended.usage)))
     none = "none" if ended.error and ended.error.code == "workspace" else "none: nothing changed"
     good = ended.branch and not (ended.error or _is_red(ended))
     show(f"{'Branch':<10}{ended.branch or none}", "bold green" if good else "")
@@ -56,6 +57,7 @@ def status(id: str, current: Status, *, json: bool) -> None:
         *(_check(current.check) if current.check and not ended else ()),
         ("Error", ended.error.message if ended and ended.error else None),
         ("Agent", " on ".join(name for name in (current.agent, current.repository) if name)),
+        ("Agents", _succession(current.agents)),
         ("Branch", current.branch),
         ("Spend", str(current.usage)),
         ("Budget", budget(current.budget)),
@@ -75,6 +77,10 @@ def budget(limits: Budget) -> str:
     if limits.turns:
         bounds.append(f"{limits.turns} turns")
     return f"{', '.join(bounds)}, then {limits.on_exhausted}" if bounds else "unlimited"
+
+
+def _succession(agents: tuple[str, ...]) -> str | None:
+    return ", then ".join(agents) if len(agents) > 1 else None
 
 
 def _waiting(waiting: Waiting) -> Iterator[Row]:
