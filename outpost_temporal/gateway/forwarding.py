@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 import httpx2
 
+from outpost_temporal.adapters.outages import is_outage
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.gateway import upstream
 from outpost_temporal.gateway.exchange import Exchange, Headers, Refused, end_to_end
@@ -14,7 +15,15 @@ from outpost_temporal.gateway.spend import Charge
 from outpost_temporal.gateway.vetting import ModelRequest
 
 _MAX_ERROR_BYTES = 2**20
-_REPLACED = (b"host", b"authorization", b"x-api-key", b"content-length", b"content-type", b"accept-encoding")
+_REPLACED = (b"host", b"content-length", b"content-type", b"accept-encoding")
+_CREDENTIALS = {
+    "anthropic": (b"x-api-key", ""),
+    "openai": (b"authorization", "Bearer "),
+    "gemini": (b"x-goog-api-key", ""),
+}
+"""By format, the header that takes the key, and what goes before it."""
+_DROPPED = (b"content-encoding", b"x-goog-fieldmask", *(name for name, _ in _CREDENTIALS.values()))
+"""A field mask could take the usage out of a reply."""
 
 
 async def forward(
@@ -36,12 +45,14 @@ async def forward(
             if reply.is_success:
                 await _stream(exchange, reply, charge)
             else:
+                charge.provider_down = is_outage(reply.status_code)
                 charge.settle(Usage())
                 await _pass_error(exchange, reply, handover.key)
     except (asyncio.CancelledError, OSError):
         charge.settle(charge.meter.usage(abandoned=True))
         raise
     except (httpx2.HTTPError, ReplyTooLong) as error:
+        charge.provider_down = isinstance(error, httpx2.TransportError)
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             charge.settle(Usage())
         if not exchange.has_begun:
@@ -55,10 +66,10 @@ async def forward(
 
 
 def _headers(exchange: Exchange, grant: Grant, key: str, length: int) -> Headers:
-    credential = (b"x-api-key", key) if grant.format == "anthropic" else (b"authorization", f"Bearer {key}")
+    name, scheme = _CREDENTIALS[grant.format]
     return [
-        *end_to_end(exchange.headers, *_REPLACED, b"content-encoding"),
-        (credential[0], credential[1].encode()),
+        *end_to_end(exchange.headers, *_REPLACED, *_DROPPED),
+        (name, f"{scheme}{key}".encode()),
         (b"content-length", b"%d" % length),
         (b"content-type", b"application/json"),
         (b"accept-encoding", b"identity"),

@@ -1,4 +1,4 @@
-"""Reading a request's usage from its reply, as that passes. It knows the replies of all three model APIs."""
+"""Reading a request's usage from its reply, as that passes. It knows the replies of all four model APIs."""
 
 import json
 import time
@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from outpost_temporal.domain.usage import Tokens, Usage
+from outpost_temporal.gateway import gemini
 
 Json = dict[str, Any]
 
@@ -17,6 +18,7 @@ _BYTES_PER_TOKEN = 4
 _HIDDEN_TOKENS_PER_S = 50
 """How fast a model is taken to write while nothing shows, as when it reasons."""
 _LAST_EVENTS = ("message_delta", "response.completed", "response.incomplete", "response.failed")
+_CUT_OFF = ("length", "model_length", "content_filter")
 
 
 class ReplyTooLong(Exception):
@@ -29,6 +31,8 @@ class Meter:
         """What the API has reported so far."""
         self.exact = False
         """Whether it has given its final count."""
+        self.is_cut_off = False
+        """Whether a limit on tokens or a filter stopped the model. Anthropic's reasons are not read."""
         self._price = price
         self._request_bytes = request_bytes
         self._began = time.monotonic()
@@ -77,14 +81,30 @@ class Meter:
             kind, choices = event.get("type"), event.get("choices")
             self._failed |= kind in ("error", "response.failed") or bool(event.get("error"))
             for part in (event, *(choices or ())):
+                self.is_cut_off |= kind == "response.incomplete" or part.get("finish_reason") in _CUT_OFF
                 self._output_bytes += _text_bytes(part.get("delta"))
-            if usage := event.get("usage") or (event.get("message") or event.get("response") or {}).get(
+            if "candidates" in event or "usageMetadata" in event:
+                self._read_gemini(event, whole=whole)
+            elif usage := event.get("usage") or (event.get("message") or event.get("response") or {}).get(
                 "usage"
             ):
                 self._count(usage)
                 # Some servers of chat completions put a running count in every chunk.
                 last_chunk = choices is not None and all(choice.get("finish_reason") for choice in choices)
                 self.exact = bool(self.tokens.total) and (whole or kind in _LAST_EVENTS or last_chunk)
+
+    def _read_gemini(self, event: Json, *, whole: bool) -> None:
+        """Each chunk may have a running count. The final one comes with the reason for stopping."""
+        candidates = event.get("candidates") or ()
+        if not whole:
+            self._output_bytes += sum(_text_bytes(each.get("content")) for each in candidates)
+        self.tokens = self.tokens.at_least(gemini.tokens(event.get("usageMetadata") or {}))
+        is_blocked = (event.get("promptFeedback") or {}).get("blockReason")
+        is_last = whole or is_blocked or (candidates and all(each.get("finishReason") for each in candidates))
+        self.is_cut_off |= bool(is_blocked) or any(
+            each.get("finishReason", "STOP") != "STOP" for each in candidates
+        )
+        self.exact = bool(is_last and self.tokens.total and event.get("usageMetadata"))
 
     def _count(self, usage: Json) -> None:
         """Counts are totals so far, and a later event may leave some of them out."""

@@ -6,12 +6,13 @@ import json
 from collections.abc import Awaitable, Callable
 
 from outpost_temporal.agents.pricing import can_count_usd, priced_or_estimated
+from outpost_temporal.gateway import gemini
 from outpost_temporal.gateway.exchange import Exchange, Refused
 from outpost_temporal.gateway.forwarding import forward
 from outpost_temporal.gateway.meter import Meter
 from outpost_temporal.gateway.records import Folder, Grant, Handover
 from outpost_temporal.gateway.spend import Charge, Entry, SpendRecord
-from outpost_temporal.gateway.vetting import PATHS, ModelRequest, vet
+from outpost_temporal.gateway.vetting import PATHS, ModelRequest, is_served, vet
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_IN_FLIGHT = 8
@@ -28,7 +29,18 @@ def _spent(grant: Grant) -> Refused:
     """The vendor's error for an empty account, on which its CLI stops at once."""
     if grant.format == "anthropic":
         return Refused(400, "The dispatch's budget is spent. Your credit balance is too low.")
+    if grant.format == "gemini":  # Its CLI would answer a 429 by trying again, or with another model.
+        return Refused(400, "The dispatch's budget is spent.", "FAILED_PRECONDITION")
     return Refused(429, "The dispatch's budget is spent.", "insufficient_quota")
+
+
+def _error_body(exchange: Exchange, refusal: Refused) -> bytes:
+    """In Google's shape for a client of Gemini's, and otherwise in one that the clients of both others understand."""
+    message = f"Outpost's gateway: {refusal}"
+    if exchange.header(b"x-goog-api-key"):
+        return json.dumps({"error": gemini.error(refusal, message)}).encode()
+    error = {"type": refusal.kind, "code": refusal.kind, "message": message}
+    return json.dumps({"type": "error", "error": error}).encode()
 
 
 class _Account:
@@ -53,20 +65,17 @@ class Models:
         try:
             await self._handle(exchange, door)
         except Refused as refusal:
-            # One shape that the clients of both vendors understand.
-            error = {"type": refusal.kind, "code": refusal.kind, "message": f"Outpost's gateway: {refusal}"}
             headers = [(b"content-type", b"application/json")]
             headers += [(b"x-should-retry", b"true" if refusal.status >= 500 else b"false")]
-            await exchange.respond(
-                refusal.status, headers, json.dumps({"type": "error", "error": error}).encode()
-            )
+            await exchange.respond(refusal.status, headers, _error_body(exchange, refusal))
 
     async def _handle(self, exchange: Exchange, door: str | None) -> None:
-        token = exchange.header(b"x-api-key") or exchange.header(b"authorization").removeprefix("Bearer ")
+        token = exchange.header(b"x-api-key") or exchange.header(b"x-goog-api-key")
+        token = token or exchange.header(b"authorization").removeprefix("Bearer ")
         if (found := self._folder.grant_of(token)) is None or found[1].door != door:
             raise _unknown_token()
-        (name, grant), path = found, exchange.target.partition("?")[0]
-        if exchange.method != "POST" or path not in PATHS[grant.format]:
+        name, grant = found
+        if exchange.method != "POST" or not is_served(grant, exchange.target):
             raise Refused(
                 404, f"Only POST is served, at {', '.join(PATHS[grant.format])}.", "not_found_error"
             )
@@ -74,7 +83,7 @@ class Models:
             self._accounts[name] = _Account(grant)
         account = self._accounts[name]
         async with account.places:
-            request = vet(grant, path, await exchange.body(MAX_REQUEST_BYTES))
+            request = vet(grant, exchange.target, await exchange.body(MAX_REQUEST_BYTES))
             await exchange.unless_hung_up(self._admit(exchange, name, account, request))
 
     async def _admit(self, exchange: Exchange, name: str, account: _Account, request: ModelRequest) -> None:
@@ -84,7 +93,9 @@ class Models:
         if "usd" in grant.allowance.bounds and not can_count_usd(grant.price, request.model):
             remedy = "Give the agent a `price`, or budget in tokens."
             raise Refused(400, f"The budget is in usd, but {request.model} has no known price. {remedy}")
-        charge = Charge(account.record, Meter(price, len(request.body)), free=request.is_free)
+        charge = Charge(
+            account.record, Meter(price, len(request.body)), free=request.is_free, is_step=request.has_tools
+        )
         try:
             charge.update()
         except OSError as error:

@@ -30,7 +30,7 @@ class Grant(Value):
     """More than one if a start was retried, since either attempt's process may be the one that runs."""
     door: str | None
     """The only door at which the token is good, or None for the gateway's port on loopback."""
-    format: Literal["anthropic", "openai"]
+    format: Literal["anthropic", "openai", "gemini"]
     upstream: str
     allowance: Allowance
     price: Price | dict[str, Price] | None = None

@@ -21,6 +21,10 @@ class Entry(Value):
     final: bool = True
     over_budget: bool = False
     """Whether it was refused because the allowance was spent."""
+    provider_down: bool = False
+    """Whether the provider could not be reached, broke off, or answered that it cannot serve for now."""
+    cut_off: bool | None = None
+    """Whether a limit on tokens or a filter stopped the model. None for a side call."""
 
 
 class SpendRecord:
@@ -31,6 +35,10 @@ class SpendRecord:
         """How many those are."""
         self.over_budget = False
         """Whether a request has been refused for that reason."""
+        self.provider_down = False
+        """As in the entry of the last request to end."""
+        self.cut_off = False
+        """Likewise, side calls apart."""
         self._unfinished: dict[str, Usage] = {}
         self._path = path
         self._offset = 0
@@ -71,6 +79,8 @@ class SpendRecord:
             self._unfinished.pop(entry.request, None)
             self.finished += entry.usage
             self.requests += 1
+            self.provider_down = entry.provider_down
+            self.cut_off = self.cut_off if entry.cut_off is None else entry.cut_off
         else:
             self._unfinished[entry.request] = entry.usage
 
@@ -78,12 +88,14 @@ class SpendRecord:
 class Charge:
     """One request's entries in the spend record."""
 
-    def __init__(self, record: SpendRecord, meter: Meter, *, free: bool) -> None:
+    def __init__(self, record: SpendRecord, meter: Meter, *, free: bool, is_step: bool) -> None:
         self.id = uuid.uuid4().hex
         self.meter = meter
+        self.provider_down = False
         self._record = record
         self._noted: Tokens | None = None
         self._settled = free
+        self._is_step = is_step
 
     def update(self) -> None:
         """Record any new count. It is called before a chunk is passed on, so no client is ahead of the record."""
@@ -96,5 +108,8 @@ class Charge:
     def settle(self, usage: Usage) -> None:
         if not self._settled:
             self._settled = True
+            cut_off = self.meter.is_cut_off if self._is_step else None
             with suppress(OSError):  # The earlier entry then stands.
-                self._record.append(Entry(request=self.id, usage=usage))
+                self._record.append(
+                    Entry(request=self.id, usage=usage, provider_down=self.provider_down, cut_off=cut_off)
+                )

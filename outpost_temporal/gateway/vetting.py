@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from outpost_temporal.gateway import gemini
 from outpost_temporal.gateway.exchange import Refused
 from outpost_temporal.gateway.records import Grant
 
@@ -14,7 +15,11 @@ Json = dict[str, Any]
 _COUNT_TOKENS = "/v1/messages/count_tokens"
 """The one path that costs nothing."""
 _CHAT = "/chat/completions"
-PATHS = {"anthropic": ("/v1/messages", _COUNT_TOKENS), "openai": ("/responses", "/responses/compact", _CHAT)}
+PATHS = {
+    "anthropic": ("/v1/messages", _COUNT_TOKENS),
+    "openai": ("/responses", "/responses/compact", _CHAT),
+    "gemini": gemini.PATHS,
+}
 """By format, what may follow the upstream's `base_url`."""
 
 _UNMETERED = ("background", "previous_response_id", "conversation")
@@ -31,6 +36,8 @@ class ModelRequest:
     model: str
     body: bytes
     is_free: bool
+    has_tools: bool
+    """A request without is taken to be a side call, as for a title."""
 
     async def drain(self) -> AsyncIterator[bytes]:
         """Give the body up. Otherwise each conversation would stay in memory for as long as its reply takes."""
@@ -38,12 +45,25 @@ class ModelRequest:
         yield body
 
 
-def vet(grant: Grant, path: str, body: bytes) -> ModelRequest:
+def is_served(grant: Grant, target: str) -> bool:
+    """`target` is a request's path, with any query."""
+    if grant.format == "gemini":
+        return gemini.model_of(target) is not None
+    return target.partition("?")[0] in PATHS[grant.format]
+
+
+def vet(grant: Grant, target: str, body: bytes) -> ModelRequest:
     """The request as it is to be sent on. Raises `Refused`."""
+    path = target.partition("?")[0]
     try:
         request = json.loads(body, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise Refused(400, f"The request is not plain JSON: {error}.") from None
+    has_tools = isinstance(request, dict) and bool(request.get("tools"))
+    if named := gemini.model_of(target):
+        if grant.refuses_fetching:
+            _refuse_fetching(gemini.fetches(request))
+        return ModelRequest(named, body, is_free=path.endswith(":countTokens"), has_tools=has_tools)
     if (
         not isinstance(request, dict)
         or not isinstance(model := request.get("model"), str)
@@ -52,15 +72,20 @@ def vet(grant: Grant, path: str, body: bytes) -> ModelRequest:
         raise Refused(400, "The request names no model.")
     if used := next((key for key in _UNMETERED if request.get(key)), None):
         raise Refused(400, f"A request with `{used}` cannot be metered. Send it without.")
-    if grant.refuses_fetching and (used := next(_fetches(request), None)):
-        raise Refused(
-            400, f"The sandbox has an egress list, so the model's vendor may not fetch for it ({used:.80})."
-        )
+    if grant.refuses_fetching:
+        _refuse_fetching(_fetches(request))
     if path == _CHAT and request.get("stream"):
         options = request.get("stream_options")
         request["stream_options"] = (options if isinstance(options, dict) else {}) | {"include_usage": True}
         body = json.dumps(request).encode()
-    return ModelRequest(model, body, is_free=path == _COUNT_TOKENS)
+    return ModelRequest(model, body, is_free=path == _COUNT_TOKENS, has_tools=has_tools)
+
+
+def _refuse_fetching(fetches: Iterator[str]) -> None:
+    if used := next(fetches, None):
+        raise Refused(
+            400, f"The sandbox has an egress list, so the model's vendor may not fetch for it ({used:.80})."
+        )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from outpost_temporal.domain.usage import Tokens
 
-Format = Literal["anthropic", "openai", "openai-responses"]
+Format = Literal["anthropic", "openai", "openai-responses", "gemini"]
 Stop = Literal["end", "tool_calls", "max_tokens", "refusal", "context_window"]
 
 _USUAL_USAGE = Tokens(input=100, cached=40, output=10)

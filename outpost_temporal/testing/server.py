@@ -5,6 +5,7 @@ import socket
 import socketserver
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from http.client import responses
@@ -13,7 +14,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from outpost_temporal.domain.usage import Tokens
-from outpost_temporal.testing import anthropic_messages, openai_chat, openai_responses
+from outpost_temporal.testing import anthropic_messages, gemini, openai_chat, openai_responses
 from outpost_temporal.testing.script import Fault, Reply, Script, Seen
 from outpost_temporal.testing.wire import Frame, Refused, Wire, count_steps, require, sign
 
@@ -25,7 +26,7 @@ _WIRES = {
 
 
 class ScriptedModel:
-    """A model on loopback that speaks Anthropic's API at `url`, and both of OpenAI's at `url + "/v1"`.
+    """A model on loopback that speaks Anthropic's and Gemini's APIs at `url`, and both of OpenAI's at `url + "/v1"`.
 
     `script` is a sequence of replies indexed by `Seen.step`, so that a retry gets the same reply, or a
     function, which is called in the request's own thread and may block. With `api_key`, any other key gets
@@ -83,11 +84,11 @@ class ScriptedModel:
         return answer
 
 
-def _read(wire: Wire, headers: dict[str, str], raw: bytes) -> tuple[Seen, str]:
-    """The request, and a name for its response that only a retry shares."""
+def _read(wire: Wire, headers: dict[str, str], raw: bytes, model: str | None) -> tuple[Seen, str]:
+    """The request, and a name for its response that only a retry shares. `model` is one that the path names."""
     try:
         body = json.loads(raw)
-        require(body.get("stream"), "The scripted model only streams: send stream=true")
+        require(model or body.get("stream"), "The scripted model only streams: send stream=true")
         entries = list(wire.entries(body))
         timeline: list[tuple[str, str]] = [
             (kind, text) for kind, text, _ in entries if kind not in ("system", "thinking")
@@ -95,9 +96,9 @@ def _read(wire: Wire, headers: dict[str, str], raw: bytes) -> tuple[Seen, str]:
         require(timeline, "at least one message is required")
         seen = Seen(
             format=wire.format,
-            model=body["model"],
+            model=model or body["model"],
             system="\n\n".join(entry.text for entry in entries if entry.kind == "system"),
-            tools=[tool.get("function", tool).get("name") or tool["type"] for tool in body.get("tools", ())],
+            tools=wire.tools(body),
             step=count_steps(entries),
             timeline=timeline,
             headers=headers,
@@ -147,22 +148,30 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw) < length:
             raise ConnectionResetError
         model = self.server.model
-        wire = _WIRES.get(urlsplit(self.path).path)  # A request to a proxy has a whole URL.
+        path = urlsplit(self.path).path  # A request to a proxy has a whole URL.
+        google = gemini.PATH.fullmatch(path)
+        wire = gemini.WIRE if google else _WIRES.get(path)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        key = headers.get("x-goog-api-key" if google else "x-api-key")
+        key = key or headers.get("authorization", "").removeprefix("Bearer ")
         if wire is None:
             self.do_GET()
         elif model.api_key not in (None, key):
             self._fail(wire, Fault(401, "Invalid API key"))
+        elif google and google["method"] == "countTokens":
+            self._respond(200, json.dumps({"totalTokens": len(raw) // 4}).encode())
         else:
             try:
-                seen, name = _read(wire, headers, raw)
+                seen, name = _read(wire, headers, raw, google["model"] if google else None)
                 answer = model._answer(seen)
             except Refused as refusal:
                 model.refused.append(str(refusal))
                 answer = Fault(400, str(refusal))
             if isinstance(answer, Fault):
                 self._fail(wire, answer)
+            elif google and google["method"] == "generateContent":
+                model._count(answer.usage or Tokens(), +1)
+                self._respond(200, gemini.whole(list(wire.frames(seen, answer, name))))
             else:
                 self._stream(wire, seen, answer, name)
 
@@ -175,8 +184,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _fail(self, wire: Wire, fault: Fault) -> None:
         message = fault.message or responses.get(fault.status, "Error")
         body = json.dumps(wire.fault(replace(fault, message=message))).encode()
-        headers = {"content-type": "application/json", "content-length": str(len(body)), **fault.headers}
-        self._begin(fault.status, headers)
+        self._respond(fault.status, body, fault.headers)
+
+    def _respond(self, status: int, body: bytes, headers: Mapping[str, str] = {}) -> None:
+        self._begin(status, {"content-type": "application/json", "content-length": str(len(body)), **headers})
         if self.command != "HEAD":
             self.wfile.write(body)
 

@@ -40,6 +40,10 @@ class Frame:
         return f"{name}data: {json.dumps(self.data)}\n\n".encode()
 
 
+def _tool_names(body: Json) -> list[str]:
+    return [tool.get("function", tool).get("name") or tool["type"] for tool in body.get("tools", ())]
+
+
 @dataclass(frozen=True)
 class Wire:
     """One vendor API. `frames` gets the request, the reply and an id for the response."""
@@ -51,6 +55,7 @@ class Wire:
     overloaded: Fault
     broken: Callable[[Fault], Frame]
     """The event with which a stream ends in an error."""
+    tools: Callable[[Json], list[str]] = _tool_names
 
 
 def require(condition: object, problem: str) -> None:

@@ -92,9 +92,19 @@ async def with_gateways_record(
     answered = tally.finished and tally.answered and not (verdict.failure or verdict.interrupted)
     if metering.record.over_budget and not answered:
         return Verdict(interrupted="budget")
-    failed = verdict.failure and verdict.failure.code == "process"
-    if failed and adapter.resumable and await metering.was_interrupted():
-        return Verdict(interrupted="lost")
+    if answered and metering.record.cut_off:  # The ACP agents report that as a turn like any other.
+        message = (
+            f"{adapter.name}'s last reply was cut off by a limit on tokens, or by a filter. "
+            "Continue the dispatch, or use another model."
+        )
+        return Verdict(Failure(code="response", message=message))
+    if not (verdict.failure and verdict.failure.code in ("process", "provider")):
+        return verdict
+    if await metering.was_interrupted():  # What the CLI took for its provider was the gateway.
+        failure = verdict.failure.model_copy(update={"code": "process"})
+        return Verdict(interrupted="lost") if adapter.resumable else Verdict(failure)
+    if metering.record.provider_down:
+        return Verdict(verdict.failure.model_copy(update={"code": "provider"}))
     return verdict
 
 
@@ -121,4 +131,6 @@ def _failed(adapter: Adapter, tally: Tally, message: str, stderr: str) -> Verdic
         code, message = "conversation", f"{message} Start a new dispatch, with no continuation."
     elif tally.quota or any(map(adapter.quota, evidence)):
         code = "quota"
+    elif tally.provider_down:
+        code = "provider"
     return Verdict(Failure(code=code, message=message))
