@@ -6,7 +6,7 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
 .PHONY: demo test quick slow tools lint soak oracle bench live constraints
-.PHONY: llama mcp-servers temporal agents s3 gitea new-git base-image deploy-tools
+.PHONY: llama mcp-servers temporal agents copilot gemini opencode s3 gitea new-git base-image deploy-tools
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -24,11 +24,12 @@ quick: lint
 	tests/loopback-only $(BIN)/pytest -n 2 --dist worksteal -m 'not needs and not online and not slow'
 
 slow: tools
+	@$(MAKE) --silent gemini opencode || echo "'make gemini opencode' failed. The tests that need them will be skipped."
 	tests/loopback-only tests/with-docker $(PYTEST) -m slow
 
 # Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
 FETCHABLE := temporal release
-FETCHABLE += $(if $(shell command -v npm),agents mcp-servers)
+FETCHABLE += $(if $(shell command -v npm),agents copilot mcp-servers)
 FETCHABLE += $(if $(shell command -v micromamba),s3 gitea new-git deploy-tools llama)
 
 tools: .venv/installed
@@ -42,6 +43,13 @@ agents: .tools/agents/installed
 
 .tools/agents/installed: deploy/agent-clis.txt
 	npm install --silent --prefix .tools/agents $$(cat $<)
+	touch $@
+
+# The ACP agents, likewise. Only the slow tests run Gemini CLI and OpenCode.
+copilot gemini opencode: %: .tools/%/installed
+
+.tools/copilot/installed .tools/gemini/installed .tools/opencode/installed: .tools/%/installed: tests/acp-clis.txt
+	npm install --silent --prefix $(@D) $$(grep $* $<)
 	touch $@
 
 lint: .venv/installed

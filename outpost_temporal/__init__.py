@@ -6,7 +6,7 @@ from outpost_temporal.lazy import import_on_use
 
 if TYPE_CHECKING:
     from outpost_temporal import events, messages, tools
-    from outpost_temporal.adapters import ClaudeCode, Codex
+    from outpost_temporal.adapters import Acp, ClaudeCode, Codex, Copilot, GeminiCli, OpenCode
     from outpost_temporal.agents.agent import Agent
     from outpost_temporal.agents.cli_tool import CliTool
     from outpost_temporal.agents.pricing import Price
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from outpost_temporal.workspace.repository import Repository
 
 __all__ = [
+    "Acp",
     "Agent",
     "Anthropic",
     "Branch",
@@ -43,10 +44,12 @@ __all__ = [
     "CliTool",
     "Codex",
     "Continuation",
+    "Copilot",
     "Crowded",
     "Deny",
     "DockerSandbox",
     "FromRepository",
+    "GeminiCli",
     "Harness",
     "Hooks",
     "HostSandbox",
@@ -55,6 +58,7 @@ __all__ = [
     "Model",
     "OpenAI",
     "OpenAIResponses",
+    "OpenCode",
     "Outpost",
     "OutpostError",
     "OutpostPlugin",

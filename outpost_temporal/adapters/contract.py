@@ -27,7 +27,7 @@ Wait = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 class ModelApi:
     """The API that a CLI calls. An adapter that declares one, and obeys `options.base_url`, can use the gateway."""
 
-    format: Literal["anthropic", "openai"]
+    format: Literal["anthropic", "openai", "gemini"]
     url: str
     """Where the CLI goes when it has no `base_url`."""
     url_variable: str | None = None
@@ -86,6 +86,8 @@ class Heard(NamedTuple):
     """What the CLI now waits for. Outpost writes each one's `reply` once, when rules or a person have decided."""
     withdrawn: Sequence[str] = ()
     """The ids of earlier `asks` for which it waits no longer."""
+    events: Sequence[Event] = ()
+    """What the line means, where that depends on earlier lines. These come before those of `Adapter.events`."""
 
 
 class LiveInput(Protocol):
@@ -150,6 +152,8 @@ class Adapter(ABC):
     asks_questions: ClassVar[bool] = False
     """Whether, given `options.questions`, its questions do."""
     api: ClassVar[ModelApi | None] = None
+    can_log_in: ClassVar[bool] = True
+    """Whether it can run on the user's own login. If not, it always gets a private home."""
     key_variables: ClassVar[Mapping[Auth, str]] = {}
     """For each kind of `auth` with a secret, the variable in which the CLI looks for it."""
     home_variable: ClassVar[str] = "HOME"
@@ -190,6 +194,14 @@ class Adapter(ABC):
     def home_files(self, turn: Turn) -> Mapping[str, str]:
         """Credentials and configuration to install in the private home, by relative path."""
         return {}
+
+    def forbidden_paths(self, turn: Turn) -> Sequence[str]:
+        """Settings files that the CLI must not obey in this turn, and cannot be told to ignore. One fails the turn."""
+        return ()
+
+    def relocate(self, turn: Turn, files: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        """The files under `conversation_paths`, changed as it takes to resume in another sandbox."""
+        return files
 
     def usage_command(self, conversation: str) -> Command:
         """A command that prints a conversation's totals for `usage_result`, within five seconds."""

@@ -21,7 +21,12 @@ class Credentials:
 def credentials(adapter: Adapter, *, isolated: bool) -> Credentials:
     chosen, named = adapter.options.auth, adapter.options.api_key_env
     brings_own_home = not adapter.key_variables and (adapter.has("home_files") or adapter.conversation_paths)
-    auth = chosen or ("api_key" if isolated or named is not None or brings_own_home else "login")
+    needs_key = isolated or named is not None or brings_own_home or not adapter.can_log_in
+    auth = chosen or ("api_key" if needs_key else "login")
+    if auth == "login" and not adapter.can_log_in:
+        raise OutpostError(
+            "configuration", f"{adapter.name} cannot use your own login. Remove `auth`, and give it a key."
+        )
     if auth == "login" and isolated:
         raise OutpostError(
             "configuration", 'A login is never copied into a sandbox. Use auth = "api_key" or "token".'

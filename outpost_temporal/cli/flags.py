@@ -86,7 +86,8 @@ class BudgetFlags:
 @dataclass(frozen=True)
 class AgentFlags:
     cli: Annotated[
-        str | None, Option(help="Run an agent CLI, claude or codex, in place of the built-in loop.")
+        str | None,
+        Option(help="Run claude, codex, gemini, copilot or opencode in place of the built-in loop."),
     ] = None
     provider: Annotated[
         str | None, Option(help="anthropic, openai or openai-responses. Default: the one whose key is set.")

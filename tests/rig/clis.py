@@ -1,4 +1,4 @@
-"""The real agent CLIs that `make agents` installs, pointed at the scripted model."""
+"""The real agent CLIs that `make` installs, pointed at the scripted model."""
 
 from dataclasses import dataclass
 
@@ -55,5 +55,35 @@ class Cli:
         return calls(("exec_command", {"cmd": command, "yield_time_ms": 30_000, "login": False}), **options)
 
 
+@dataclass(frozen=True)
+class AcpCli(Cli):
+    """An ACP agent. Each has a need and a target of `make` under its own name."""
+
+    shell_tool: str
+
+    @property
+    def binary(self):
+        needs.require(self.name)
+        return needs.TOOLS / self.name / "node_modules/.bin" / self.name
+
+    def shell(self, command, **options):
+        return calls((self.shell_tool, {"command": command, "description": "A command."}), **options)
+
+    def edit(self, path, old, new):
+        return calls(
+            {
+                "copilot": ("edit", {"path": path, "old_str": old, "new_str": new}),
+                "gemini": (
+                    "replace",
+                    {"file_path": path, "old_string": old, "new_string": new, "instruction": "Do."},
+                ),
+                "opencode": ("edit", {"filePath": path, "oldString": old, "newString": new}),
+            }[self.name]
+        )
+
+
+COPILOT = AcpCli("copilot", "gpt-4.1", "/v1", "bash")
+GEMINI = AcpCli("gemini", "gemini-2.5-pro", "", "run_shell_command")
+OPENCODE = AcpCli("opencode", "gpt-4.1", "/v1", "bash")
 CLAUDE = Cli("claude", "claude-sonnet-5-5", "")
 CODEX = Cli("codex", "gpt-5.5", "/v1")

@@ -56,6 +56,10 @@ NEEDS = {
         "install npm and run `make agents`",
         implies=("loopback",),
     ),
+    **{
+        name: Need(_files(f"{name}/installed"), f"install npm and run `make {name}`", implies=("loopback",))
+        for name in ("copilot", "gemini", "opencode")
+    },
     "docker": Need(
         lambda: "OUTPOST_TEST_IMAGE" in os.environ,
         "as root, install dockerd and debootstrap, then run `make base-image test`",

@@ -46,7 +46,7 @@ class Reading:
         self.lines.append(text)
         try:
             heard = self._session.read(text) if self._session else Heard()
-            found = list(self._adapter.events(text))
+            found = [*heard.events, *self._adapter.events(text)]
             is_known = found or heard != Heard() or self._adapter.is_routine(text)
         except Exception as error:
             self._fault = self._fault or f"the adapter raised {error!r} at line {len(self.lines)}"

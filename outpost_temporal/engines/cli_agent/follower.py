@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from outpost_temporal.adapters.contract import Heard, LiveInput
@@ -178,7 +179,7 @@ class Follower:
         if is_shown := self._dispatch.settings.verbose or text[:1] not in ("{", ""):
             line.events.extend(self._as_raw(text))
         is_understood = heard != Heard()
-        for event in self._adapter.events(text):
+        for event in chain(heard.events, self._adapter.events(text)):
             is_understood = True
             if event.kind not in events.KINDS:
                 raise TypeError(f"{event!r} is not an event")

@@ -6,7 +6,7 @@ import io
 import shlex
 import tarfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from outpost_temporal.domain.errors import OutpostError
@@ -42,6 +42,10 @@ class Home:
         if script:
             await self._run("; ".join(script), environment)
 
+    async def remove(self, paths: Sequence[str]) -> None:
+        if paths:
+            await self._run(shlex.join(["rm", "-rf", *(f"./{_inside(path)}" for path in paths)]))
+
     async def capture(self, paths: Sequence[str], name: str) -> dict[str, bytes]:
         """Store the files under `paths`, masked, and return them."""
         present = "".join(
@@ -63,8 +67,10 @@ class Home:
         await self._mark(name)
         return files
 
-    async def restore(self, name: str) -> None:
-        """Bring back what `capture` stored, as the CLI wrote it, unless it came from this home."""
+    async def restore(
+        self, name: str, relocate: Callable[[Mapping[str, bytes]], Mapping[str, bytes]]
+    ) -> None:
+        """Bring back what `capture` stored, unmasked and passed through `relocate`, unless it came from this home."""
         if (self._dispatch.site.root / f"holds-{digest(name)}").exists():
             return
         if (archive := await self._dispatch.records.store.read(name)) is None:
@@ -74,8 +80,8 @@ class Home:
             masking, files = self._dispatch.records.masking, {}
             for path, data, comment in _unpack(gzip.decompress(archive)):
                 masks = read_recorded(Masks, comment.encode()) if comment else None
-                files[path] = (masking.restore_file(data, masks), None)
-            return _pack(files)
+                files[path] = masking.restore_file(data, masks)
+            return _pack({path: (data, None) for path, data in relocate(files).items()})
 
         await self._run("tar -xmf -", stdin=await asyncio.to_thread(unmasked))
         await self._mark(name)

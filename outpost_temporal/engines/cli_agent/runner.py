@@ -5,6 +5,7 @@ import dataclasses
 import json
 import shlex
 import uuid
+from functools import partial
 
 from outpost_temporal.adapters.contract import Adapter, Command, Turn
 from outpost_temporal.adapters.credentials import credentials
@@ -15,6 +16,7 @@ from outpost_temporal.domain.calls import GO_ON, RunTurn, Settled
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.secrets import MASK
 from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.engines.cli_agent.forbidden import refuse_forbidden_paths
 from outpost_temporal.engines.cli_agent.home import Home
 from outpost_temporal.engines.cli_agent.metering import Metering
 from outpost_temporal.engines.loop.scope import Scope
@@ -55,7 +57,7 @@ class Runner:
     def _metering(self) -> Metering | None:
         """The plan decides for the dispatch, and the config for each turn as it starts."""
         dispatch = self.dispatch
-        if "gateway" not in dispatch.manifest.plan.guards:
+        if not dispatch.manifest.plan.uses_gateway:
             return None
         metering = Metering(dispatch, self.call.key)
         if metering.has_begun or self.process.started:
@@ -149,10 +151,11 @@ class Runner:
 
     async def prepare_home(self, turn: Turn, earlier: TurnRecord | None) -> None:
         """Install credentials and config in the private home, with the transcript of the `earlier` turn."""
+        await refuse_forbidden_paths(self.dispatch, self.adapter, turn)
         if self.credentials.private_home:
             await self.home.install(self.adapter.home_files(turn))
             if earlier and earlier.files:
-                await self.home.restore(earlier.files)
+                await self.home.restore(earlier.files, partial(self.adapter.relocate, turn))
 
     def with_options(self, command: Command) -> Command:
         """Apply `binary` and `args` to a turn's command."""
