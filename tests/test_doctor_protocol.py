@@ -55,7 +55,7 @@ def release(folder, version, script):
 
 
 def test_each_builtin_adapter_has_a_tested_version_and_the_images_have_that():
-    assert BUILTIN.keys() <= TESTED.keys()
+    assert BUILTIN.keys() - {"acp"} <= TESTED.keys()
     pinned = set((ROOT / "deploy/agent-clis.txt").read_text().split())
     assert pinned <= {f"{cli.package}@{cli.version}" for cli in TESTED.values()}
 

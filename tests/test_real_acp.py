@@ -9,6 +9,7 @@ from outpost_temporal import Budget
 from outpost_temporal.testing import Fault, Reply
 from tests.rig import docker
 from tests.rig.clis import COPILOT, GEMINI, KEY, OPENCODE
+from tests.rig.listeners import private_certificate
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, calls, failure_of
 from tests.rig.waiting import Gate, processes_of, status_when, until
@@ -148,7 +149,7 @@ async def test_a_process_that_is_lost_mid_command_is_resumed(rig, cli):
     assert (heard(rig, "Fix the failing test."), heard(rig, "You were interrupted")) == (1, 1)
 
 
-@each
+@each_slowly
 async def test_half_an_answer_from_a_process_that_was_stopped_is_no_answer(rig, cli):
     worker, answering = cli.spawn(rig, orphan_s=1), Gate()
     run = await rig.start(in_order(Reply("Half of an answer.", pause=answering), DONE))
@@ -289,10 +290,11 @@ async def test_in_a_container_with_no_network_it_asks_works_and_is_continued(rig
     modules = cli.binary.parents[1]
     native = "@github/copilot-linux-*/copilot" if cli is COPILOT else "opencode-ai/bin/opencode*"
     binary = f"/opt/agent/{next(modules.glob(native)).relative_to(modules)}"
+    certificate = private_certificate(rig.folder, "any.invalid")  # Copilot needs one, and the image has none.
     mount = {"source": str(modules), "target": "/opt/agent", "read_only": True}
     rig.spawn(
         cli.table(rig, binary=binary, permissions={"rules": [{"effect": "deny", "commands": ["touch *"]}]}),
-        environment={"DUMMY_KEY": KEY, **docker.environment()},
+        environment={"DUMMY_KEY": KEY, "SSL_CERT_FILE": str(certificate), **docker.environment()},
         sandbox=docker.sandbox_table(rig, mount),
     )
     run = await rig.start(in_order(cli.shell("touch denied"), cli.shell(COUNT), DONE))

@@ -33,7 +33,7 @@ class Acp(Adapter):
     oversight: ClassVar[Oversight] = Oversight()
     executable: ClassVar[str | None] = None
     """What to run if there is no `binary`."""
-    dialect: ClassVar[Dialect] = Dialect()
+    _dialect: ClassVar[Dialect] = Dialect()
 
     def bind(self, model: Model | None) -> Self:
         if not (self.executable or self.options.binary):
@@ -53,7 +53,7 @@ class Acp(Adapter):
         return Command(self.executable or str(self.options.binary), arguments, opening(), environment)
 
     def live_input(self, turn: Turn) -> LiveInput:
-        return Session(turn, self.dialect, self.oversight.seen if self.options.permissions else None)
+        return Session(turn, self._dialect, self.oversight.seen if self.options.permissions else None)
 
     def events(self, line: str) -> Iterable[events.Event]:
         """None, since no line of ACP can be read alone: the past is replayed in the same words as the present."""

@@ -40,7 +40,7 @@ class _Dialect(Dialect):
 
 class Copilot(Acp):
     executable = "copilot"
-    dialect = _Dialect()
+    _dialect = _Dialect()
     oversight = Oversight(
         seen=("shell", "write_file", "edit_file"), unseen=("read_file", "list_files", "search", "load_skill")
     )

@@ -51,7 +51,7 @@ class _Dialect(Dialect):
 
 class GeminiCli(Acp):
     executable = "gemini"
-    dialect = _Dialect()
+    _dialect = _Dialect()
     oversight = Oversight(seen=tuple(_ASKED.values()), unseen=("list_files", "search", "load_skill"))
     api = ModelApi("gemini", "https://generativelanguage.googleapis.com")
     can_log_in = False

@@ -50,7 +50,7 @@ class _Dialect(Dialect):
 
 class OpenCode(Acp):
     executable = "opencode"
-    dialect = _Dialect()
+    _dialect = _Dialect()
     oversight = Oversight(
         seen=("shell", "write_file", "edit_file", "web_fetch"),
         unseen=("read_file", "list_files", "search", "load_skill"),
