@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.approvals import Approval, PendingQuestion
     from outpost_temporal.domain.model import Cache, Effort
     from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
-    from outpost_temporal.domain.plan import RecordedLimits
+    from outpost_temporal.domain.plan import FallbackCause, RecordedLimits
     from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
     from outpost_temporal.domain.policy import Audit, Policy
     from outpost_temporal.domain.request import Options, Response
@@ -34,6 +34,7 @@ __all__ = [
     "Effort",
     "Evaluator",
     "Failure",
+    "FallbackCause",
     "Observer",
     "Options",
     "PendingQuestion",

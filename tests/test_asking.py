@@ -85,6 +85,16 @@ async def test_a_question_expires_and_the_result_says_that_the_agent_went_on_wit
     assert result.warnings == ["A question expired, and the agent went on without an answer: Which colour?"]
 
 
+async def test_an_answer_that_holds_a_secret_reaches_the_model_as_written(rig, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hush-0123456789")
+    await rig.serve(rig.agent(tools=ASKING, env=["MY_TOKEN"]))
+    run = await rig.start([calls(ask()), DONE])
+    await questions(run)
+    await run.answer("Use hush-0123456789.")
+    await run.result()
+    assert rig.last.prompts[-1].endswith("Use hush-0123456789.")
+
+
 async def test_an_agent_without_the_tool_set_cannot_make_a_dispatch_wait(rig):
     await rig.serve()
     await rig.run([calls(ask()), DONE])
@@ -117,7 +127,12 @@ async def test_a_parent_workflow_sees_the_question_and_answers_it(rig):
 
 async def test_at_a_terminal_a_question_is_answered_by_number_or_by_command_and_never_by_yes(rig, cli, keys):  # noqa: F811
     await rig.serve(rig.agent(tools=ASKING))
-    rig.model.script = [calls(ask("Which \x1b[2Jcolour?", "Red", "Blue")), calls(ask("Why?")), DONE]
+    rig.model.script = [
+        calls(ask("Which \x1b[2Jcolour?", "Red", "Blue")),
+        calls(ask("Why?")),
+        calls(ask("How?")),
+        DONE,
+    ]
     id = f"asks-{rig.queue}"
     run = cli.spawn("run", "Paint it.", "--id", id, "--yes", stdin=keys.theirs)
 
@@ -130,8 +145,15 @@ async def test_at_a_terminal_a_question_is_answered_by_number_or_by_command_and_
     assert "No question" in (await cli("answer", id, "So.", "--question", "other", code=1)).err
     await cli("answer", id, "It is calm.")
 
+    await run.says("How?")
+    await until(lambda: run.err.count("Answer:") == 2)
+    keys.type("x" * 4095 + "\n")
+    await run.says("none of it was sent")
+    await until(lambda: run.err.count("Answer:") == 3)
+    keys.type("First sand it.\nThen paint it.\n")
+
     await run.exits()
-    assert rig.last.results == ["Blue", "It is calm."]
+    assert rig.last.results == ["Blue", "It is calm.", "First sand it.\nThen paint it."]
 
 
 class Partly(MyCli):
@@ -149,19 +171,19 @@ ALLOW_READS = {"effect": "allow", "tools": ["read_file"]}
         (
             ClaudeCode,
             {"permissions": {"rules": [{"effect": "deny", "tools": ["Bash"]}]}},
-            "unknown tool 'Bash'",
+            "names 'Bash'.* one of: shell",
         ),
         (
             ClaudeCode,
             {"permissions": {"rules": [{"effect": "deny", "tools": ["git"]}]}},
-            "unknown tool 'git'",
+            "names 'git'",
         ),
         (
             ClaudeCode,
             {"permissions": {"rules": [{"effect": "deny", "tools": ["shell"], "paths": ["*.pem"]}]}},
             "matches no call",
         ),
-        (Codex, {"permissions": {"rules": [{"effect": "deny", "tools": ["read_file"]}]}}, "unknown tool"),
+        (Codex, {"permissions": {"rules": [{"effect": "deny", "tools": ["read_file"]}]}}, "has no tool"),
         (Codex, {"permissions": {"default": "ask"}, "auth": "login"}, "could overrule"),
         (Partly, {"permissions": {"default": "deny"}}, "uses read_file without asking"),
         (

@@ -124,6 +124,65 @@ async def test_an_approval_that_outlived_the_process_is_good_for_one_call(rig):
     assert runs(rig, await run.result()) == ["ran"]
 
 
+async def test_an_allowed_command_that_fails_like_a_blocked_one_is_not_run_again(rig):
+    CODEX.spawn(rig, CODEX.table(rig, permissions={"default": "allow"}))
+    result = await rig.run([CODEX.shell(f"{COUNT}; echo Permission denied >&2; exit 1"), DONE])
+    assert runs(rig, result) == ["ran"]
+
+
+async def test_an_approved_call_is_quoted_as_written_and_its_masked_twin_is_judged_anew(rig):
+    table = CODEX.table(rig, permissions=ASK_ABOUT_SHELL, ask_wait_s=1, env=["DUMMY_KEY"])
+    CODEX.spawn(rig, table)
+    replies = [CODEX.shell(f"echo {KEY} > made"), CODEX.shell("echo [secret DUMMY_KEY] > made"), DONE]
+    run = await rig.start(lambda seen: replies[len(seen.results)])
+    first = await pending(run)
+    assert first.input == {"command": "echo [secret DUMMY_KEY] > made"}
+    await is_stopped(run)
+    await run.approve(first.id)
+
+    async def asked_again():
+        return [each for each in (await run.status()).pending_approvals if each.id != first.id]
+
+    (second,) = await until(asked_again)
+    await run.deny(second.id)
+    result = await run.result()
+
+    assert f'has not run: shell {{"command":"echo {KEY} > made"}}' in heard(rig) and result.branch is None
+    assert [warning.startswith("An approved call has not run") for warning in result.warnings] == [True]
+    assert KEY.encode() not in await rig.history_bytes(run)
+
+
+@pytest.mark.parametrize("ends", [True, False], ids=["ends", "outlasts"])
+async def test_the_stop_waits_for_a_running_call_or_names_it(rig, ends):
+    rules = {"rules": [{"effect": "ask", "commands": ["echo ran"]}]}
+    CODEX.spawn(rig, CODEX.table(rig, permissions=rules, ask_wait_s=0))
+    latch = rig.latch()
+    together = [*CODEX.shell(f"{latch.command}; touch whole").calls, *CODEX.shell(COUNT).calls]
+    run = await rig.start([Reply(calls=together), DONE, DONE], deadline_s=3600 if ends else 8)
+    asked = await pending(run)
+    await latch.reached()
+    if ends:
+        latch.open()
+    await is_stopped(run)
+    await run.deny(asked.id)
+    result = await run.result()
+
+    assert (result.branch is not None) == ends
+    assert sum("this other call had not ended" in warning for warning in result.warnings) == (not ends)
+
+
+async def test_an_answer_that_the_agent_never_got_is_a_warning(rig):
+    CODEX.spawn(rig, CODEX.table(rig, questions=True, ask_wait_s=0))
+    run = await rig.start([question(CODEX, "Which roof?", "Which door?"), DONE])
+    roof, _ = (await status_when(run, phase="awaiting_approval")).pending_questions
+    await is_stopped(run)
+    await run.answer("Slate.", id=roof.id)
+    await run.cancel()
+    assert (
+        "The dispatch ended before the agent got the answer for: Which roof?" in (await run.result()).warnings
+    )
+
+
 async def test_a_call_made_with_no_worker_waits_and_is_no_idle_timeout(rig):
     rules = {"rules": [{"effect": "ask", "commands": ["echo ran"]}]}
     table, latch = CODEX.table(rig, permissions=rules), rig.latch()

@@ -66,6 +66,7 @@ class ToolCalls:
             command=use.command,
             paths=[] if use.command else list(dict.fromkeys([*use.paths, *announced.paths])),
             also_as=use.names[1:],
+            call_id=asked["toolCallId"],
         )
 
     def abandon(self) -> None:

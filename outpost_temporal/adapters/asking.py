@@ -10,7 +10,6 @@ from pydantic import JsonValue
 from outpost_temporal.domain.approvals import Question
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import well_formed
-from outpost_temporal.domain.values import unknown
 from outpost_temporal.harness.permissions import Permissions, Rule
 
 FILE_TOOLS = ("read_file", "list_files", "search", "write_file", "edit_file")
@@ -35,6 +34,8 @@ class PermissionRequest:
     """Absolute, or relative to the workspace."""
     also_as: Sequence[str] = ()
     """Further tools whose work the call may do. The strictest ruling on any of them stands."""
+    call_id: str | None = None
+    """That of its `Tool` event, which tells it from calls that are running meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class QuestionRequest:
     questions: Sequence[Question]
     reply: Callable[[Sequence[str]], str]
     """Given the answers in order, this returns what to write. It must be pure."""
+    call_id: str | None = None
 
 
 def question_with_choices(asked: Mapping[str, Any]) -> Question:
@@ -91,7 +93,8 @@ class Oversight:
         for name in rule.tools:
             if not any(_overlap(name, tool) for tool in known):
                 raise OutpostError(
-                    "configuration", f"A permission rule for {cli} has an {unknown('tool', name, known)}"
+                    "configuration",
+                    f"A permission rule names {name!r}, but {cli} has no tool that goes by that name. {self._shown()}",
                 )
 
     def _shown(self) -> str:

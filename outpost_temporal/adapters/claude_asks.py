@@ -33,9 +33,9 @@ OVERSIGHT = Oversight(seen=("shell", "read_file", "write_file", "edit_file", *_O
 
 
 def ask_of(id: str, request: Json) -> PermissionRequest | QuestionRequest:
-    tool, input = request["tool_name"], request["input"]
+    tool, input, call_id = request["tool_name"], request["input"], request.get("tool_use_id")
     if tool == QUESTION_TOOL:
-        return _questions(id, input)
+        return _questions(id, input, call_id)
 
     def reply(denial: str | None) -> str:
         if denial is None:
@@ -45,21 +45,21 @@ def ask_of(id: str, request: Json) -> PermissionRequest | QuestionRequest:
     if tool == "Bash" and isinstance(command := input.get("command"), str):
         # The description is the model's own claim, and is worded anew each time.
         essence = {key: value for key, value in input.items() if key != "description"}
-        return PermissionRequest(id, "shell", essence, reply, command=command)
+        return PermissionRequest(id, "shell", essence, reply, command=command, call_id=call_id)
     if tool in _FILE_TOOLS:
         name, parameter = _FILE_TOOLS[tool]
-        return PermissionRequest(id, name, input, reply, paths=[input[parameter]])
-    return PermissionRequest(id, tool, input, reply)
+        return PermissionRequest(id, name, input, reply, paths=[input[parameter]], call_id=call_id)
+    return PermissionRequest(id, tool, input, reply, call_id=call_id)
 
 
-def _questions(id: str, input: Json) -> QuestionRequest:
+def _questions(id: str, input: Json, call_id: str | None) -> QuestionRequest:
     asked = input["questions"]
 
     def reply(answers: Sequence[str]) -> str:
         by_question = {each["question"]: answer for each, answer in zip(asked, answers, strict=True)}
         return _response(id, behavior="allow", updatedInput=input | {"answers": by_question})
 
-    return QuestionRequest(id, [question_with_choices(each) for each in asked], reply)
+    return QuestionRequest(id, [question_with_choices(each) for each in asked], reply, call_id)
 
 
 def _response(id: str, **response: object) -> str:

@@ -100,8 +100,11 @@ class Codex(Adapter):
         settings: Json = {
             "cwd": turn.workspace,
             "approvalPolicy": "untrusted" if self.options.permissions else "never",
-            # Its own sandbox cannot start inside a container.
-            "sandbox": "danger-full-access" if turn.isolated else "workspace-write",
+            # Its own sandbox cannot start inside a container. And an allowed command that fails in it with
+            # "Permission denied", for whatever reason, is run a second time outside.
+            "sandbox": "danger-full-access"
+            if turn.isolated or self.options.permissions
+            else "workspace-write",
             "config": {},
         }
         # A repository's own rules could let a command through unasked.
@@ -261,7 +264,7 @@ class _Session:
                 self._patches.pop(item["id"], None)
 
     def _on_request(self, request: Json) -> Heard:
-        if ask := codex_asks.ask_of(request, self._patches):
+        if ask := codex_asks.ask_of(request, self._turn.workspace, self._patches):
             thread = request["params"].get("threadId")
             return Heard(asks=[ask], subagent=thread if thread != self._thread else None)
         refusal = {"code": -32601, "message": f"Nobody is here to answer {request['method']}."}

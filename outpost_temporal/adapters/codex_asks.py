@@ -23,7 +23,9 @@ QUESTIONS_HINT = (
 )
 
 
-def ask_of(request: Json, patches: dict[str, list[Json]]) -> PermissionRequest | QuestionRequest | None:
+def ask_of(
+    request: Json, workspace: str, patches: dict[str, list[Json]]
+) -> PermissionRequest | QuestionRequest | None:
     """None for a request of any other kind. `patches` has the changes of each file change that has begun."""
     id, params = json.dumps(request["id"]), request.get("params") or {}
 
@@ -36,24 +38,24 @@ def ask_of(request: Json, patches: dict[str, list[Json]]) -> PermissionRequest |
         pairs = zip(params["questions"], answers, strict=True)
         return _result(request, answers={each["id"]: {"answers": [text]} for each, text in pairs})
 
+    call_id = params.get("itemId")
     match request["method"], params:
-        case "item/commandExecution/requestApproval", {"command": str(wrapped)}:
+        case "item/commandExecution/requestApproval", {"command": str(wrapped), "cwd": cwd}:
             command = _script_in(wrapped)
-            return PermissionRequest(
-                id, "shell", {"command": command, "cwd": params.get("cwd")}, reply, command
-            )
+            input: Json = {"command": command} | ({} if cwd == workspace else {"cwd": cwd})
+            return PermissionRequest(id, "shell", input, reply, command, call_id=call_id)
         case "item/fileChange/requestApproval", {"itemId": str(item)} if changes := patches.get(item):
-            tools = sorted(
+            tool, *others = sorted(
                 {"write_file" if each["kind"]["type"] == "add" else "edit_file" for each in changes}
             )
             paths = [
                 path for each in changes for path in (each["path"], each["kind"].get("move_path")) if path
             ]
-            return PermissionRequest(
-                id, tools[0], {"changes": list(changes)}, reply, paths=paths, also_as=tools[1:]
-            )
+            diffs = {each["path"]: each["kind"] | {"diff": each["diff"]} for each in changes}
+            input = {"paths": paths, "changes": diffs}
+            return PermissionRequest(id, tool, input, reply, paths=paths, also_as=others, call_id=call_id)
         case "item/tool/requestUserInput", {"questions": list(questions)}:
-            return QuestionRequest(id, [question_with_choices(each) for each in questions], answer)
+            return QuestionRequest(id, [question_with_choices(each) for each in questions], answer, call_id)
     return None
 
 

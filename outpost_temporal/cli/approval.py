@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from outpost_temporal.cli.keyboard import Keyboard
+from outpost_temporal.cli.keyboard import MAX_LINE, Keyboard
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled, say
 from outpost_temporal.domain.approvals import START, Approval, PendingQuestion
@@ -45,12 +45,17 @@ def worded(question: PendingQuestion) -> str:
     return "\n".join([asker + question.question, *options])
 
 
+def chosen(question: PendingQuestion, text: str) -> str:
+    """The option that `text` is the number of. Among options that are numbers themselves, it means itself."""
+    numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+    return text if text in question.options else numbered.get(text, text)
+
+
 async def get_answer(session: Session, keyboard: Keyboard, id: str, question: PendingQuestion) -> None:
     """Get the user's answer and send it. `--yes` is no answer. Cancel this when somebody else has answered."""
     say(labelled("Question  ", worded(question)), "yellow")
-    numbered = {str(number): option for number, option in enumerate(question.options, 1)}
-    prompt = "Answer, or a number: " if numbered else "Answer: "
-    answer = await _typed(keyboard, prompt, lambda text: numbered.get(text, text) or None)
+    prompt = "Answer, or a number: " if question.options else "Answer: "
+    answer = await _typed(keyboard, prompt, lambda text: chosen(question, text) or None, whole_paste=True)
     if answer is None:
         say(f"  Answer it: {session.hint('answer', id, 'TEXT', '--question', question.id)}", "yellow")
     else:
@@ -79,13 +84,21 @@ async def _ask(keyboard: Keyboard, approval: Approval) -> bool | None:
     return await _typed(keyboard, "Approve? [y/n] ", lambda text: _ANSWERS.get(text.lower()))
 
 
-async def _typed(keyboard: Keyboard, prompt: str, meaning: Callable[[str], T | None]) -> T | None:
+async def _typed(
+    keyboard: Keyboard, prompt: str, meaning: Callable[[str], T | None], *, whole_paste: bool = False
+) -> T | None:
     """Prompt until a line has a meaning. None when there is nobody to type one."""
     if not keyboard.can_ask:
         return None
     try:
         while typed := await keyboard.ask(lambda: say(prompt, "bold yellow", end="")):
-            if (answer := meaning(typed.decode(errors="replace").strip())) is not None:
+            typed += await keyboard.rest_of_paste() if whole_paste else b""
+            if len(typed) >= MAX_LINE - 1:
+                say(
+                    "That is more than a terminal takes, so none of it was sent. Use the command `answer`.",
+                    "yellow",
+                )
+            elif (answer := meaning(typed.decode(errors="replace").strip())) is not None:
                 return answer
     except asyncio.CancelledError:
         say()

@@ -55,11 +55,10 @@ async def choose_here(config: Config, request: RequestFlags, flags: AgentFlags) 
 
 def choose_again(config: Config, request: RequestFlags, earlier: Choice) -> Choice:
     """For a continuation: the earlier agent and repository, as the config has them now."""
-    for what in ("agent", "repository"):
-        if getattr(request, what) not in (None, kept := getattr(earlier, what)):
-            raise OutpostError(
-                "configuration", f"A continuation keeps its {what}, which is {kept}. Leave out --{what}."
-            )
+    if request.repository not in (None, kept := earlier.repository):
+        raise OutpostError(
+            "configuration", f"A continuation keeps its repository, which is {kept}. Leave out --repository."
+        )
     overrides = dict(earlier.overrides)
     check = overrides.pop("check", None)
     if table := config.agents.get(earlier.agent or ""):

@@ -136,7 +136,7 @@ async def deny(id: Id, decision: DecisionFlags, place: PlaceFlags) -> None:
 @command
 async def answer(
     id: Id,
-    text: Annotated[str, Argument(metavar="TEXT", help="The answer, in words.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="The answer, or an option's number.")],
     place: PlaceFlags,
     question: Annotated[str | None, Option(help="An id from `status`, if several are pending.")] = None,
 ) -> None:

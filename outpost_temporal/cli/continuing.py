@@ -40,7 +40,7 @@ async def choose_to_continue(
         overrides = {**chosen.overrides, **_of_repository(earlier)}
         earlier = replace(earlier, agent=chosen.agent, agent_table=chosen.agent_table, overrides=overrides)
         config = offered
-    return choose_again(config, replace(request, agent=None), earlier)
+    return choose_again(config, request, earlier)
 
 
 def _of_repository(choice: Choice) -> dict[str, str]:

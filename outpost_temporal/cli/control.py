@@ -3,7 +3,7 @@
 import uuid
 
 from outpost_temporal.cli import report
-from outpost_temporal.cli.approval import user
+from outpost_temporal.cli.approval import chosen, user
 from outpost_temporal.cli.flags import BudgetFlags, DecisionFlags, PlaceFlags
 from outpost_temporal.cli.follow import outcome
 from outpost_temporal.cli.session import Session
@@ -57,6 +57,8 @@ async def answer(id: str, text: str, question: str | None, place: PlaceFlags) ->
         before = await session.peek(id)
         if before and question is None:
             question = _only_question(id, before)
+        for pending in before.pending_questions if before else ():
+            text = chosen(pending, text) if pending.id == question else text
         await run.answer(text, id=question, by=user())
         if before is None:
             _say_queued(session)

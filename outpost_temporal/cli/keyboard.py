@@ -16,6 +16,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+MAX_LINE = 4096
+"""A terminal drops what is typed past this many bytes of a line."""
 _POLL_S = 0.1
 _PAUSE_S = 1.5
 """How long a pause means that the typing of a line has stopped."""
@@ -70,11 +72,20 @@ class Keyboard:
         finally:
             self._asking = False
 
+    async def rest_of_paste(self) -> bytes:
+        """What came along with the line that `ask` has returned."""
+        self._asking = True
+        try:
+            await asyncio.sleep(_POLL_S)
+            return self._discard()
+        finally:
+            self._asking = False
+
     async def _read_line(self) -> bytes:
         while not self._has_line():
             await asyncio.sleep(_POLL_S / 2)
         with suppress(OSError):  # The terminal has hung up.
-            return os.read(sys.stdin.fileno(), 4096)
+            return os.read(sys.stdin.fileno(), MAX_LINE)
         return b""
 
     async def _keep_ignoring(self) -> None:

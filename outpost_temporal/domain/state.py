@@ -214,12 +214,16 @@ class State(BaseModel):
         self.published.phase = None  # So the search attributes are written again.
 
     def close_inbox(self) -> None:
-        """Give up on the steers that are still waiting, and say so."""
+        """Give up on the steers and decisions that are still waiting, and say so."""
         if late := [self.inbox.log[steer.number].id for steer in self.inbox.pending]:
             self.warn(
                 f"The dispatch ended with steers undelivered. Send them to a continuation: {', '.join(late)}."
             )
         self.inbox.close()
+        for ask in self.turn.cli_asks:
+            if (decision := self.approvals.decided.get(ask.id)) and decision.approved:
+                what = "answer" if ask.question else "approval"
+                self.warn(f"The dispatch ended before the agent got the {what} for: {ask.summary}")
 
     def refuse(self, signal: str, id: str | None, message: str | None) -> None:
         """Note that a signal had no effect, if there is a `message` that says why."""

@@ -149,6 +149,8 @@ class Loop:
         for call, ran in zip(batch, results, strict=True):
             if ran.plan is not None and not frame.agent:
                 state.plan_steps = ran.plan
+            if ran.prompt:
+                frame.prompts = [*frame.prompts, ran.prompt]
             if ran.asks:
                 call.approval = state.approvals.ask(ran.asks)
             elif ran.cli_call:

@@ -96,6 +96,8 @@ class Ran(Value):
     cli_call: CliCall | None = Field(default=None, alias="errand")
     plan: tuple[PlanStep, ...] | None = added(None)
     """The agent's new plan, if the call has set one."""
+    prompt: Ref | None = added(None)
+    """What to tell the model after the result."""
 
 
 class RunTool(Call[Ran]):

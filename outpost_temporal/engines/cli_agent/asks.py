@@ -4,8 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pydantic_core import to_json
-
 from outpost_temporal.adapters.asking import PermissionRequest, QuestionRequest
 from outpost_temporal.adapters.contract import Heard
 from outpost_temporal.domain import events
@@ -13,6 +11,7 @@ from outpost_temporal.domain.approvals import NO_ANSWER, Approval, Decision, Que
 from outpost_temporal.domain.text import digest, line
 from outpost_temporal.engines.cli_agent.rulings import rule_on
 from outpost_temporal.engines.cli_agent.runner import Runner
+from outpost_temporal.engines.cli_agent.settled import call_as_text, call_record
 from outpost_temporal.host.asking import approval_of_call, approval_of_question
 
 MAX_PENDING = 8
@@ -49,6 +48,7 @@ class Asks:
         self._replied_before = set(self._process.sent())
         self._count = 0
         self._open: dict[str, _Ask] = {}
+        self._unfinished: dict[str, events.Tool] = {}
         self._decisions: dict[str, Decision] = {}
         self._is_held = bool(self._options.permissions or self._options.questions)
 
@@ -66,9 +66,39 @@ class Asks:
         return tuple(shown)
 
     @property
-    def waited_s(self) -> float:
-        """How long the oldest ask has waited."""
-        return max((time.monotonic() - ask.since for ask in self._open.values()), default=0)
+    def have_waited_enough(self) -> bool:
+        """Whether the process should be stopped. Calls that may be running get the time of a whole turn to end."""
+        if not self._open:
+            return False
+        waited_s = time.monotonic() - min(ask.since for ask in self._open.values())
+        grace_s = self._runner.options.deadline_s if self._other_calls else 0
+        return waited_s > self._options.ask_wait_s + grace_s
+
+    @property
+    def warnings(self) -> list[str]:
+        """For a process that was stopped: the calls that this may have cut short."""
+        mask = self._dispatch.mask
+        return [
+            "The agent was stopped while it waited for a person, and this other call had not ended: "
+            + events.summary(mask(call.name), mask.data(call.input))
+            for call in (self._other_calls if self._open else ())
+        ]
+
+    @property
+    def _other_calls(self) -> list[events.Tool]:
+        """Those that have begun and have no result, apart from the ones that wait for a reply."""
+        waiting = [ask.request.call_id for ask in self._open.values()]
+        others = [call for id, call in self._unfinished.items() if id not in waiting]
+        return others[: max(0, len(others) - waiting.count(None))]
+
+    def see(self, event: events.Event) -> None:
+        """Keep track of the calls in progress. A stop ends them all, which is no sign that they were done."""
+        match event:
+            case events.Tool(call_id=str(id)):
+                self._unfinished[id] = event
+            case events.ToolResult(call_id=str(id), is_error=failed):
+                if not (failed and self._open and self._process.is_stopped):
+                    self._unfinished.pop(id, None)
 
     def hear(self, heard: Heard) -> None:
         for request in heard.asks:
@@ -114,46 +144,36 @@ class Asks:
         ruling = rule_on(self._dispatch, self._options.permissions, request)
         if ruling.effect == "allow":
             return request.reply(None)
-        approval = await self._approval(ask, request, ruling.reason)
+        approval = self._approval(ask, request, ruling.reason)
         if ruling.effect == "deny":
             reason = f"Denied: {ruling.reason or 'the permissions do not allow this call.'}"
             await self._journal_denial(ask, approval, reason)
             return request.reply(reason)
-        if earlier := await self._decided_while_stopped(ask, approval):
+        call, records = call_as_text(request.tool, request.input), self._dispatch.records
+        if earlier := await self._runner.earlier_decisions.on(call, approval.id):
             return request.reply(None if earlier.approved else str(earlier))
+        await records.keep_prompt(call_record(records, approval.id), call)
         ask.approvals = [approval]
         return self._by_people(ask)
 
+    def _id(self, ask: _Ask, place: int = 0) -> str:
+        """It differs between dispatches, so that a decision meant for an earlier one with the same id fits nothing."""
+        return f"{self._runner.call.key}.{ask.number}-{digest(self._runner.name, str(place))[:6]}"
+
     def _question(self, ask: _Ask, place: int, asked: Question) -> Approval:
         masked = Question.model_validate(self._dispatch.mask.data(asked.model_dump(mode="json")))
-        id = f"{self._runner.call.key}.{ask.number}-{digest(self._runner.name, str(place))[:6]}"
-        return approval_of_question(id, masked, subagent=ask.subagent)
+        return approval_of_question(self._id(ask, place), masked, subagent=ask.subagent)
 
-    async def _approval(self, ask: _Ask, request: PermissionRequest, reason: str | None) -> Approval:
-        """Its id ends in a digest of the call, by which the same call is known in a later turn."""
-        mask, stored = self._dispatch.mask, f"{self._runner.name}.{ask.reply_name}"
-        tool, input = line(mask(request.tool)), mask.data(request.input)
-        id = f"{self._runner.call.key}.{ask.number}-{digest(self._dispatch.name, tool, to_json(input).decode())}"
-        approval = approval_of_call(
-            id, tool, input, stored=stored, subagent=ask.subagent, reason=reason and mask(reason)
+    def _approval(self, ask: _Ask, request: PermissionRequest, reason: str | None) -> Approval:
+        mask, id = self._dispatch.mask, self._id(ask)
+        return approval_of_call(
+            id,
+            line(mask(request.tool)),
+            mask.data(request.input),
+            stored=call_record(self._dispatch.records, id),
+            subagent=ask.subagent,
+            reason=reason and mask(reason),
         )
-        if approval.input != input:
-            await self._dispatch.records.store.write(stored, to_json(input))
-        return approval
-
-    async def _decided_while_stopped(self, ask: _Ask, approval: Approval) -> Decision | None:
-        """The decision on the same call from before this turn. An approval is good for one call."""
-        store = self._dispatch.records.store
-        for place, settled in enumerate(self._runner.call.settled):
-            if settled.asked.id.rpartition("-")[2] != approval.id.rpartition("-")[2]:
-                continue
-            if not settled.decision.approved:
-                return settled.decision
-            name, mine = f"{self._runner.name}.granted-{place}", ask.reply_name.encode()
-            if await store.read(name) in (None, mine):
-                await store.write(name, mine)
-                return settled.decision
-        return None
 
     async def _journal_denial(self, ask: _Ask, approval: Approval, reason: str) -> None:
         denial = events.Decided(

@@ -204,6 +204,7 @@ class Follower:
             self.confirmed += 1
             self.tally.finished = self.tally.answered = False
         for event in line.events:
+            self.asks.see(event)
             if seen := self.tally.take(event):
                 yield seen
             if not self.tally.finished:
@@ -284,7 +285,7 @@ class Follower:
         if self._is_over_budget():
             return "budget"
         can_resume = self._adapter.resumable and not self._call.tool
-        if self.asks and can_resume and self.asks.waited_s > self._adapter.options.ask_wait_s:
+        if can_resume and self.asks.have_waited_enough:
             return "asking"
         known = tally.conversation or (self._call.transcript and not self._call.fork and tally.active)
         if (

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import json
 import shlex
 import uuid
 from functools import partial
@@ -11,14 +10,14 @@ from outpost_temporal.adapters.contract import Adapter, Command, Turn
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.agents.cli_tool import CliTool
 from outpost_temporal.agents.metering import obstacle
-from outpost_temporal.domain import approvals
-from outpost_temporal.domain.calls import GO_ON, RunTurn, Settled
+from outpost_temporal.domain.calls import GO_ON, RunTurn
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.secrets import MASK
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.engines.cli_agent.forbidden import refuse_forbidden_paths
 from outpost_temporal.engines.cli_agent.home import Home
 from outpost_temporal.engines.cli_agent.metering import Metering
+from outpost_temporal.engines.cli_agent.settled import EarlierDecisions
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.host.answers import NO_ANSWER
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -50,6 +49,7 @@ class Runner:
         self.adapter = self.agent.harness
         self.credentials = credentials(self.adapter, isolated=dispatch.processes.sandbox.isolated)
         self.home = Home(dispatch)
+        self.earlier_decisions = EarlierDecisions(dispatch.records, call)
         self.process = dispatch.processes[f"turn-{call.key}"]
         self.process.deadline_s = self.options.deadline_s
         self.metering = self._metering()
@@ -120,7 +120,7 @@ class Runner:
         texts = await dispatch.records.prompt_texts(call.prompts, call.steers)
         if call.prompts[:1] == [GO_ON] and await self.empty_turns():
             texts[0] = NO_ANSWER
-        texts += map(_outcome, call.settled)
+        texts += await self.earlier_decisions.as_prompts()
         if (extra := self.adapter.options.extra_instructions) and not (
             earlier or self.adapter.takes_instructions
         ):
@@ -183,16 +183,3 @@ class Runner:
         if turn.key and (variable := self.adapter.key_variables.get(turn.auth, self.credentials.variable)):
             environment[variable] = turn.key
         return environment | dict(command.environment)
-
-
-def _outcome(settled: Settled) -> str:
-    """What to tell an agent that was stopped while it waited for a person."""
-    asked, decision = settled.asked, settled.decision
-    if asked.question:
-        answer = f"The answer: {decision.answer}" if decision.answer else approvals.NO_ANSWER
-        return f"You had asked the user: {asked.question.question}\n{answer}"
-    call = f"{asked.tool} {json.dumps(asked.input, ensure_ascii=False)}"
-    next_step = (
-        "Make exactly the same call again, and it will run." if decision.approved else "Do not repeat it."
-    )
-    return f"This call of yours was waiting for permission, and has not run: {call}\n{decision}\n{next_step}"

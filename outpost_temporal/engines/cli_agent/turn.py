@@ -199,6 +199,8 @@ async def _conclude(runner: Runner, follower: Follower, turn: Turn, exit: Exit) 
         )
         warnings += doubts
 
+    warnings += [*follower.asks.warnings, *await runner.earlier_decisions.warnings()]
+
     text = tally.text
     if text is None:  # The adapter found no answer, so a turn that went well has its plain output as one.
         text = "" if failure or verdict.interrupted else stdout

@@ -142,7 +142,18 @@ class _Execution:
             elapsed_s=outcome.elapsed_s,
             failure=outcome.failure,
             plan=outcome.plan,
+            prompt=await self._answer_as_written(),
         )
+
+    async def _answer_as_written(self) -> str | None:
+        """A result stays masked, so a person's answer that holds a secret is also stored as a prompt."""
+        answer = self._request.decision and self._request.decision.answer
+        if not answer or self._dispatch.mask(answer) == answer:
+            return None
+        await self._dispatch.records.keep_prompt(
+            name := f"{self._name}.answer", f"My answer, unmasked: {answer}"
+        )
+        return name
 
     async def _within_limit(self, content: str) -> str:
         """The start and the end of a result that is too long, and how to read the rest."""
