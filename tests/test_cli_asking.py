@@ -32,6 +32,13 @@ async def pending(run):
     return approval
 
 
+async def next_pending(run, earlier):
+    async def others():
+        return [each for each in (await run.status()).pending_approvals if each.id != earlier.id]
+
+    return (await until(others))[0]
+
+
 async def is_stopped(run):
     journal = (await run.status()).journal
     await until(lambda: not processes_of(journal))
@@ -115,12 +122,7 @@ async def test_an_approval_that_outlived_the_process_is_good_for_one_call(rig):
     first = await pending(run)
     await is_stopped(run)
     await run.approve(first.id)
-
-    async def asked_again():
-        return [each for each in (await run.status()).pending_approvals if each.id != first.id]
-
-    (second,) = await until(asked_again)
-    await run.deny(second.id)
+    await run.deny((await next_pending(run, first)).id)
     assert runs(rig, await run.result()) == ["ran"]
 
 
@@ -139,12 +141,7 @@ async def test_an_approved_call_is_quoted_as_written_and_its_masked_twin_is_judg
     assert first.input == {"command": "echo [secret DUMMY_KEY] > made"}
     await is_stopped(run)
     await run.approve(first.id)
-
-    async def asked_again():
-        return [each for each in (await run.status()).pending_approvals if each.id != first.id]
-
-    (second,) = await until(asked_again)
-    await run.deny(second.id)
+    await run.deny((await next_pending(run, first)).id)
     result = await run.result()
 
     assert f'has not run: shell {{"command":"echo {KEY} > made"}}' in heard(rig) and result.branch is None

@@ -11,6 +11,7 @@ from outpost_temporal import (
     DockerSandbox,
     HostSandbox,
     OutpostError,
+    Permissions,
     Pool,
     Price,
     Repository,
@@ -166,12 +167,12 @@ async def test_a_failed_check_and_a_response_format_reach_the_next_agent(rig):
     assert {"begun", "fixed"} < set(rig.repo.files(result.branch))
 
 
-async def test_a_repair_reaches_the_next_agent_which_then_does_the_further_passes(rig):
+async def test_the_next_agent_gets_the_format_and_no_order_only_to_answer_and_does_the_further_passes(rig):
     await rig.serve(agents=pair(rig))
     script = by_model(first=[Reply("One."), NO_CREDIT], second=[Reply("2")])
     result = await rig.run(script, agent="first", passes=2, response={"schema": {"type": "integer"}})
-    (handoff, repair), (brief,) = (seen.prompts for seen in requests_of(rig, SECOND))
-    assert '"One."' in handoff and "rejected" in repair and brief.startswith("Fix the failing test.")
+    (handoff,), (brief,) = (seen.prompts for seen in requests_of(rig, SECOND))
+    assert '"One."' in handoff and "integer" in handoff and brief.startswith("Fix the failing test.")
     assert result.value == 2
 
 
@@ -341,3 +342,53 @@ async def test_a_worker_refuses_fallbacks_that_cannot_work(rig, first, second, c
 async def test_a_cli_that_is_a_tool_has_no_fallback(rig):
     with pytest.raises(OutpostError, match="Tool helper has a fallback"):
         rig.agent(tools=[CliTool("helper", Agent(ClaudeCode(), fallback=["other"]))])
+
+
+async def test_answers_steers_and_denials_are_handed_over_whole_and_in_order(rig):
+    asking = {"tools": [*ALL_TOOLS, tools.ask], "harness": {"permissions": Permissions(default="ask")}}
+    await rig.serve(agents=pair(rig, asking))
+    script = by_model(
+        first=[
+            calls(("ask_user", {"question": "Which database?"})),
+            shell("deploy"),
+            calls(("none", {})),
+            NO_CREDIT,
+        ],
+        second=[DONE],
+    )
+    run = await rig.start(script, agent="first")
+    await status_when(run, phase="awaiting_approval")
+    await run.answer("Use Postgres.")
+
+    async def approvals():
+        return (await run.status()).pending_approvals
+
+    (approval,) = await until(approvals)
+    await run.steer("No, use SQLite.")
+    await run.deny(approval.id, reason=(reason := "Never touch production. " + "Really. " * 100))
+    await run.result()
+
+    users_words = rig.last.prompts[0].partition("# What was done")[0]
+    assert (
+        users_words.index("Use Postgres.") < users_words.index("No, use SQLite.") < users_words.index(reason)
+    )
+
+
+async def test_a_fallbacks_evaluator_sees_the_briefs_that_a_continuation_would_hand_over(rig):
+    def refuse(request):
+        return "Not this." if "classified" in request.brief else None
+
+    await rig.serve(agents=pair(rig, second={"evaluators": [refuse]}))
+    run = await rig.start(lambda seen: NO_CREDIT, brief="Do the classified thing.", agent="first")
+    await failure_of(run)
+    assert (await rig.fail(brief="Go on.", continuation=run.id)).code == "quota"
+    assert requests_of(rig, SECOND) == []
+
+
+async def test_a_fallback_whose_pool_is_spent_is_passed_over(rig):
+    pooled = {"budget": Budget(pool=Pool(name=rig.queue, input=50))}
+    agents = pair(rig, {"fallback": ["second", "third"]}, pooled) | {"third": rig.agent(model=THIRD)}
+    await rig.serve(agents=agents)
+    rig.model.script = by_model(first=[NO_CREDIT], second=[DONE], third=[DONE])
+    await rig.run(agent="second")
+    assert (await rig.run(agent="first")).agents == ("first", "third")

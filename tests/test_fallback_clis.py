@@ -155,3 +155,11 @@ def test_an_adapter_tells_an_outage_from_a_refusal_by_the_type_of_the_error(adap
         line = {"method": "turn/completed", "params": {"turn": turn}}
     (failed,) = [event for event in adapter().events(json.dumps(line)) if event.kind == "failure"]
     assert failed.provider_down == is_down
+
+
+@pytest.mark.needs("agents")
+async def test_a_cli_that_would_sleep_through_a_long_retry_after_has_run_out_of_quota(rig):
+    CODEX.spawn(rig, agents={"codex": CODEX.table(rig, fallback=["loop"]), "loop": rig.table(model=SECOND)})
+    later = Fault(429, "Slow down.", headers={"retry-after": "3600"})
+    result = await rig.run(lambda seen: DONE if seen.model == SECOND else later, agent="codex")
+    assert result.agents == ("codex", "loop") and "takes no request until" in result.warnings[0]

@@ -29,6 +29,7 @@ from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.planning import make_plan
 from outpost_temporal.host.records import Records
+from outpost_temporal.store.prune import ancestry
 from outpost_temporal.store.shared_journal import journal_of
 
 _log = structlog.get_logger()
@@ -113,8 +114,9 @@ class Handlers:
     ) -> calls.Evaluated:
         manifest, records = dispatch.manifest, dispatch.records
         named = {"agent": self._catalog.known_as(call.agent), "repository": manifest.plan.repository}
-        # The brief is not validated again, since with its response format it may be over the limit.
-        brief = await records.earlier_prompt(records.ref("brief"))
+        # All that the handoff will hold. It is not validated again, since it may be over the limit for one brief.
+        chain = await ancestry(records.store, dispatch.name)
+        brief = "\n\n".join([await records.earlier_prompt(f"{each}/brief") for each in chain])
         request = Request(**dict(manifest.options) | named, brief="…").model_copy(update={"brief": brief})
         return await evaluate(dispatch.config.complete(call.agent), request, dispatch.mask)
 

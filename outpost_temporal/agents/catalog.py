@@ -147,7 +147,8 @@ class Catalog:
         """A message about the first variable that the agent needs and the worker lacks."""
         for name in self.variables(agent):
             if not self.environ(agent).get(name):
-                return f"Agent {agent} needs {name}, which the worker lacks. Set it, and restart the worker."
+                who = self.known_as(agent)
+                return f"Agent {who} needs {name}, which the worker lacks. Set it, and restart the worker."
         return None
 
     def masker(self) -> Masker:

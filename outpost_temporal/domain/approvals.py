@@ -41,6 +41,7 @@ class Decision(Value):
     by: str | None = None
     reason: str | None = None
     answer: str | None = added(None)
+    expired: bool = added(False)
 
     def __str__(self) -> str:
         verdict = "Approved" if self.approved else "Denied"
@@ -104,7 +105,7 @@ class Approvals(BaseModel):
         """The decision, which is a denial if there is none yet."""
         self.pending.pop(approval.id, None)
         reason = f"The {'question' if approval.question else 'approval'} expired."
-        return self.decided.setdefault(approval.id, Decision(approved=False, reason=reason))
+        return self.decided.setdefault(approval.id, Decision(approved=False, reason=reason, expired=True))
 
     def forget(self, approval: Approval) -> None:
         self.pending.pop(approval.id, None)

@@ -1,18 +1,21 @@
 """Sending an admitted request to its model with the real key, and streaming the reply back past the meter."""
 
 import asyncio
+import time
 from contextlib import aclosing
 
 import httpx2
 
 from outpost_temporal.adapters.outages import is_outage
 from outpost_temporal.domain.usage import Usage
+from outpost_temporal.domain.values import YEAR_S
 from outpost_temporal.gateway import upstream
 from outpost_temporal.gateway.exchange import Exchange, Headers, Refused, end_to_end
 from outpost_temporal.gateway.meter import ReplyTooLong
 from outpost_temporal.gateway.records import Grant, Handover
 from outpost_temporal.gateway.spend import Charge
 from outpost_temporal.gateway.vetting import ModelRequest
+from outpost_temporal.retry_after import LONGEST_RETRY_AFTER_S, retry_after_s
 
 _MAX_ERROR_BYTES = 2**20
 _REPLACED = (b"host", b"content-length", b"content-type", b"accept-encoding")
@@ -46,6 +49,11 @@ async def forward(
                 await _stream(exchange, reply, charge)
             else:
                 charge.provider_down = is_outage(reply.status_code)
+                if (
+                    charge.provider_down
+                    and (wait_s := retry_after_s(reply.headers) or 0) > LONGEST_RETRY_AFTER_S
+                ):
+                    charge.reset_at = time.time() + min(wait_s, YEAR_S)
                 charge.settle(Usage())
                 await _pass_error(exchange, reply, handover.key)
     except (asyncio.CancelledError, OSError):

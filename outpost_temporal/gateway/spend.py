@@ -25,6 +25,8 @@ class Entry(Value):
     """Whether the provider could not be reached, broke off, or answered that it cannot serve for now."""
     cut_off: bool | None = None
     """Whether a limit on tokens or a filter stopped the model. None for a side call."""
+    reset_at: float | None = None
+    """When to try again, if the provider named a time so far off that it counts as a spent quota."""
 
 
 class SpendRecord:
@@ -39,6 +41,8 @@ class SpendRecord:
         """As in the entry of the last request to end."""
         self.cut_off = False
         """Likewise, side calls apart."""
+        self.reset_at: float | None = None
+        """The same."""
         self._unfinished: dict[str, Usage] = {}
         self._path = path
         self._offset = 0
@@ -80,7 +84,8 @@ class SpendRecord:
             self.finished += entry.usage
             self.requests += 1
             self.provider_down = entry.provider_down
-            self.cut_off = self.cut_off if entry.cut_off is None else entry.cut_off
+            if entry.cut_off is not None:
+                self.cut_off, self.reset_at = entry.cut_off, entry.reset_at
         else:
             self._unfinished[entry.request] = entry.usage
 
@@ -92,6 +97,7 @@ class Charge:
         self.id = uuid.uuid4().hex
         self.meter = meter
         self.provider_down = False
+        self.reset_at: float | None = None
         self._record = record
         self._noted: Tokens | None = None
         self._settled = free
@@ -111,5 +117,11 @@ class Charge:
             cut_off = self.meter.is_cut_off if self._is_step else None
             with suppress(OSError):  # The earlier entry then stands.
                 self._record.append(
-                    Entry(request=self.id, usage=usage, provider_down=self.provider_down, cut_off=cut_off)
+                    Entry(
+                        request=self.id,
+                        usage=usage,
+                        provider_down=self.provider_down,
+                        cut_off=cut_off,
+                        reset_at=self.reset_at,
+                    )
                 )

@@ -17,7 +17,7 @@ from outpost_temporal.sandbox.output import complete
 from outpost_temporal.sandbox.process import Launch
 from outpost_temporal.store.store import Record
 
-_WHY = {"quota": "whose quota ran out", "provider": "whose model could not be reached"}
+_WHY = {"quota": "whose quota ran out", "provider": "whose model's provider failed"}
 _LIST_LIVING = """for file in {output}/*.pid; do
     if read -r pid <"$file" && [ "$pid" != 0 ] && kill -0 "$pid" 2>/dev/null; then echo "${{file##*/}}"; fi
 done"""

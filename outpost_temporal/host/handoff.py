@@ -11,7 +11,7 @@ from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import GO_ON
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.worklog import Worklog
-from outpost_temporal.host.instructions import numbered
+from outpost_temporal.host.instructions import in_order
 from outpost_temporal.host.narration import text_for_event
 from outpost_temporal.host.records import Records
 from outpost_temporal.store.journal import Journal
@@ -98,7 +98,8 @@ async def write_handoff(
         left=_LEFT_BY_FALLBACK if dispatch == records.name else _LEFT_BY_CONTINUATION,
     )
     await records.keep_prompt(handoff := records.ref(f"{name}.handoff"), text)
-    covered = ("/brief", ".handoff", GO_ON)
+    # A request for a repair would tell the next agent to do nothing but answer. The brief has the format.
+    covered = ("/brief", ".handoff", ".repair", GO_ON)
     return Handoff([handoff, *(prompt for prompt in prompts if not prompt.endswith(covered))], warnings)
 
 
@@ -123,14 +124,16 @@ async def _instructions(
             "Start a new dispatch on the branch, with a whole brief.",
         )
     yield f"## Brief\n\n{await records.earlier_prompt(brief)}"
-    steers = {n: await records.earlier_prompt(name) for n, name in numbered(names, "steer").items()}
-    stored = {text_for_event(records.mask(text)) for text in steers.values()}
-    # Earlier releases kept a steer only as an event.
-    texts = [text for text in steered if text not in stored]
-    for text in (*texts, *(text for number, text in steers.items() if number not in pending)):
-        yield f"## Sent while the agent worked\n\n{text}"
-    for name in numbered(names, "answered").values():
-        yield f"## Answer to a question\n\n{await records.earlier_prompt(name)}"
+    said = [(steer, await records.earlier_prompt(name)) for name, steer in in_order(names).items()]
+    stored = {text_for_event(records.mask(text)) for _, text in said}
+    for text in steered:
+        if text not in stored:  # Earlier releases kept a steer only as an event.
+            yield f"## Sent while the agent worked\n\n{text}"
+    for steer, text in said:
+        if steer is None:
+            yield f"## Answer to a question\n\n{text}"
+        elif steer not in pending:
+            yield f"## Sent while the agent worked\n\n{text}"
 
 
 async def _complete_plan(records: Records, worklog: Worklog) -> None:

@@ -219,19 +219,23 @@ class Context:
         )
 
     def audit_ask(self, approval: Approval, subject: str, decision: Decision) -> None:
-        """Audit a decision on a tool call, or an answer to a question. One that never came is a warning too."""
-        if approval.question is None:
-            self.audit_decision("permission", subject, decision)
-            return
-        answered = decision.model_copy(update={"reason": decision.answer or decision.reason})
-        self.audit_decision("approval", f"question: {subject}", answered)
-        if decision.answer is None:
-            self.state.warn(
-                f"A question expired, and the agent went on without an answer: {approval.summary}"
-            )
+        """Audit a decision on a tool call or an answer to a question, and keep what a later agent must know of it."""
+        state = self.state
+        if question := approval.question:
+            answered = decision.model_copy(update={"reason": decision.answer or decision.reason})
+            self.audit_decision("approval", f"question: {subject}", answered)
         else:
-            log, question = self.state.audit, approval.question.question
-            log.answers += (Answered(number=log.total, question=question, answer=decision.answer),)
+            self.audit_decision("permission", subject, decision)
+        if question and decision.expired:
+            state.warn(f"A question expired, and the agent went on without an answer: {approval.summary}")
+        elif question or not (decision.approved or decision.expired):
+            said = Answered(
+                number=state.audit.total,
+                steers_before=len(state.inbox.log),
+                question=question.question if question else f"May I make this call? {approval.summary}",
+                answer=decision.answer or str(decision),
+            )
+            state.audit.answers += (said,)
 
     async def record_audit(self, *, last: bool = False) -> None:
         """Write new decisions to the journal. `last` also closes it, for a dispatch that never had a workspace."""

@@ -7,11 +7,13 @@ from temporalio import workflow
 
 from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval
-from outpost_temporal.domain.calls import GO_ON, EvaluateFallback, HandOver, Spent
+from outpost_temporal.domain.calls import GO_ON, Coordinate, EvaluateFallback, HandOver, Spent
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.leases import Claim
 from outpost_temporal.domain.plan import CliPlan, Successor
 from outpost_temporal.domain.state_parts import Outage
 from outpost_temporal.domain.text import line
+from outpost_temporal.domain.usage import Usage
 from outpost_temporal.workflows.admission import admit, audit_opinions, release_places
 from outpost_temporal.workflows.context import Context
 
@@ -41,6 +43,7 @@ async def _refusal_of(context: Context, successor: Successor, outage: Outage) ->
             await release_places(context)
             succession.offers += 1
             _require_budget(context, successor)
+            await _require_room_in_pool(context, successor)
             if successor.evaluates:
                 evaluated = await context.on_host(EvaluateFallback(agent=successor.entry), "Evaluate")
                 audit_opinions(context, evaluated, succession.subject)
@@ -60,6 +63,19 @@ def _require_budget(context: Context, successor: Successor) -> None:
     limits = context.plan.ceiling.tightened(successor.ceiling) if budget.on_exhausted == "pause" else budget
     if refusal := state.ledger.model_copy(update={"budget": limits}).refusal(state.counters.turn + 1):
         raise OutpostError("budget", f"{refusal}.")
+
+
+async def _require_room_in_pool(context: Context, successor: Successor) -> None:
+    """Raise if the dispatch would join the successor's pool, only to find it spent. Asking adds nothing to it."""
+    ledger = context.state.ledger
+    budget = successor.limit(ledger.budget)
+    if ledger.budget.pool or (pool := budget.pool) is None:
+        return
+    claim = Claim(holder=context.holder(), usage=Usage(), cap=pool.cap)
+    call = Coordinate(kind="pool", name=pool.name, claim=claim)
+    verdict = await context.on_any_worker(call, "Check the budget pool")
+    if reached := (verdict.cap or pool.cap).reached(verdict.others + ledger.usage):
+        raise OutpostError("budget", f"The budget pool {pool.name} is spent: {reached}.")
 
 
 def _admission(context: Context, successor: Successor, outage: Outage) -> Admission:

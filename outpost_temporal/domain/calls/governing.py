@@ -47,9 +47,11 @@ class Sweep(Call[Done]):
 
 
 class Answered(Value):
-    """A person's whole answer to an agent's question. `number` is its place in the audit log."""
+    """A person's whole answer to what an agent asked: to a question, or a denial of a call."""
 
     number: int
+    """Its place in the audit log."""
+    steers_before: int
     question: str
     answer: str
 

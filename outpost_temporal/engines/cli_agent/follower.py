@@ -72,6 +72,7 @@ class Follower:
         self._closed = "end" in self.process.sent()
         self._stalled_at: float | None = None
         self._answered_at: float | None = None
+        self._put_off_at: float | None = None
         self._overspent: tuple[float, int] | None = None
 
     @property
@@ -275,6 +276,14 @@ class Follower:
             return overdue and not tally.finished and (refused or tally.in_tool)
         return overdue or tally.in_tool or tally.requests > requests + 1
 
+    def _sleeps_until_quota_returns(self) -> bool:
+        """Whether its provider has told it to wait for long, and it has not given up by itself as most CLIs do."""
+        if self._metering is None or self._metering.record.reset_at is None or self.tally.finished:
+            self._put_off_at = None
+            return False
+        self._put_off_at = self._put_off_at or time.monotonic()
+        return time.monotonic() - self._put_off_at > _EXIT_GRACE_S
+
     def _reason_to_stop(self) -> str | None:
         """Why the process must be stopped now, if it must. The word becomes its `Exit.reason`."""
         tally = self.tally
@@ -284,6 +293,8 @@ class Follower:
             return "background"
         if self._is_over_budget():
             return "budget"
+        if self._sleeps_until_quota_returns():
+            return "quota"
         can_resume = self._adapter.resumable and not self._call.tool
         if can_resume and self.asks.have_waited_enough:
             return "asking"

@@ -2,6 +2,7 @@
 
 import signal
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from outpost_temporal.adapters.contract import Adapter
 from outpost_temporal.adapters.tally import Tally
@@ -92,6 +93,12 @@ async def with_gateways_record(
     answered = tally.finished and tally.answered and not (verdict.failure or verdict.interrupted)
     if metering.record.over_budget and not answered:
         return Verdict(interrupted="budget")
+    if (reset_at := metering.record.reset_at) and not answered:
+        tally.reset_at = tally.reset_at or datetime.fromtimestamp(reset_at, UTC)
+        if verdict.failure and verdict.failure.code == "quota":
+            return verdict
+        message = f"{adapter.name}'s provider takes no request until {tally.reset_at:%Y-%m-%d %H:%M} UTC."
+        return Verdict(Failure(code="quota", message=message))
     if answered and metering.record.cut_off:  # The ACP agents report that as a turn like any other.
         message = (
             f"{adapter.name}'s last reply was cut off by a limit on tokens, or by a filter. "

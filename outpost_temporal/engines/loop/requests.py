@@ -17,6 +17,7 @@ from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
 from outpost_temporal.host.answers import MAX_EMPTY_REPLIES
 from outpost_temporal.host.narration import ReplyRecorder
+from outpost_temporal.retry_after import LONGEST_RETRY_AFTER_S
 from outpost_temporal.store.attempts import Attempt, Attempts, attempts_at, note_attempts
 
 _EMPTY = "The model's reply held neither an answer nor a tool call."
@@ -25,8 +26,6 @@ _INLINE_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _MAX_FAULTS = 20
 _MAX_FAULTS_AT_FIRST = 3
 """For a server that has never answered, since a wrong address is likelier than an outage."""
-_LONGEST_RETRY_AFTER_S = 120
-"""A longer wait is a quota, which shows in `status` and obeys `on_quota`."""
 
 
 class NoReply(Exception):
@@ -175,7 +174,7 @@ class Requests:
         source = f"{self._call.key}#{len(self.attempts.attempts)}!"
         await self._scope.journal(source, [events.Discarded(reason=line(problem, 500))])
         wait_s = error.retry_after_s
-        if error.kind == "quota" or (wait_s or 0) > _LONGEST_RETRY_AFTER_S:
+        if error.kind == "quota" or (wait_s or 0) > LONGEST_RETRY_AFTER_S:
             return NoReply("quota", problem, wait_s and max(1, wait_s))
         if error.kind == "too_long":
             return TooLong(

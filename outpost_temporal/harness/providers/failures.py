@@ -1,15 +1,12 @@
 """Telling what a failed request means, and what to do about it."""
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from email.utils import mktime_tz, parsedate_tz
 
 from outpost_temporal.domain.text import line
 from outpost_temporal.harness.model import ProviderError
+from outpost_temporal.retry_after import retry_after_s
 
 # Vendors put these under 400, 403 or 429, or inside a stream, so the status cannot tell them apart.
 _QUOTA = re.compile(
@@ -54,7 +51,7 @@ class Target:
 
     def refused(self, status: int, body: object, headers: Mapping[str, str]) -> ProviderError:
         said = f"{self.endpoint} answered {status}: {self._quote(body)}"
-        wait = _retry_after(headers)
+        wait = retry_after_s(headers)
         if status == 402 or _QUOTA.search(str(body)):
             return self._quota(said, wait)
         if _is_too_long(status, body):
@@ -137,14 +134,3 @@ def _status_within(body: object) -> int:
     if "rate_limit" in code + kind:
         return 429
     return _PERMANENT.get(code) or _PERMANENT.get(kind, 500)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) / per_second):
-                return max(0.0, seconds)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(headers.get("retry-after", "")):
-            return max(0.0, mktime_tz(date) - time.time())
-    return None
