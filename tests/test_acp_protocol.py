@@ -21,6 +21,7 @@ from outpost_temporal import (
     Tokens,
 )
 from outpost_temporal.adapters import Turn
+from outpost_temporal.adapters.acp_session import _AFTER_STEER
 from outpost_temporal.adapters.credentials import credentials
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.testing import check_adapter
@@ -225,7 +226,7 @@ def test_steers_wait_for_the_prompt_and_count_once_the_model_acts_on_them():
     assert client.prompts == ["Start."]
 
     client.end()
-    assert client.prompts == ["Start.", "The user writes:\n/allow-all\n\nAnd this."]
+    assert client.prompts == ["Start.", f"The user writes:\n/allow-all\n\nAnd this.\n\n{_AFTER_STEER}"]
     assert (client.confirmed, client.tally.finished, client.tally.failure) == (1, False, None)
     client.say("Done.")
     client.end()
@@ -238,7 +239,7 @@ def test_a_steer_that_comes_just_after_the_answer_takes_the_agent_back_to_work()
     client.end()
     ping = json.loads(client.session.encode("More."))
     client.read(id=ping["id"], error={"code": -32601, "message": "Method not found"})
-    assert (client.prompts, client.tally.finished) == (["Start.", "More."], False)
+    assert (client.prompts, client.tally.finished) == (["Start.", f"More.\n\n{_AFTER_STEER}"], False)
 
 
 def test_an_option_that_holds_for_later_calls_is_never_taken():

@@ -358,3 +358,48 @@ async def test_no_tool_would_wait_for_a_user(rig, cli):
     cli.spawn(rig)
     await rig.run(in_order(DONE))
     assert not {"ask_user", "question", "enter_plan_mode"} & set(steps(rig)[-1].tools)
+
+
+@each
+async def test_a_command_that_only_reads_meets_the_rules_too(rig, cli):
+    commit(rig, {"private": "the-private-text"})
+    cli.spawn(rig, cli.table(rig, permissions={"rules": [{"effect": "deny", "commands": ["cat *"]}]}))
+    await rig.run(in_order(cli.shell("ls"), cli.shell("cat private"), DONE))
+    assert heard(rig, "calc.py") and not heard(rig, "the-private-text")
+
+
+@each
+async def test_it_does_no_more_work_once_a_cancel_has_begun_to_stop_it(rig, cli):
+    cli.spawn(rig)
+    latch = rig.latch()
+    run = await rig.start(in_order(cli.shell(latch.command), cli.shell("touch late"), DONE))
+    await latch.reached()
+    await run.cancel()
+    assert ((await run.result()).branch, len(steps(rig))) == (None, 1)
+
+
+@with_clis(COPILOT)
+async def test_an_answer_that_begins_like_a_notice_is_whole(rig, cli):
+    cli.spawn(rig)
+    text = "Warning: the migration is NOT done. Run it by hand, after a backup of the database."
+    assert (await rig.run(in_order(Reply(text)))).text == text
+
+
+@with_clis(GEMINI)
+async def test_gemini_starts_no_background_job_that_it_would_cut_short(rig, cli):
+    cli.spawn(rig)
+    job = calls((cli.shell_tool, {"command": "touch begun", "is_background": True}))
+    assert (await rig.run(in_order(job, DONE))).branch is None and heard(rig, "Do not use is_background")
+
+
+@with_clis(COPILOT, OPENCODE)
+async def test_a_steer_does_not_hide_a_reply_that_was_cut_off(rig, cli):
+    cli.spawn(rig)
+    gate = Gate()
+    run = await rig.start(in_order(Reply("Now I will wri", stop="max_tokens", pause=gate), DONE))
+    await gate.reached()
+    await run.steer("Use tabs.")
+    await until(lambda: list(rig.state.glob("work/*/*/control/*.steer-0*")))
+    gate.open()
+    result = await run.result()
+    assert heard(rig, "go on with that too") and "was cut off" in result.warnings[0]

@@ -312,3 +312,9 @@ async def test_json_of_an_unknown_type_is_shown_raw_up_to_the_cap(rig):
     await rig.serve(agent(MyCli))
     run = await rig.start(brief="""say Hi; for n in $(seq 1200); do echo '{"type":"novel"}'; done""")
     assert [event.line async for event in run.events() if event.kind == "raw"] == ['{"type":"novel"}'] * 1000
+
+
+async def test_an_answer_that_comes_after_a_stop_began_is_no_answer(rig):
+    await rig.serve(agent(Strict))
+    brief = "trap 'say \"All done.\"; echo finished; exit' TERM; sleep 600 & wait"
+    assert (await rig.fail(brief=brief, idle_s=2)).code == "timeout"

@@ -12,6 +12,8 @@ class Messages:
         """An error that the CLI wrote as if it were a message, if the model has done nothing since."""
         self._dialect = dialect
         self._text: list[str] = []
+        self._aside = ""
+        """A message up to what looked like the CLI's own words. If more text follows, they were the model's."""
         self._thoughts: list[str] = []
         self._message_id: object = None
         self._is_closed = False
@@ -25,7 +27,9 @@ class Messages:
         """Take in an `agent_message_chunk`."""
         text = _text_of(update)
         if aside := self._dialect.aside(text):
+            before = "".join(self._text)
             yield from self.flush()
+            self._aside = before + text
             self.error = text if aside == "error" else self.error
             yield events.Notice(message=text)
             return
@@ -33,7 +37,8 @@ class Messages:
         if is_retry or update.get("messageId") != self._message_id:
             yield from self.flush()
         yield from self._flush_thoughts()
-        self._text.append(text)
+        self._text.append(self._aside + text)
+        self._aside = ""
         self._message_id, self._is_closed, self.error = update.get("messageId"), False, None
         yield events.TextDelta(text=text)
 
@@ -49,6 +54,7 @@ class Messages:
         if text := "".join(self._text):
             yield events.Text(text=text)
         self._text.clear()
+        self._aside = ""
 
     def _flush_thoughts(self) -> Iterator[events.Event]:
         if text := "".join(self._thoughts):

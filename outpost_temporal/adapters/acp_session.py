@@ -20,6 +20,8 @@ _AFTER_REFUSAL = (
     "Your last tool call failed or was denied. If it was denied, do not repeat it or work around that. "
     "Go on with what you can, and say what is left undone."
 )
+_AFTER_STEER = "If your last reply was cut off, or the task is not finished, go on with that too."
+"""ACP does not say when a limit on tokens has stopped the model, and the answer to a steer would hide that."""
 _STOPS = {
     "max_tokens": "The model ran out of tokens.",
     "max_turn_requests": "It reached its own limit on model requests, or found that it was going in circles.",
@@ -119,7 +121,7 @@ class Session:
     def _send_waiting(self) -> str:
         texts, self._waiting = self._waiting, []
         self._unconfirmed = len(texts)
-        return self._send("\n\n".join(texts))
+        return self._send("\n\n".join([*texts, _AFTER_STEER] if self._calls > _OPEN else texts))
 
     def _send(self, text: str) -> str:
         if text.lstrip().startswith(("/", "$", "!")):  # It would run as a command, such as `/allow-all`.

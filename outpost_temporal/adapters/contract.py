@@ -146,6 +146,8 @@ class Adapter(ABC):
     """Whether an exit without a `Finished` event is a failure."""
     requires_answer: ClassVar[bool] = False
     """Whether a turn must end with words. If it does not, the agent is asked again a few times, and then fails."""
+    ignores_sigterm: ClassVar[bool] = False
+    """Whether it would go on working while it is being stopped. It is then killed at once."""
     reports_usd: ClassVar[bool] = False
     oversight: ClassVar[Oversight | None] = None
     """Set it if, given `options.permissions`, the CLI's tool calls come as `Heard.asks`."""

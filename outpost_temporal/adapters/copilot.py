@@ -46,6 +46,7 @@ class Copilot(Acp):
     )
     api = ModelApi("openai", "https://api.openai.com/v1")
     can_log_in = False
+    ignores_sigterm = True
     key_variables: ClassVar[Mapping[Auth, str]] = {
         "api_key": "COPILOT_PROVIDER_API_KEY",
         "token": "COPILOT_GITHUB_TOKEN",

@@ -29,6 +29,10 @@ _NOT_ASKED = {
 """A request about these would name no paths, and none comes for a skill that is built in."""
 _NEEDS_A_USER = ("ask_user", "enter_plan_mode")
 _FETCHES_THROUGH_GOOGLE = ("google_web_search", "web_fetch")
+_NO_BACKGROUND = {
+    "argsPattern": '"is_background":true',
+    "denyMessage": "Do not use is_background: such a job would be cut short at your answer.",
+}
 
 
 class _Dialect(Dialect):
@@ -37,7 +41,7 @@ class _Dialect(Dialect):
 
     def describe(self, call: Json) -> ToolUse:
         """It sends no input. A call's id begins with the tool's name, and a command is the title."""
-        if call.get("kind") == "execute":
+        if call.get("kind") == "execute" and "title" in call:  # One that it refuses by itself has none.
             details = [part.get("content", {}).get("text", "") for part in call.get("content") or ()]
             directory = re.match(r"\[in (.*?)\]( |$)", "".join(details[:1]))
             return shell(call["title"], directory and directory[1])
@@ -79,12 +83,17 @@ class GeminiCli(Acp):
         }
         off = [*_NEEDS_A_USER, *(_FETCHES_THROUGH_GOOGLE if turn.egress else ())]
         if self.options.permissions:  # A subagent's calls do not reach the client.
-            policy = _rule("ask_user", list(_ASKED), 900) + _rule("allow", list(_NOT_ASKED), 900)
+            # Without a pattern, it would run the commands that it takes to be harmless, such as `cat`, unasked.
+            policy = _rule("ask_user", list(_ASKED), 900, argsPattern=".") + _rule(
+                "allow", list(_NOT_ASKED), 900
+            )
             policy += _rule("deny", [*off, "invoke_agent"], 999)
         else:
             policy = _rule("allow", ["*"], 900) + _rule("deny", off, 999)
+        policy += _rule("deny", ["run_shell_command"], 999, **_NO_BACKGROUND)
         return {".gemini/settings.json": json.dumps(settings), ".gemini/policies/outpost.toml": policy}
 
 
-def _rule(decision: str, tools: Sequence[str], priority: int) -> str:
-    return f'[[rule]]\ntoolName = {json.dumps(tools)}\ndecision = "{decision}"\npriority = {priority}\n'
+def _rule(decision: str, tools: Sequence[str], priority: int, **more: str) -> str:
+    keys = {"toolName": tools, "decision": decision, "priority": priority, **more}
+    return "[[rule]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())

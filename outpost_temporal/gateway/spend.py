@@ -43,6 +43,7 @@ class SpendRecord:
         """Likewise, side calls apart."""
         self.reset_at: float | None = None
         """The same."""
+        self.was_ever_cut_off = False
         self._unfinished: dict[str, Usage] = {}
         self._path = path
         self._offset = 0
@@ -86,6 +87,7 @@ class SpendRecord:
             self.provider_down = entry.provider_down
             if entry.cut_off is not None:
                 self.cut_off, self.reset_at = entry.cut_off, entry.reset_at
+                self.was_ever_cut_off |= entry.cut_off
         else:
             self._unfinished[entry.request] = entry.usage
 

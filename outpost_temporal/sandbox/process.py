@@ -50,6 +50,8 @@ class Launch:
     """Whether nobody will follow it. It then counts as attached for as long as the host has a worker, and as
     running until what it started with `&` has ended too.
     """
+    kill_first: bool = False
+    """Whether a stop kills its process group at once, before the rest of its tree is asked to end."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,12 @@ class Process:
         """Whether something has begun to stop it. It may not have exited yet."""
         return bool(self._note("reason"))
 
+    @property
+    def cutoff(self) -> int | None:
+        """How many bytes of stdout it had printed when a stop began. None if none has."""
+        size = self._note("cutoff")
+        return int(size) if size.isdecimal() else None
+
     def hold(self, is_held: bool) -> None:
         """While it waits for a person, its deadline and its idle limit do not run."""
         if is_held and not self._held.exists():
@@ -221,6 +229,8 @@ class Process:
             stops = [shlex.quote(str(processes.root / f"output/{key}.stopping")) for key in (self.key, "")]
             on_term = shlex.quote(f"[ ! -e {stops[0]} ] && [ ! -e {stops[1]} ] || exit 143")
             script = f"trap {on_term} TERM; cd {workspace} || exit 126; {launch.script}\n"
+            if launch.kill_first:
+                script = f"echo $$ >{shlex.quote(str(processes.root / f'output/{self.key}.group'))}; {script}"
             if launch.background:
                 processes.publish(f"{self.key}.background", launch.script.encode())
                 script = f"trap wait EXIT; {script}"

@@ -8,7 +8,8 @@
 #                                   background (there if nobody will follow it),
 #                                   held (there while it waits for a person).
 #                   control/watched (changes while the host has a worker).
-# This side writes output/KEY.*:    pid (the claim), out, err, age, reason, status.
+# This side writes output/KEY.*:    pid (the claim), out, err, age, reason, status,
+#                                   cutoff (the size of out when a stop began), group (a process group to kill first).
 #
 # A process's tree is whatever has its mark in the environment, and the descendants of that. A daemon may have dropped
 # both its parent and its environment. So on Linux the tree also gets a number, OUTPOST_NUMBER, as its soft limit on
@@ -67,6 +68,10 @@ stop() {
     fi
     if survey; then
         claim "$output.stopping" $$
+        [ ! -f "$output.out" ] || claim "$output.cutoff" $(wc -c <"$output.out")
+        if [ -f "$output.group" ] && read -r group <"$output.group"; then
+            case "$tree " in *" ${group:-none} "*) kill -KILL "-$group" 2>/dev/null ;; esac
+        fi
         kill -TERM $tree 2>/dev/null
         for pause in 0.01 0.02 0.04 0.08 0.15 0.3 0.4 0.5 0.5; do sleep $pause && survey || break; done
         for pause in 0.01 0.1 0.5 1 2; do survey && { kill -KILL $tree 2>/dev/null; sleep $pause; } || break; done

@@ -72,6 +72,7 @@ class Follower:
         self._closed = "end" in self.process.sent()
         self._stalled_at: float | None = None
         self._answered_at: float | None = None
+        self._is_past_cutoff = False
         self._put_off_at: float | None = None
         self._overspent: tuple[float, int] | None = None
 
@@ -143,7 +144,10 @@ class Follower:
         Decoding and masking are slow, so they run in threads. What other tasks read (`tally`, `confirmed`, `fault`)
         changes only on the event loop, and only by whole lines.
         """
-        before = self._offset
+        before, cutoff = self._offset, self.process.cutoff
+        self._is_past_cutoff = cutoff is not None and before >= cutoff
+        if cutoff is not None and not self._is_past_cutoff:
+            size = min(size, cutoff)
         lines, fault = await asyncio.to_thread(self._decode_chunk, size, final)
         shown = [event for line in lines for event in self._apply(line)]
         self.fault = fault
@@ -206,6 +210,8 @@ class Follower:
             self.tally.finished = self.tally.answered = False
         for event in line.events:
             self.asks.see(event)
+            if self._is_past_cutoff and isinstance(event, events.Answer | events.Finished):
+                continue  # It has seen its commands killed, and taken that for their result.
             if seen := self.tally.take(event):
                 yield seen
             if not self.tally.finished:

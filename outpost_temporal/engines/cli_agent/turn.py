@@ -154,6 +154,7 @@ async def _start(runner: Runner, process: Process, turn: Turn, earlier: TurnReco
         idle_s=runner.options.idle_s,
         max_output_bytes=_MAX_OUTPUT_BYTES,
         orphan_s=runner.orphan_s,
+        kill_first=runner.adapter.ignores_sigterm,
     )
     await process.start(launch)
 

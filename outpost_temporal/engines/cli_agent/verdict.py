@@ -105,6 +105,9 @@ async def with_gateways_record(
             "Continue the dispatch, or use another model."
         )
         return Verdict(Failure(code="response", message=message))
+    if answered and metering.record.was_ever_cut_off:
+        warning = f"An earlier reply of {adapter.name}'s was cut off by a limit on tokens, or by a filter."
+        return Verdict(warnings=(*verdict.warnings, warning))
     if not (verdict.failure and verdict.failure.code in ("process", "provider")):
         return verdict
     if await metering.was_interrupted():  # What the CLI took for its provider was the gateway.
