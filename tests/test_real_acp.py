@@ -389,7 +389,8 @@ async def test_an_answer_that_begins_like_a_notice_is_whole(rig, cli):
 async def test_gemini_starts_no_background_job_that_it_would_cut_short(rig, cli):
     cli.spawn(rig)
     job = calls((cli.shell_tool, {"command": "touch begun", "is_background": True}))
-    assert (await rig.run(in_order(job, DONE))).branch is None and heard(rig, "Do not use is_background")
+    assert (await rig.run(in_order(job, DONE))).branch is None
+    assert heard(rig, "denied by policy") and "Do not use is_background" in json.dumps(steps(rig)[0].body)
 
 
 @with_clis(COPILOT, OPENCODE)

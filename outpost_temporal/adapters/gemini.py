@@ -29,10 +29,9 @@ _NOT_ASKED = {
 """A request about these would name no paths, and none comes for a skill that is built in."""
 _NEEDS_A_USER = ("ask_user", "enter_plan_mode")
 _FETCHES_THROUGH_GOOGLE = ("google_web_search", "web_fetch")
-_NO_BACKGROUND = {
-    "argsPattern": '"is_background":true',
-    "denyMessage": "Do not use is_background: such a job would be cut short at your answer.",
-}
+_NO_BACKGROUND = (
+    "Do not use is_background: such a job would be cut short at your answer, so the call is denied.\n"
+)
 
 
 class _Dialect(Dialect):
@@ -90,8 +89,12 @@ class GeminiCli(Acp):
             policy += _rule("deny", [*off, "invoke_agent"], 999)
         else:
             policy = _rule("allow", ["*"], 900) + _rule("deny", off, 999)
-        policy += _rule("deny", ["run_shell_command"], 999, **_NO_BACKGROUND)
-        return {".gemini/settings.json": json.dumps(settings), ".gemini/policies/outpost.toml": policy}
+        policy += _rule("deny", ["run_shell_command"], 999, argsPattern='"is_background":true')
+        return {
+            ".gemini/settings.json": json.dumps(settings),
+            ".gemini/policies/outpost.toml": policy,
+            ".gemini/GEMINI.md": _NO_BACKGROUND,
+        }
 
 
 def _rule(decision: str, tools: Sequence[str], priority: int, **more: str) -> str:
