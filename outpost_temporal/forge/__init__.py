@@ -1,0 +1,1 @@
+"""GitHub and Gitea: pull requests, comments, checks and labelled issues."""
