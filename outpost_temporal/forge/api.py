@@ -1,5 +1,6 @@
 """A forge's HTTP API: its token, pages, redirects, rate limits and errors."""
 
+import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -16,6 +17,7 @@ from outpost_temporal.retry_after import retry_after_s
 MAX_PAGES = 200
 _MAX_REDIRECTS = 5
 _TIMEOUT_S = 30
+_DOWNLOAD_S = 15
 _UNSTATED_LIMIT_S = 60
 """GitHub asks for a minute's pause after a rate limit that names no time."""
 
@@ -33,21 +35,22 @@ class Refused(OutpostError):
 class Api:
     """Requests go one at a time, as GitHub asks. A path is relative to the API's root, with no leading slash."""
 
-    def __init__(self, client: httpx2.AsyncClient) -> None:
+    def __init__(self, client: httpx2.AsyncClient, environ: Mapping[str, str]) -> None:
         self.client = client
+        self._environ = environ
 
     async def get(self, path: str, query: Query | None = None) -> Any:
         return await self.send("GET", path, query=query)
 
     async def send(self, method: str, path: str, body: object = None, *, query: Query | None = None) -> Any:
-        return _json(await self.request(method, path, body, query=query))
+        return json_of(await self.request(method, path, body, query=query))
 
     async def pages(self, path: str, query: Query, *, key: str | None = None) -> list[Any]:
         """All items of a list, by its `Link` headers. `key` is where each page has them, if it is an object."""
         items: list[Any] = []
         response = await self.request("GET", path, query=query)
         for _ in range(MAX_PAGES):
-            page = _json(response)
+            page = json_of(response)
             items += (page[key] if key else page) or []
             if (following := response.links.get("next")) is None:
                 return items
@@ -62,6 +65,25 @@ class Api:
     ) -> httpx2.Response:
         return await self._send(method, self.client.build_request(method, path, params=query).url, body)
 
+    async def end_of_download(self, path: str, limit: int) -> bytes:
+        """The last `limit` bytes of the file that `path` redirects to, or none if it cannot be had.
+
+        The file is on another host, and its address is signed. So a client that has no token fetches it.
+        """
+        with suppress(httpx2.HTTPError, httpx2.InvalidURL, TimeoutError):
+            async with asyncio.timeout(_DOWNLOAD_S):
+                url = self.client.build_request("GET", path).url
+                for _ in range(_MAX_REDIRECTS):
+                    response = await self.client.get(url)
+                    if not response.has_redirect_location:
+                        break
+                    url = url.join(response.headers["location"])
+                    if response.status_code == 302:
+                        return await _end_of_file(url, limit, self._environ)
+                    if not _same_origin(url, response.url):
+                        break
+        return b""
+
     async def _send(self, method: str, url: httpx2.URL, body: object = None) -> httpx2.Response:
         """Redirects are followed here, since an HTTP client would turn a redirected POST into a GET."""
         for _ in range(_MAX_REDIRECTS):
@@ -72,7 +94,7 @@ class Api:
             if not response.has_redirect_location:
                 return _checked(response)
             target = url.join(response.headers["location"])
-            if (target.scheme, target.netloc) != (url.scheme, url.netloc):
+            if not _same_origin(target, url):
                 raise Refused(
                     response.status_code,
                     f"The forge redirects to {target.scheme}://{target.netloc.decode()}, where its token is not sent. "
@@ -87,20 +109,37 @@ async def open_api(
     url: str, token: str, headers: Mapping[str, str], environ: Mapping[str, str]
 ) -> AsyncIterator[Api]:
     """`environ` has the proxy and the certificates to use."""
-    root, trusted = httpx2.URL(url), certificates(environ)
     if not (token.isascii() and token.isprintable()):
         raise OutpostError(
             "configuration", "The forge's token has characters that no token has. Copy it again."
         )
-    async with httpx2.AsyncClient(
+    async with _client(httpx2.URL(url), {"Authorization": f"Bearer {token}", **headers}, environ) as client:
+        yield Api(client, environ)
+
+
+def _client(root: httpx2.URL, headers: Mapping[str, str], environ: Mapping[str, str]) -> httpx2.AsyncClient:
+    trusted = certificates(environ)
+    return httpx2.AsyncClient(
         base_url=root,
-        headers={"Authorization": f"Bearer {token}", "User-Agent": "outpost-temporal", **headers},
+        headers={"User-Agent": "outpost-temporal", **headers},
         proxy=Proxies.of(environ).choose(root.scheme, root.host, root.port or 443),
         verify=ssl.create_default_context(cadata=trusted) if trusted else root.scheme == "https",
         timeout=_TIMEOUT_S,
         trust_env=False,
-    ) as client:
-        yield Api(client)
+    )
+
+
+async def _end_of_file(url: httpx2.URL, limit: int, environ: Mapping[str, str]) -> bytes:
+    end = bytearray()
+    async with _client(url.join("/"), {}, environ) as client, client.stream("GET", url) as response:
+        async for chunk in response.raise_for_status().aiter_bytes():
+            end += chunk
+            del end[:-limit]
+    return bytes(end)
+
+
+def _same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
+    return (one.scheme, one.netloc) == (other.scheme, other.netloc)
 
 
 def _checked(response: httpx2.Response) -> httpx2.Response:
@@ -110,18 +149,20 @@ def _checked(response: httpx2.Response) -> httpx2.Response:
     problem = (
         f"The forge answered {status} to {request.method} {request.url.path}: {line(response.text, 400)}"
     )
-    if status in (403, 429) and (wait_s := _rate_limit_s(response)) is not None:
+    if status in (403, 429) and (wait_s := rate_limit_s(response)) is not None:
         raise Retry(f"The forge's rate limit is reached, for {wait_s:.0f} s. {problem}", max(1, wait_s))
     if status == 408 or response.is_server_error:
         raise Retry(problem, retry_after_s(response.headers))
-    if status in (401, 403, 404):
+    if status == 403 and (needed := response.headers.get("x-accepted-github-permissions")):
+        problem += f" Give the token this permission: {line(needed)}."
+    elif status in (401, 403, 404):
         problem += (
             " Check the repository's url, and that its token is valid and may write pull requests and issues."
         )
     raise Refused(status, problem)
 
 
-def _rate_limit_s(response: httpx2.Response) -> float | None:
+def rate_limit_s(response: httpx2.Response) -> float | None:
     """How long to wait, or None if this refusal is not about a rate limit."""
     headers = response.headers
     if (asked := retry_after_s(headers)) is not None:
@@ -135,7 +176,7 @@ def _rate_limit_s(response: httpx2.Response) -> float | None:
     return None
 
 
-def _json(response: httpx2.Response) -> Any:
+def json_of(response: httpx2.Response) -> Any:
     try:
         return response.json()
     except ValueError:

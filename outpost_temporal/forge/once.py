@@ -30,6 +30,7 @@ async def ensure_description(forge: Forge, writer: str, pull: Pull, description:
 
 
 async def ensure_comment(forge: Forge, number: int, mark: Mark, text: str, thread: str | None = None) -> None:
-    earlier = await (forge.review_comments(number) if thread else forge.comments(number))
+    """A reply that its thread did not take is in the conversation, so both are searched."""
+    earlier = [*await forge.comments(number), *(await forge.review_comments(number) if thread else ())]
     if not any(mark_of(comment.body) == mark for comment in earlier):
         await forge.comment(number, mark.on(text), thread)
