@@ -25,6 +25,7 @@ from outpost_temporal.engines.cli_agent import probe, turn
 from outpost_temporal.engines.loop import compaction, step, tool_call
 from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import answers, commands, fallback, instructions, lifecycle, rounds
+from outpost_temporal.host.briefs import read_brief
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.planning import make_plan
@@ -48,6 +49,7 @@ class Handlers:
         return [
             *self._for_either_queue(),
             *serve(catalog, calls.Locate, self._locate),
+            *serve(catalog, calls.FindRepository, self._find_repository),
             *serve(catalog, calls.Evaluate, self._evaluate),
             *serve(
                 catalog,
@@ -87,6 +89,7 @@ class Handlers:
             *serve(self._catalog, calls.MakePlan, self._plan),
             *serve(self._catalog, calls.Place, self._place),
             *serve(self._catalog, calls.ReadJournal, self._read_journal),
+            *serve(self._catalog, calls.ReadBrief, lambda _, at: read_brief(self.host.store, at.name)),
         ]
 
     def _on_dispatch(
@@ -133,6 +136,10 @@ class Handlers:
         if latest and not self.host.store.shared:
             return calls.Located(host=latest.host)
         return calls.Located(unswept=latest.host if latest and latest.cut_short else None)
+
+    async def _find_repository(self, call: calls.FindRepository, _: Address) -> calls.Location:
+        _name, repository = self._catalog.repository(call.name)
+        return calls.Location(path=repository.path and repository.path.resolve(), url=repository.url)
 
     async def _place(self, call: calls.Place, address: Address) -> calls.Placed:
         try:

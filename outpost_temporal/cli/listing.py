@@ -7,6 +7,7 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
 from outpost_temporal import wire
 from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.known import executions, labels
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, show, show_json
 from outpost_temporal.domain.errors import OutpostError
@@ -43,7 +44,7 @@ async def dispatches(
     rows = []
     async with Session.at(place) as session:
         # A query on the attributes would miss the dispatches that began before those were registered.
-        async for execution in session.client.list_workflows(_query(phase)):
+        async for execution in executions(session, _condition(phase)):
             row = await _row(execution)
             filters = ((phase, row.phase), (agent, row.agent), (repository, row.repository))
             if all(wanted == found for wanted, found in filters if wanted):
@@ -58,27 +59,23 @@ async def dispatches(
         say("No dispatches match." if agent or repository or phase else "There are no dispatches.")
 
 
-def _query(phase: str | None) -> str:
+def _condition(phase: str | None) -> str:
     """Of each dispatch, only the last run."""
     status = "= 'Running'" if phase and phase != "done" else "!= 'ContinuedAsNew'"
-    return f"WorkflowType = '{wire.WORKFLOW_TYPE}' AND ExecutionStatus {status}"
+    return f"ExecutionStatus {status}"
 
 
 async def _row(execution: WorkflowExecution) -> _Row:
-    labels = await execution.memo_value("outpost", {}) | {
-        key.name.removeprefix("Outpost").lower(): value
-        for key in wire.SEARCH_ATTRIBUTES
-        if (value := execution.typed_search_attributes.get(key))
-    }
+    published = await labels(execution)
     outcome = _OUTCOMES.get(execution.status)
     return _Row(
         id=execution.id,
         # A terminated workflow runs no code, so its label stays as it last stood.
-        phase="done" if outcome else labels.get("phase") or "starting",
+        phase="done" if outcome else published.get("phase") or "starting",
         outcome=outcome,
         check=await execution.memo_value(wire.CHECK_MEMO, None),
-        agent=labels.get("agent"),
-        repository=labels.get("repository"),
+        agent=published.get("agent"),
+        repository=published.get("repository"),
         time=execution.close_time or execution.start_time,
     )
 

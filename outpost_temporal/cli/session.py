@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -9,7 +10,8 @@ from typing import Any, Self, TypeVar
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.client import ActivityFailureError, Client, WorkflowExecution, WorkflowQueryFailedError
+from temporalio.common import RawValue, RetryPolicy
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -21,9 +23,11 @@ from outpost_temporal.cli.embedded.link import Link, attach
 from outpost_temporal.cli.embedded.registration import Registration
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import command_line, config_of
+from outpost_temporal.cli.removed import Removed
 from outpost_temporal.cli.terminal import say
 from outpost_temporal.client import UNANSWERED, Outpost, Run
 from outpost_temporal.config import Config
+from outpost_temporal.domain.calls import Address, Call, Output
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Status
 from outpost_temporal.domain.text import line
@@ -33,6 +37,13 @@ from outpost_temporal.serve import configured_connection, connect
 T = TypeVar("T")
 
 _PATIENCE = timedelta(seconds=8)
+_NO_DISPATCH = Address(name="none")
+
+
+def remembered(config: Config, id: str) -> Registration | None:
+    """What the dispatch `id` was started with, if a command started it on this state folder's embedded worker."""
+    path = Folder(config.settings.state_dir).dispatch(id)
+    return Registration.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
 class Session:
@@ -49,6 +60,8 @@ class Session:
         environ: Mapping[str, str] = os.environ,
     ) -> None:
         self.place = place
+        self.config = config
+        self.removed = Removed(config.settings.state_dir)
         self.task_queue = config.settings.task_queue
         self.registration = Registration.of(config, choice or Choice(), environ)
         self.link: Link | None = None
@@ -64,6 +77,13 @@ class Session:
     def remember(self, id: str) -> None:
         if self.link:
             write_atomically(self._folder.dispatch(id), self.registration.model_dump_json().encode())
+
+    def remembered(self, id: str) -> Registration | None:
+        return remembered(self.config, id) if self.link else None
+
+    def forget(self, id: str) -> None:
+        if self.link:
+            self._folder.dispatch(id).unlink(missing_ok=True)
 
     async def __aenter__(self) -> Self:
         await self.connect()
@@ -93,18 +113,32 @@ class Session:
     def hint(self, *words: str) -> str:
         return command_line(self.place, *words)
 
-    async def is_running(self, id: str) -> bool:
-        """Raises unless there is such a dispatch."""
+    async def describe(self, id: str) -> WorkflowExecution | None:
+        """The latest run with this id, if the server has one."""
         try:
             described = await self.client.get_workflow_handle(id).describe()
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-            where = f"in {self._folder.state}" if self.link else f"at {self._connection['target_host']}"
-            raise OutpostError(
+            return None
+        return None if self.removed.has(described) else described
+
+    def no_dispatch(self, id: str) -> OutpostError:
+        if self.remembered(id):
+            return OutpostError(
                 "configuration",
-                f"There is no dispatch {id!r} {where}. Check the id, --state-dir and TEMPORAL_ADDRESS.",
-            ) from None
+                f"Dispatch {id} has ended, and the server no longer has it. `reply` and `rm` still take it.",
+            )
+        where = f"in {self._folder.state}" if self.link else f"at {self._connection['target_host']}"
+        return OutpostError(
+            "configuration",
+            f"There is no dispatch {id!r} {where}. Check the id, --state-dir and TEMPORAL_ADDRESS.",
+        )
+
+    async def is_running(self, id: str) -> bool:
+        """Raises unless there is such a dispatch."""
+        if (described := await self.describe(id)) is None:
+            raise self.no_dispatch(id)
         if described.workflow_type != wire.WORKFLOW_TYPE:
             raise OutpostError("configuration", f"{id!r} is a {described.workflow_type}, not a dispatch.")
         self.task_queue = described.task_queue
@@ -131,6 +165,41 @@ class Session:
         if status := await self.peek(id):
             return status
         raise self.no_worker()
+
+    async def ask(
+        self,
+        call: Call[Output],
+        address: Address = _NO_DISPATCH,
+        *,
+        host: str | None = None,
+        patience_s: float = 15,
+    ) -> Output:
+        """Run a standalone activity on `host`, or on any worker. It adds nothing to a dispatch's history."""
+        queue = host or self.task_queue
+        try:
+            answer = await self.client.execute_activity(
+                call.activity(),
+                args=[wire.terse(call), wire.terse(address)],
+                id=f"outpost-command-{uuid.uuid4()}",
+                task_queue=queue,
+                result_type=RawValue,
+                schedule_to_start_timeout=timedelta(seconds=patience_s),
+                start_to_close_timeout=timedelta(minutes=5),
+                heartbeat_timeout=timedelta(seconds=20),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1), maximum_attempts=4),
+            )
+        except RPCError as refusal:
+            if refusal.status != RPCStatusCode.UNIMPLEMENTED:
+                raise
+            remedy = "Use server 1.31 or later, with activity.enableStandalone."
+            raise OutpostError("configuration", f"This needs standalone activities. {remedy}") from None
+        except ActivityFailureError as failure:
+            raise wire.from_failure(failure.cause) or OutpostError(
+                "timeout",
+                f"The worker on {queue} did not answer ({line(str(failure.cause), 300)}). "
+                "Start it, or upgrade it if it is older than this command.",
+            ) from None
+        return wire.decode(call.returns(), answer)
 
     async def require_worker(self) -> None:
         """Give a worker that is just starting a moment to poll."""

@@ -55,7 +55,8 @@ from outpost_temporal.domain.calls.loop import (
     Returned,
     RunTool,
 )
-from outpost_temporal.domain.calls.reading import Page, ReadJournal
+from outpost_temporal.domain.calls.reading import Brief, Page, ReadBrief, ReadJournal
+from outpost_temporal.domain.calls.reviewing import FindRepository, Forget, Location, Patch, ReadPatch, Traces
 
 __all__ = [
     "GO_ON",
@@ -66,6 +67,7 @@ __all__ = [
     "AskModel",
     "Assess",
     "Assessed",
+    "Brief",
     "Call",
     "CliCall",
     "Close",
@@ -80,11 +82,14 @@ __all__ = [
     "EvaluateFallback",
     "Evaluated",
     "FindEnded",
+    "FindRepository",
+    "Forget",
     "HandOver",
     "HandedOver",
     "Interruption",
     "Locate",
     "Located",
+    "Location",
     "MakePlan",
     "Note",
     "Open",
@@ -92,13 +97,16 @@ __all__ = [
     "Opinion",
     "Output",
     "Page",
+    "Patch",
     "Ping",
     "Place",
     "Placed",
     "ProbeUsage",
     "Progress",
     "Ran",
+    "ReadBrief",
     "ReadJournal",
+    "ReadPatch",
     "Ref",
     "Reopen",
     "Reopened",
@@ -115,5 +123,6 @@ __all__ = [
     "Stop",
     "Sweep",
     "Tell",
+    "Traces",
     "TurnEnded",
 ]

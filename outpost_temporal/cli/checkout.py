@@ -1,0 +1,76 @@
+"""The user's own checkout, as the commands look at it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from outpost_temporal.cli.place import current_repository
+from outpost_temporal.domain.calls import Location
+from outpost_temporal.workspace.branches import LocalBranches
+from outpost_temporal.workspace.git import ask_git
+from outpost_temporal.workspace.merging import holds
+from outpost_temporal.workspace.source import Source
+
+SQUASHED = "Outpost-Squashed"
+"""The trailer that names the commit which `merge --squash` took in."""
+
+
+@dataclass(frozen=True)
+class Checkout(Source):
+    remotes: Mapping[str, str]
+    """The name of the remote at each address."""
+
+    @classmethod
+    async def current(cls) -> Self | None:
+        path = await current_repository()
+        return await cls.at(path) if path else None
+
+    @classmethod
+    async def at(cls, path: Path) -> Self:
+        remotes: dict[str, str] = {}
+        for name in (await ask_git(path, "remote") or "").split():
+            # As it is written, and as `insteadOf` rewrites it.
+            for question in (("config", f"remote.{name}.url"), ("remote", "get-url", "--", name)):
+                if url := await ask_git(path, *question):
+                    remotes.setdefault(_address(url, path), name)
+        return cls(path, remotes)
+
+    def is_at(self, location: Location) -> bool:
+        """Whether a dispatch's repository is this checkout, or one of its remotes."""
+        return self.is_folder_of(location) or self.remote_at(location) is not None
+
+    def is_folder_of(self, location: Location) -> bool:
+        return location.path is not None and location.path.resolve() == self.path
+
+    def remote_at(self, location: Location) -> str | None:
+        return self.remotes.get(_address(location.url, self.path)) if location.url else None
+
+    async def branch(self) -> str | None:
+        """The branch that is checked out."""
+        ref = await ask_git(self.path, "symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    async def tip(self, branch: str) -> str | None:
+        return await LocalBranches(self).tip(branch)
+
+    async def has_merged(self, commit: str) -> bool:
+        """Whether HEAD has all that `commit` did, be it merged, rebased or squashed."""
+        head = await self.resolve("HEAD")
+        if head is None or await self.resolve(commit) is None:
+            return False
+        if await self.git("rev-list", "-1", f"--grep=^{SQUASHED}: {commit}$", f"{commit}..{head}"):
+            return True
+        return await holds(self, head, commit)
+
+
+def _address(url: str, folder: Path) -> str:
+    """What all URLs of one repository share, over ssh or https, and with or without `.git`."""
+    if short := re.fullmatch(r"([^/:]+):(?!//)(.*)", url):
+        url = f"ssh://{short[1]}/{short[2]}"
+    parts = urlsplit(url)
+    if parts.scheme in ("", "file"):
+        return str((folder / (unquote(parts.path) if parts.scheme else url)).resolve())
+    return f"{parts.hostname}/{parts.path.strip('/').removesuffix('.git')}"
