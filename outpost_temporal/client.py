@@ -19,7 +19,8 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
-from outpost_temporal.domain.calls import Address, Page, ReadJournal
+from outpost_temporal.domain.calls import Address, Call, Page, ReadJournal
+from outpost_temporal.domain.calls.base import Output
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Closed, Event
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
@@ -178,29 +179,36 @@ class Run(Controls, Generic[Answer]):
         await self.handle.signal(name, wire.terse(value))
 
     async def _read(self, host: str, journal: str, after: int, wait_s: float) -> Page:
-        """A standalone activity on the host's queue: it adds nothing to the dispatch's history."""
         call = ReadJournal(after=after, wait_s=wait_s, any_kind=True)
-        try:
-            page = await self._client.execute_activity(
-                call.activity(),
-                args=[wire.terse(call), wire.terse(Address(name=journal))],
-                id=f"outpost-journal-{uuid.uuid4()}",
-                task_queue=host,
-                result_type=RawValue,
-                schedule_to_close_timeout=timedelta(seconds=2 * _POLL_S),
-                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
-            )
-            return wire.decode(Page, page)
-        except RPCError as refusal:
-            if refusal.status != RPCStatusCode.UNIMPLEMENTED:
-                raise
-            remedy = "Use server 1.31 or later, with activity.enableStandalone."
-            raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
-        except ActivityFailureError as failure:
-            if error := wire.from_failure(failure.cause):
-                raise error from None
-            if wait_s == 0:
-                raise OutpostError(
-                    "timeout", f"The events are on host {host}, which is silent. Start its worker."
-                ) from None
-            return Page(events=[], cursor=after)
+        page = await ask_host(self._client, host, journal, call)
+        if page is None and wait_s == 0:
+            raise silent_host(host)
+        return page or Page(events=[], cursor=after)
+
+
+async def ask_host(client: Client, host: str, journal: str, call: Call[Output]) -> Output | None:
+    """Run a standalone activity, which adds nothing to the dispatch's history. None if no worker answers."""
+    try:
+        output = await client.execute_activity(
+            call.activity(),
+            args=[wire.terse(call), wire.terse(Address(name=journal))],
+            id=f"outpost-journal-{uuid.uuid4()}",
+            task_queue=host,
+            result_type=RawValue,
+            schedule_to_close_timeout=timedelta(seconds=2 * _POLL_S),
+            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
+        )
+        return wire.decode(call.returns(), output)
+    except RPCError as refusal:
+        if refusal.status != RPCStatusCode.UNIMPLEMENTED:
+            raise
+        remedy = "Use server 1.31 or later, with activity.enableStandalone."
+        raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
+    except ActivityFailureError as failure:
+        if error := wire.from_failure(failure.cause):
+            raise error from None
+        return None
+
+
+def silent_host(host: str) -> OutpostError:
+    return OutpostError("timeout", f"The events are on host {host}, which is silent. Start its worker.")

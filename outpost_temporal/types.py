@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from outpost_temporal.agents.cli_tool import CliToolOptions
     from outpost_temporal.domain.approvals import Approval, PendingQuestion
     from outpost_temporal.domain.model import Cache, Effort
-    from outpost_temporal.domain.outcome import Check, Code, Commit, Failure
+    from outpost_temporal.domain.outcome import ChangedFile, Check, Code, Commit, Failure
     from outpost_temporal.domain.plan import FallbackCause, RecordedLimits
     from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
     from outpost_temporal.domain.policy import Audit, Policy
@@ -25,6 +25,7 @@ __all__ = [
     "Approval",
     "Audit",
     "Cache",
+    "ChangedFile",
     "Check",
     "CliToolOptions",
     "Code",

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 from temporalio import activity
 
+from outpost_temporal.activities import pull_requests
 from outpost_temporal.activities.coordination import coordinate, find_ended
 from outpost_temporal.activities.edge import Activity, Input, serve
 from outpost_temporal.activities.locating import last_seen
@@ -16,7 +17,7 @@ from outpost_temporal.activities.visibility import is_searchable
 from outpost_temporal.agents.catalog import Catalog, UnknownEntry
 from outpost_temporal.agents.evaluation import evaluate
 from outpost_temporal.domain import calls, events
-from outpost_temporal.domain.calls import Address, Done
+from outpost_temporal.domain.calls import Address, Done, forge
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import GuardedPlan, Plan
 from outpost_temporal.domain.request import Request
@@ -51,6 +52,12 @@ class Handlers:
             *serve(catalog, calls.Locate, self._locate),
             *serve(catalog, calls.FindRepository, self._find_repository),
             *serve(catalog, calls.Evaluate, self._evaluate),
+            *self._with_host(forge.PreparePull, pull_requests.prepare),
+            *self._with_host(forge.ReadRound, pull_requests.read_round),
+            *self._with_host(forge.OpenPull, pull_requests.open_pull),
+            *self._with_host(forge.LookAtPull, pull_requests.look),
+            *self._with_host(forge.DescribePull, pull_requests.describe),
+            *self._with_host(forge.Say, pull_requests.say),
             *serve(
                 catalog,
                 calls.Coordinate,
@@ -88,9 +95,15 @@ class Handlers:
         return [
             *serve(self._catalog, calls.MakePlan, self._plan),
             *serve(self._catalog, calls.Place, self._place),
+            *self._with_host(forge.Hold, pull_requests.hold),
             *serve(self._catalog, calls.ReadJournal, self._read_journal),
             *serve(self._catalog, calls.ReadBrief, lambda _, at: read_brief(self.host.store, at.name)),
         ]
+
+    def _with_host(
+        self, kind: type[Input], work: Callable[[Host, Input], Awaitable[Value]]
+    ) -> list[Activity]:
+        return serve(self._catalog, kind, lambda call, _: work(self.host, call))
 
     def _on_dispatch(
         self, kind: type[Input], work: Callable[[LocalDispatch, Input], Awaitable[Value]]

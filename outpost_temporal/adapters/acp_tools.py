@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from outpost_temporal.adapters.acp_dialect import WRITING, Dialect, Json
 from outpost_temporal.adapters.asking import PermissionRequest
-from outpost_temporal.domain import events
+from outpost_temporal.domain import diffs, events
 
 ENDED = ("completed", "failed")
 
@@ -15,6 +15,8 @@ ENDED = ("completed", "failed")
 class _Call:
     fields: Json = field(default_factory=dict)
     """The latest value of each field. An update has only those that changed."""
+    diff: str = ""
+    """The latest that was given. A call's last update may have only its output."""
     is_shown: bool = False
     asks: list[str] = field(default_factory=list)
 
@@ -39,6 +41,7 @@ class ToolCalls:
         self._ended.discard(id)  # Some model servers use an id again.
         call = self._open.setdefault(id, _Call())
         call.fields |= {name: value for name, value in update.items() if value is not None}
+        call.diff = _diff(update) or call.diff
         if not (call.is_shown or (self._dialect.announces_early and status == "pending")):
             call.is_shown, use = True, self._dialect.describe(call.fields)
             yield events.Tool(name=use.names[0], input=use.input, call_id=id)
@@ -51,6 +54,7 @@ class ToolCalls:
         self._ended.discard(asked["toolCallId"])
         call = self._open.setdefault(asked["toolCallId"], _Call(dict(asked)))
         announced, use = self._dialect.describe(call.fields), self._dialect.describe(call.fields | asked)
+        call.diff = _diff(asked) or call.diff
         self._asks += 1
         call.asks.append(id := str(self._asks))
 
@@ -91,7 +95,7 @@ class ToolCalls:
         if is_error:
             return
         if name in WRITING and use.paths:
-            yield events.FileChange(paths=list(use.paths), call_id=id)
+            yield events.FileChange(paths=list(use.paths), call_id=id, diff=call.diff)
         if name in self._must_ask and not call.asks:
             yield events.Failed(
                 message=f"It used {name} without asking, so its permissions were not applied. "
@@ -104,6 +108,15 @@ def _choose(rpc_id: object, options: list[Json], kind: str) -> str:
     chosen = next((option["optionId"] for option in options if option.get("kind") == kind), None)
     outcome = {"outcome": "cancelled"} if chosen is None else {"outcome": "selected", "optionId": chosen}
     return json.dumps({"jsonrpc": "2.0", "id": rpc_id, "result": {"outcome": outcome}}) + "\n"
+
+
+def _diff(call: Json) -> str:
+    found = []
+    for part in call.get("content") or ():
+        match part:
+            case {"type": "diff", "path": str(path), "newText": str(new)}:
+                found.append(diffs.of_texts(path, str(part.get("oldText") or ""), new))
+    return "".join(found)
 
 
 def _output(call: Json) -> str:

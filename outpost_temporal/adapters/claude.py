@@ -19,7 +19,7 @@ from outpost_temporal.adapters.contract import (
     decode,
 )
 from outpost_temporal.adapters.outages import in_claude_result
-from outpost_temporal.domain import events
+from outpost_temporal.domain import diffs, events
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
@@ -221,7 +221,24 @@ def _returned(block: Any, details: object, subagent: str | None) -> Iterator[eve
             )
             match details:
                 case {"filePath": str(path), "structuredPatch": _}:
-                    yield events.FileChange(paths=[path], call_id=id, subagent=subagent)
+                    diff = _diff(path, details)
+                    yield events.FileChange(paths=[path], call_id=id, diff=diff, subagent=subagent)
+
+
+def _diff(path: str, details: object) -> str:
+    match details:
+        case {"type": "create", "content": str(content)}:
+            return diffs.of_texts(path, "", content)
+        case {"structuredPatch": list(hunks)}:
+            return diffs.of_hunks(path, (text for hunk in hunks for text in _hunk(hunk)))
+    return ""
+
+
+def _hunk(hunk: object) -> Iterator[str]:
+    match hunk:
+        case {"oldStart": old, "oldLines": removed, "newStart": new, "newLines": added, "lines": list(lines)}:
+            yield f"@@ -{old},{removed} +{new},{added} @@"
+            yield from map(str, lines)
 
 
 def _ended(result: Json) -> Iterator[events.Event]:

@@ -18,7 +18,7 @@ from outpost_temporal.adapters.contract import (
     decode,
 )
 from outpost_temporal.adapters.outages import in_codex_error
-from outpost_temporal.domain import events
+from outpost_temporal.domain import diffs, events
 from outpost_temporal.domain.usage import Tokens
 
 Json = dict[str, Any]
@@ -200,7 +200,20 @@ def _completed(item: Json) -> Iterator[events.Event]:
             states = json.dumps(item.get("agentsStates") or {})
             yield events.ToolResult(call_id=id, name=name, preview=states, is_error=status != "completed")
         case {"type": "fileChange", "id": str(id), "status": "completed", "changes": list(changes)}:
-            yield events.FileChange(paths=[change["path"] for change in changes], call_id=id)
+            paths = [change["path"] for change in changes]
+            yield events.FileChange(paths=paths, call_id=id, diff="".join(map(_diff, changes)))
+
+
+def _diff(change: Json) -> str:
+    """For a file that was added or deleted, Codex's `diff` is the file's text."""
+    match change:
+        case {"path": str(path), "kind": {"type": "add"}, "diff": str(text)}:
+            return diffs.of_texts(path, "", text)
+        case {"path": str(path), "kind": {"type": "delete"}, "diff": str(text)}:
+            return diffs.of_texts(path, text, "")
+        case {"path": str(path), "diff": str(hunks)}:
+            return diffs.of_hunks(path, filter(None, hunks.split("\n")))
+    return ""
 
 
 def _exhausted(limits: Json) -> Iterator[events.Event]:

@@ -13,12 +13,16 @@ stderr = Console(soft_wrap=True, stderr=True)
 
 def say(text: str = "", style: str = "", *, end: str = "\n") -> None:
     """Progress."""
-    stderr.print(_plain(text, style), end=end)
+    write(stderr, text, style, end=end)
 
 
 def show(text: str = "", style: str = "") -> None:
     """A result."""
-    stdout.print(_plain(text, style))
+    write(stdout, text, style)
+
+
+def write(console: Console, text: str, style: str, *, end: str = "\n") -> None:
+    console.print(Text(printable(well_formed(text)), style), end=end)
 
 
 def show_json(data: object) -> None:
@@ -29,7 +33,3 @@ def labelled(label: str, text: str) -> str:
     """`text` after its label. Further lines are indented, so that none can pass for the command's own."""
     first, *rest = text.strip().splitlines() or [""]
     return "\n".join([label + first, *((" " * len(label) + each).rstrip() for each in rest)])
-
-
-def _plain(text: str, style: str) -> Text:
-    return Text(printable(well_formed(text)), style)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue
 
+from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.usage import Tokens, Usage
@@ -69,6 +70,8 @@ class ToolResult(_Event):
     preview: str = ""
     is_error: bool = False
     stored: str | None = None
+    plan: tuple[PlanStep, ...] = added(())
+    """The agent's plan, if the call was the built-in `update_plan`."""
 
 
 class Spend(_Event):
@@ -95,6 +98,8 @@ class FileChange(_Event):
     kind: Literal["file-change"] = "file-change"
     paths: list[str]
     call_id: str | None = None
+    diff: str = added("")
+    """For each file whose text is known: the line `diff PATH`, then up to 200 lines of unified hunks."""
 
 
 class Conversation(_Event):

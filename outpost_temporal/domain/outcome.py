@@ -71,6 +71,16 @@ class Commit(Value):
     subject: str
 
 
+class ChangedFile(Value):
+    """A path that the work changed, and by how many lines. Both counts are 0 for a binary file."""
+
+    path: str
+    added: int
+    removed: int
+    binary: bool = False
+    renamed_from: str | None = None
+
+
 class Check(Value):
     """How the repository's `check` command ended."""
 
@@ -99,6 +109,10 @@ class Result(Value, Generic[Answer]):
     base: str | None = None
     head: str | None = None
     commits: list[Commit] = Field(default_factory=list)
+    files: tuple[ChangedFile, ...] = added(())
+    """Up to 200 of the paths that this dispatch changed."""
+    more_files: int = added(0)
+    """How many changed paths `files` leaves out."""
     conversation: str | None = None
     turns: int = 0
     check: Check | None = None

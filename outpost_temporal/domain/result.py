@@ -6,7 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from outpost_temporal.domain.approvals import Approval, PendingQuestion
 from outpost_temporal.domain.budget import Budget
-from outpost_temporal.domain.outcome import Check, Commit, Failure, Result
+from outpost_temporal.domain.outcome import ChangedFile, Check, Commit, Failure, Result
 from outpost_temporal.domain.plan_steps import PlanStep
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.recorded import OR_LATER, added
@@ -15,7 +15,7 @@ from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import Value
 from outpost_temporal.domain.waits import Waiting
 
-__all__ = ["Check", "Commit", "Failure", "Phase", "Refusal", "Result", "Status", "Waiting"]
+__all__ = ["ChangedFile", "Check", "Commit", "Failure", "Phase", "Refusal", "Result", "Status", "Waiting"]
 
 Phase = Literal[
     "starting",

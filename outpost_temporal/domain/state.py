@@ -255,6 +255,8 @@ class State(BaseModel):
             base=self.work.opened and self.work.opened.base,
             head=saved.head,
             commits=saved.commits,
+            files=saved.files,
+            more_files=saved.more_files,
             conversation=self.conversation.id,
             turns=self.counters.turn,
             check=self.work.check,

@@ -38,10 +38,11 @@ class ToolContext:
 
 
 class RichResult(str):
-    """A result's text, with what else the call has made: images for the model, or a plan for people."""
+    """A result's text, with what else the call has made: images for the model, or a plan or a diff for people."""
 
     images: tuple[Image, ...] = ()
     plan: tuple[PlanStep, ...] | None = None
+    diff: str = ""
 
 
 class OutOfTime(Exception):

@@ -171,6 +171,15 @@ async def _land(
             "commits": [
                 commit.model_copy(update={"subject": mask(commit.subject)}) for commit in saved.commits
             ],
+            "files": tuple(
+                file.model_copy(
+                    update={
+                        "path": mask(file.path),
+                        "renamed_from": file.renamed_from and mask(file.renamed_from),
+                    }
+                )
+                for file in saved.files
+            ),
             "failure": saved.failure
             and saved.failure.model_copy(update={"message": mask(saved.failure.message)}),
         }

@@ -15,7 +15,8 @@ from outpost_temporal.domain.plan import RESCUE, UNPUSHED
 from outpost_temporal.domain.result import Commit, Failure
 from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.workspace.branches import InUse, LocalBranches, Refused, RemoteBranches, RemoteDown
-from outpost_temporal.workspace.git import git
+from outpost_temporal.workspace.changes import changed_files
+from outpost_temporal.workspace.git import GitError, git
 from outpost_temporal.workspace.merging import NotMerged, descends
 from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.source import Base, Source
@@ -251,7 +252,22 @@ class _Lander:
             commits += await self._log("-1", head)
         if len(commits) > MAX_COMMITS:
             warnings = [*warnings, f"Only the last {MAX_COMMITS} commits are listed."]
-        return Saved(branch=branch, head=head, commits=commits[-MAX_COMMITS:], warnings=warnings)
+        saved = Saved(branch=branch, head=head, commits=commits[-MAX_COMMITS:], warnings=warnings)
+        try:
+            return await self._with_files(saved, work, head)
+        except GitError as error:  # The work has landed all the same.
+            warning = f"The changed files could not be listed: {line(error.stderr, 300)}"
+            return saved.model_copy(update={"warnings": [*warnings, warning]})
+
+    async def _with_files(self, saved: Saved, work: str, head: str) -> Saved:
+        """Like the commits, the files leave out what a merge took in."""
+        merged_in, end = self.delivery.earlier.merged_in, work
+        if head != work:
+            parents = (await self.source.git("rev-parse", f"{head}^@")).split()
+            if parents[1:] == [work]:
+                merged_in, end = parents[0], head
+        files, more = await changed_files(self.source, merged_in or self.delivery.base.commit, end)
+        return saved.model_copy(update={"files": files, "more_files": more, "merged_in": merged_in})
 
     async def _log(self, *arguments: str) -> list[Commit]:
         log = await self.source.git(

@@ -9,7 +9,7 @@ from outpost_temporal.domain.calls.cli_agent import (
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import Options
-from outpost_temporal.domain.result import Check, Commit, Failure
+from outpost_temporal.domain.result import ChangedFile, Check, Commit, Failure
 from outpost_temporal.domain.values import Value
 
 
@@ -108,6 +108,10 @@ class Saved(Value):
     """The folder of the clone, if it holds work that is on no branch and so is not removed."""
     prompt: Ref | None = added(None)
     """Set with a `failure` that the agent can put right: what to tell it. Nothing has been saved then."""
+    files: tuple[ChangedFile, ...] = added(())
+    more_files: int = added(0)
+    merged_in: str | None = added(None)
+    """The latest commit of others that a save took in. `files` are counted from there, and else from the base."""
 
 
 class Save(Call[Saved]):

@@ -29,3 +29,14 @@ class ReadJournal(Call[Page]):
     wait_s: float = Field(ge=0, le=30)
     any_kind: bool = added(False)
     """Whether the reader can pass over kinds of event that it does not know."""
+
+
+class Brief(Value):
+    text: str | None
+    """None until the workspace is opened, and after `prune`."""
+    earlier: list[str]
+    """The journals of the dispatches that this one continues, oldest first."""
+
+
+class ReadBrief(Call[Brief]):
+    """What a dispatch was asked to do, and what it continues."""

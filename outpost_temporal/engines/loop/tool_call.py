@@ -31,7 +31,7 @@ from outpost_temporal.harness.tool import OutOfTime, RichResult, Tool
 from outpost_temporal.host.asking import approval_of_call, approval_of_question
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
-from outpost_temporal.host.narration import input_for_event
+from outpost_temporal.host.narration import input_for_event, text_for_event
 from outpost_temporal.host.streams import OutputRecorder
 from outpost_temporal.store.store import Record
 from outpost_temporal.store.transcript import Segment, ToolOutcome, outcome_name
@@ -133,6 +133,7 @@ class _Execution:
             preview=cut(outcome.content, 1000),
             is_error=outcome.is_error,
             stored=self._name,
+            plan=outcome.plan or (),
         )
         await self._scope.journal(self.key, [result], first=1)
         return Ran(
@@ -267,9 +268,10 @@ class _Execution:
                 content = await tool.run(inputs, self._context)
             if not tool.traits.read_only and (paths := tool.paths(inputs)):
                 shown = [line(self._dispatch.mask(path), 500) for path in paths[:100]]
+                diff = text_for_event(content.diff) if isinstance(content, RichResult) else ""
                 await self._scope.journal(
                     f"{self.key}-changed",
-                    [events.FileChange(paths=shown, call_id=call_id)],
+                    [events.FileChange(paths=shown, call_id=call_id, diff=diff)],
                 )
             if isinstance(content, RichResult):
                 return ToolOutcome(content=str(content), images=content.images, plan=content.plan)

@@ -10,15 +10,17 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from outpost_temporal.domain import diffs
 from outpost_temporal.domain.errors import ToolError
 from outpost_temporal.domain.masks import bytes_of, text_of
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.write_back import as_read, keep_values, numbered_lines
 from outpost_temporal.harness.encodings import is_binary, is_utf8, not_utf8, wide_encoding
-from outpost_temporal.harness.tool import ToolContext, Traits
+from outpost_temporal.harness.tool import RichResult, ToolContext, Traits
 from outpost_temporal.harness.tools._builtin import BuiltinTool
 
 _MAX_NEAREST_LINES = 40
+_MAX_DIFFED_BYTES = 2**20
 _MAYBE_INSIDE_A_CHARACTER = re.compile(r"(?<=[\udc80-\udcff])[0-~]")
 """In Shift JIS, GBK and Big5, the byte after one that is not UTF-8 can look like ASCII."""
 
@@ -46,7 +48,8 @@ async def _write_file(context: ToolContext, path: str, content: str) -> str:
         kept.append("byte order mark")
     await context.sandbox.write(path, content.encode())
     keeping = f", keeping its {' and '.join(kept)}" if kept else ""
-    return f"Wrote {path}{keeping}.{await _masks_left(context, path, content)}"
+    report = f"Wrote {path}{keeping}.{await _masks_left(context, path, content)}"
+    return await _with_diff(report, context.sandbox.mask, path, old, content.encode())
 
 
 async def _edit_file(
@@ -83,7 +86,21 @@ async def _edit_file(
         raise ToolError(f"That would leave {path} as it is. To change line endings, use the shell.")
     await context.sandbox.write(path, bytes_of(text))
     where = "" if count == 1 else f" in {count} places"
-    return f"Edited {path}{where}.{await _masks_left(context, path, written)}"
+    report = f"Edited {path}{where}.{await _masks_left(context, path, written)}"
+    return await _with_diff(report, context.sandbox.mask, path, data, bytes_of(text))
+
+
+async def _with_diff(report: str, mask: Masker, path: str, old: bytes, new: bytes) -> str:
+    """The texts are masked before they are compared, since a hunk may hold only part of a secret."""
+
+    def diff() -> str:
+        before, after = (mask(data.decode("utf-8-sig", "backslashreplace")) for data in (old, new))
+        return diffs.of_texts(mask(path), before, after)
+
+    result = RichResult(report)
+    if max(len(old), len(new)) <= _MAX_DIFFED_BYTES:
+        result.diff = await asyncio.to_thread(diff)
+    return result
 
 
 def _is_plain_ascii(text: str) -> bool:
