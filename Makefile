@@ -6,7 +6,7 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
 .PHONY: demo test quick slow tools lint soak oracle bench live constraints
-.PHONY: llama mcp-servers temporal agents copilot gemini opencode s3 gitea new-git base-image deploy-tools
+.PHONY: github-schemas llama mcp-servers temporal agents copilot gemini opencode s3 gitea new-git base-image deploy-tools
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -29,7 +29,7 @@ slow: tools
 
 # Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
 FETCHABLE := temporal release
-FETCHABLE += $(if $(shell command -v npm),agents copilot mcp-servers)
+FETCHABLE += $(if $(shell command -v npm),agents copilot mcp-servers github-schemas)
 FETCHABLE += $(if $(shell command -v micromamba),s3 gitea new-git deploy-tools llama)
 
 tools: .venv/installed
@@ -160,6 +160,15 @@ mcp-servers: .tools/mcp-servers/installed
 
 .tools/mcp-servers/installed: tests/mcp-servers.txt
 	npm install --silent --prefix $(@D) $$(cat $<)
+	touch $@
+
+# GitHub's published schemas, which its stand-in is checked against. This needs npm. Two of the REST ones are kept.
+github-schemas: .tools/github-schemas/installed
+
+.tools/github-schemas/installed: tests/github-schemas.txt
+	rm -rf $(@D)
+	npm install --silent --ignore-scripts --prefix $(@D) $$(cat $<)
+	cd $(@D)/node_modules/@octokit && mv openapi/generated/api.github.com.json openapi/generated/ghes-3.17.json ../.. && rm -r openapi
 	touch $@
 
 # Pins every dependency, after a change to pyproject.toml.

@@ -74,6 +74,7 @@ NEEDS = {
         _files("llama/bin/llama-server", "smollm/model.gguf"), "install micromamba and run `make llama`"
     ),
     "mcp-servers": Need(_files("mcp-servers/installed"), "install npm and run `make mcp-servers`"),
+    "github-schemas": Need(_files("github-schemas/installed"), "install npm and run `make github-schemas`"),
     "ssh": Need(_command("ssh"), "install OpenSSH's client"),
     "new-git": Need(_files("new-git/bin/git"), "install micromamba and run `make new-git`"),
     "deploy-tools": Need(
