@@ -73,6 +73,11 @@ oracle: .venv/installed temporal base-image
 bench: .venv/installed .tools/peers/installed temporal
 	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(ONLY)
 
+# Makes docs/terminal.svg again, from a real run with the scripted model.
+.PHONY: picture
+picture: .venv/installed temporal
+	tests/loopback-only $(BIN)/python -m tests.picture docs/terminal.svg
+
 CONFIG ?= outpost.toml
 
 # Gives small tasks to the agents of a config, with their real models. This spends money.

@@ -51,6 +51,7 @@ async def check(shell, command, expected):
     answers = re.findall(f"{re.escape(QUESTION)}(.*)", expected)
     printed, code = await shell.run(command, answers)
     printed = re.sub(r"\AWaiting for the dispatch to end\..*\n", "", printed)  # It may have ended already.
+    printed = re.sub(r"Waiting for the (clone|work) .*\n", "", printed)  # Only a slow machine says these.
 
     async def matches_by_now():
         nonlocal printed, code

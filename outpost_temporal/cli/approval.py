@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from outpost_temporal.cli.keyboard import MAX_LINE, Keyboard
+from outpost_temporal.cli.keyboard import Keyboard, is_cut, not_delivered
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled, say
 from outpost_temporal.domain.approvals import START, Approval, PendingQuestion
@@ -55,7 +55,7 @@ async def get_answer(session: Session, keyboard: Keyboard, id: str, question: Pe
     """Get the user's answer and send it. `--yes` is no answer. Cancel this when somebody else has answered."""
     say(labelled("Question  ", worded(question)), "yellow")
     prompt = "Answer, or a number: " if question.options else "Answer: "
-    answer = await _typed(keyboard, prompt, lambda text: chosen(question, text) or None, whole_paste=True)
+    answer = await _typed(keyboard, prompt, lambda text: chosen(question, text) or None)
     if answer is None:
         say(f"  Answer it: {session.hint('answer', id, 'TEXT', '--question', question.id)}", "yellow")
     else:
@@ -81,25 +81,31 @@ async def _ask(keyboard: Keyboard, approval: Approval) -> bool | None:
     say(described(approval), "yellow")
     if approval.id == START:
         say("An agent with a shell and no sandbox can do whatever its worker's user can.", "dim")
-    return await _typed(keyboard, "Approve? [y/n] ", lambda text: _ANSWERS.get(text.lower()))
+    return await _typed(keyboard, "Approve? [y/n] ", _decision)
 
 
-async def _typed(
-    keyboard: Keyboard, prompt: str, meaning: Callable[[str], T | None], *, whole_paste: bool = False
-) -> T | None:
+def _decision(text: str) -> bool | None:
+    """A paste decides only if all of it says the same."""
+    meanings = {_ANSWERS.get(each.strip().lower()) for each in text.splitlines()}
+    return meanings.pop() if len(meanings) == 1 else None
+
+
+async def _typed(keyboard: Keyboard, prompt: str, meaning: Callable[[str], T | None]) -> T | None:
     """Prompt until a line has a meaning. None when there is nobody to type one."""
     if not keyboard.can_ask:
         return None
     try:
         while typed := await keyboard.ask(lambda: say(prompt, "bold yellow", end="")):
-            typed += await keyboard.rest_of_paste() if whole_paste else b""
-            if len(typed) >= MAX_LINE - 1:
+            text = typed.decode(errors="replace").strip()
+            if is_cut(typed):
                 say(
                     "That is more than a terminal takes, so none of it was sent. Use the command `answer`.",
                     "yellow",
                 )
-            elif (answer := meaning(typed.decode(errors="replace").strip())) is not None:
+            elif (answer := meaning(text)) is not None:
                 return answer
+            elif text:
+                say(not_delivered(text, "Answer first. Then a line that you type is a steer."), "yellow")
     except asyncio.CancelledError:
         say()
         raise

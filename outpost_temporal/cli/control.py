@@ -110,7 +110,7 @@ async def cancel(id: str, place: PlaceFlags, *, json: bool) -> None:
         await (await session.running(id)).cancel()
         if await _after_signal(session, id):
             say("Stopping the agent, and saving its work.", "dim")
-            report.result(id, await session.lasting(lambda: outcome(session, id)), json=json)
+            report.result(id, await session.lasting(lambda: outcome(session, id)), json=json, place=place)
 
 
 async def _after_signal(session: Session, id: str) -> Status | None:

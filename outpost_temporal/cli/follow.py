@@ -1,6 +1,7 @@
 """Staying with a dispatch until it ends."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -9,32 +10,50 @@ from temporalio.service import RPCError, RPCStatusCode
 from outpost_temporal.cli import approval, report
 from outpost_temporal.cli.keyboard import Keyboard
 from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.steers import Steers
 from outpost_temporal.cli.terminal import labelled
 from outpost_temporal.cli.view import View
 from outpost_temporal.domain.approvals import Approval, PendingQuestion
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.events import Event, Spend
 from outpost_temporal.domain.result import Check, Failure, Result, Status
 from outpost_temporal.domain.text import line
 
 _POLL_S = 0.5
 _LAST_EVENTS_S = 15
 """How long an ended dispatch's host may stay silent before the result is shown without its last events."""
+_SLOW_S = 3
+_SLOW_PHASES = {
+    "starting": "Waiting for the clone and its setup.",
+    "closing": "Waiting for the work to be saved and checked.",
+}
+"""What to say of these phases, once one has lasted `_SLOW_S`."""
 
 
 async def follow(session: Session, keyboard: Keyboard, id: str, view: View, *, yes: bool) -> Result[Any]:
-    """Show the dispatch and ask for its approvals and answers. Being cancelled, as by Ctrl-C, only detaches."""
-    keyboard.on_ignored = lambda: view.note(
-        f"The agent does not see what you type here. To tell it something: {session.hint('steer', id, 'TEXT')}"
-    )
+    """Show the dispatch, send it typed steers, and ask for its approvals and answers.
+
+    Being cancelled, as by Ctrl-C, only detaches. One keyboard and one view can follow several dispatches in turn.
+    """
+    view.turn_to(id)
+    steers = Steers(session, id, view)
     try:
-        return await session.lasting(_Follower(session, keyboard, id, view, yes).follow)
+        with keyboard.steering(steers.add, view.note):
+            result = await session.lasting(_Follower(session, keyboard, id, view, steers, yes).follow)
     except asyncio.CancelledError:
+        steers.detach()
         view.note(
             "\nDetached. The dispatch goes on.\n"
             f"  Attach again: {session.hint('watch', id)}\n"
             f"  Cancel it:    {session.hint('cancel', id)}"
         )
         raise
+    except Exception:
+        steers.detach()
+        raise
+    view.finish()
+    steers.end(result.steering)
+    return result
 
 
 async def outcome(session: Session, id: str) -> Result[Any]:
@@ -57,7 +76,9 @@ def _first_pending(status: Status) -> Approval | PendingQuestion | None:
 
 
 class _Follower:
-    def __init__(self, session: Session, keyboard: Keyboard, id: str, view: View, yes: bool) -> None:
+    def __init__(
+        self, session: Session, keyboard: Keyboard, id: str, view: View, steers: Steers, yes: bool
+    ) -> None:
         self._keyboard = keyboard
         self._session = session
         self._id = id
@@ -65,10 +86,14 @@ class _Follower:
         self._yes = yes
         self._waiting_for: str | None = None
         self._check_round = 0
+        self._steers = steers
+        self._phase, self._phase_began = "", 0.0
+        self._knows_budget = False
 
     async def follow(self) -> Result[Any]:
         ending = asyncio.create_task(outcome(self._session, self._id))
-        tasks = [ending, asyncio.create_task(self._keep_reading()), asyncio.create_task(self._keep_polling())]
+        chores = (self._keep_reading(), self._keep_polling(), self._steers.keep_sending())
+        tasks = [ending, *map(asyncio.create_task, chores)]
         try:
             for task in asyncio.as_completed(tasks):
                 await task
@@ -86,7 +111,7 @@ class _Follower:
             # The poll reports a worker or a server that is away.
             with suppress(RPCError, OutpostError):
                 async for event in self._session.outpost.attach(self._id).events(after=self._view.cursor):
-                    self._view.show(event)
+                    await self._show(event)
             await asyncio.sleep(_POLL_S)
 
     async def _read_the_rest(self) -> None:
@@ -95,10 +120,18 @@ class _Follower:
         try:
             async with asyncio.timeout(_LAST_EVENTS_S) as silence:
                 async for event in self._session.outpost.attach(self._id).events(after=self._view.cursor):
-                    self._view.show(event)
+                    await self._show(event)
                     silence.reschedule(asyncio.get_running_loop().time() + _LAST_EVENTS_S)
         except (RPCError, OutpostError, TimeoutError):
             self._view.note("Some events may be missing: the dispatch's worker did not send them.")
+
+    async def _show(self, event: Event) -> None:
+        """Spend is shown against the budget, which the poll may not have seen yet."""
+        if isinstance(event, Spend) and not self._knows_budget:
+            self._knows_budget = True
+            if status := await self._session.peek(self._id):
+                self._view.budget = status.budget
+        self._view.show(event)
 
     async def _keep_polling(self) -> None:
         """Phases and approvals are the workflow's, so the host's events do not have them."""
@@ -106,7 +139,7 @@ class _Follower:
         try:
             while True:
                 if status := await self._poll():
-                    self._show_failed_check(status.check_round, status.check)
+                    self._take(status)
                     pending = _first_pending(status)
                     if (id := pending and pending.id) != shown:
                         if asking:
@@ -120,7 +153,17 @@ class _Follower:
                 asking.cancel()
                 await asyncio.wait([asking])
 
+    def _take(self, status: Status) -> None:
+        if status.host:
+            self._view.budget, self._knows_budget = status.budget, True
+        if self._keyboard.can_ask and not self._keyboard.has_hinted and status.phase != "done":
+            self._keyboard.has_hinted = True
+            self._view.note("While the agent works, type a line to steer it. Ctrl-C detaches.", "dim")
+        self._steers.take(status)
+        self._show_failed_check(status.check_round, status.check)
+
     async def _ask(self, pending: Approval | PendingQuestion) -> None:
+        self._view.finish()
         if isinstance(pending, PendingQuestion):
             await approval.get_answer(self._session, self._keyboard, self._id, pending)
         else:
@@ -148,6 +191,10 @@ class _Follower:
         waiting = status.waiting_for
         if waiting and status.phase not in ("awaiting_approval", "awaiting_budget"):
             return f"Waiting. {line(waiting.reason, 1000)} {waiting.remedy}"
+        if status.phase != self._phase:
+            self._phase, self._phase_began = status.phase, time.monotonic()
+        if status.phase in _SLOW_PHASES and time.monotonic() > self._phase_began + _SLOW_S:
+            return _SLOW_PHASES[status.phase]
         more = self._session.hint("budget", self._id)
         return {
             "awaiting_budget": f"Paused: the budget is spent. Raise it: {more} --usd N (or --tokens N)",

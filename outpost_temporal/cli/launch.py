@@ -37,7 +37,7 @@ async def run(
         if session.link:
             say(f"Temporal UI: {session.link.welcome.ui}", "dim")
         result = await follow(session, keyboard, id, View(), yes=yes)
-    report.result(id, result, json=json, followed=True)
+    report.result(id, result, json=json, followed=True, place=place)
     report.require_success(id, result)
 
 

@@ -14,7 +14,7 @@ async def watch(id: str, place: PlaceFlags, *, after: int, yes: bool, json: bool
         await session.is_running(id)
         ended = await follow(session, keyboard, id, JsonView(after) if json else View(after), yes=yes)
     if not json:
-        report.result(id, ended, json=False, followed=True)
+        report.result(id, ended, json=False, followed=True, place=place)
     report.require_success(id, ended)
 
 
@@ -34,5 +34,5 @@ async def result(id: str, place: PlaceFlags, *, json: bool) -> None:
         if await session.is_running(id):
             say(f"Waiting for the dispatch to end. To see it live: {session.hint('watch', id)}", "dim")
         ended = await session.lasting(lambda: outcome(session, id))
-    report.result(id, ended, json=json)
+    report.result(id, ended, json=json, place=place)
     report.require_success(id, ended)

@@ -5,19 +5,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from outpost_temporal.cli.approval import described, worded
+from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.place import command_line
 from outpost_temporal.cli.terminal import labelled, say, show, show_json, stderr, stdout
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.result import Check, Result, Status, Waiting
+from outpost_temporal.domain.result import ChangedFile, Check, Result, Status, Waiting
 from outpost_temporal.domain.text import line
 
 Row = tuple[str, str | None]
 
 _CHECK_LINES = 15
+_FILES = 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
-def result(id: str, ended: Result[Any], *, json: bool, followed: bool = False) -> None:
+def result(
+    id: str, ended: Result[Any], *, json: bool, followed: bool = False, place: PlaceFlags | None = None
+) -> None:
+    """With a `place`, the commands that could come next follow, on stderr."""
     if json:
         show_json({"id": id, **ended.model_dump(mode="json")})
         if ended.check and ended.check.exit_code:
@@ -35,6 +41,21 @@ def result(id: str, ended: Result[Any], *, json: bool, followed: bool = False) -
     unraised = [ended.error.message] if ended.error and ended.outcome == "cancelled" else []
     for warning in (*unraised, *ended.warnings):
         say(labelled("warning: ", warning), "yellow")
+    if place and (commands := list(_next_commands(id, ended))):
+        say()
+        for purpose, words in commands:
+            say(f"{purpose:<10}{command_line(place, *words)}", "dim")
+
+
+def _next_commands(id: str, ended: Result[Any]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Only work that succeeded, with no red check, is offered for merging."""
+    if ended.branch:
+        yield "Review", ("diff", id)
+    if ended.base and not (ended.error and ended.error.code == "conversation"):
+        yield "Go on", ("reply", id, "TEXT")
+    if ended.branch and ended.outcome == "succeeded" and not _is_red(ended):
+        yield "Merge", ("merge", id)
+        yield "Propose", ("pr", id)
 
 
 def require_success(id: str, ended: Result[Any]) -> None:
@@ -96,11 +117,27 @@ def _ending(ended: Result[Any]) -> Iterator[Row]:
         yield "Outcome", f"{ended.outcome}, but the check failed" if _is_red(ended) else ended.outcome
     for commit in ended.commits:
         yield "Commit", f"{commit.oid[:8]} {commit.subject}"
+    for file in ended.files[:_FILES]:
+        yield "File", _changed(file)
+    if more := len(ended.files[_FILES:]) + ended.more_files:
+        yield "Files", f"and {more:,} more"
     if ended.check:
         yield from _check(ended.check)
     for steer in ended.steering:
         if steer.delivery == "undelivered":
             yield "Unread", line(steer.text)
+
+
+def _changed(file: ChangedFile) -> str:
+    was = f", was {_name(file.renamed_from)}" if file.renamed_from else ""
+    size = "binary" if file.binary else f"+{file.added} -{file.removed}"
+    return f"{_name(file.path)} ({size}{was})"
+
+
+def _name(path: str) -> str:
+    """Quoted, if it would not look like itself."""
+    is_plain = path.isprintable() and path == path.strip() and "  " not in path
+    return path if is_plain else ascii(path).replace("  ", " \\x20")
 
 
 def failed_check(check: Check) -> str:

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import pty
+import re
 import subprocess
 import sys
+import termios
 from contextlib import suppress
 
 import psutil
@@ -41,6 +44,43 @@ class Command:
         return self
 
 
+class Screen(Command):
+    """A command whose input and output are all one pseudo-terminal. `raw` is what that was sent, and `err` its text."""
+
+    out = ""
+
+    def __init__(self, words, *, cwd, env, columns):
+        self._ours, self._theirs = pty.openpty()
+        termios.tcsetwinsize(self._theirs, (24, columns))
+        os.set_blocking(self._ours, False)
+        self._received = b""
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs)
+        self.process = subprocess.Popen(words, cwd=cwd, env=env, start_new_session=True, **streams)
+        asyncio.get_running_loop().add_reader(self._ours, self._receive)
+
+    def _receive(self):
+        with suppress(BlockingIOError):
+            while data := os.read(self._ours, 65536):
+                self._received += data
+
+    @property
+    def raw(self):
+        self._receive()
+        return self._received.decode(errors="replace").replace("\r\n", "\n")
+
+    @property
+    def err(self):
+        return re.sub(r"\x1b\[[0-9;]*m", "", self.raw)
+
+    def type(self, text):
+        os.write(self._ours, text.encode())
+
+    def close(self):
+        asyncio.get_running_loop().remove_reader(self._ours)
+        os.close(self._ours)
+        os.close(self._theirs)
+
+
 class Terminal:
     """A user with a home and a state folder of their own, and none of this machine's variables."""
 
@@ -59,6 +99,12 @@ class Terminal:
         command = Command([*self.program, *map(str, words)], files, cwd=cwd or self.cwd, env=env, stdin=stdin)
         self._commands.append(command)
         return command
+
+    def on_screen(self, *words, columns=80, **variables):
+        env = self.env | {"TERM": "xterm-256color"} | variables
+        screen = Screen([*self.program, *map(str, words)], cwd=self.cwd, env=env, columns=columns)
+        self._commands.append(screen)
+        return screen
 
     async def __call__(self, *words, code=0, **options):
         return await self.spawn(*words, **options).exits(code)
@@ -79,6 +125,8 @@ class Terminal:
         for command in self._commands:
             command.process.kill()
             await asyncio.to_thread(command.process.wait)
+            if isinstance(command, Screen):
+                command.close()
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
