@@ -1,15 +1,18 @@
-"""Pull requests through GitHub's REST API, with the worker's GITHUB_TOKEN and GITHUB_API_URL."""
+"""Pull requests on GitHub, with the worker's GITHUB_TOKEN and GITHUB_API_URL."""
 
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from datetime import timedelta
 
-import httpx2
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-_MAX_BODY = 65_536
+from outpost_temporal import OutpostError
+from outpost_temporal.forge import Location, Retry, ensure_pull
+
+_MAX_BODY = 65_000
+"""GitHub takes 65,536 characters, and `ensure_pull` adds its marks."""
 
 
 @dataclass(frozen=True)
@@ -26,30 +29,18 @@ async def open_pull_request(pull: PullRequest) -> str:
     """The address of the branch's pull request. A retry finds the one that an earlier attempt opened."""
     if not (token := os.environ.get("GITHUB_TOKEN")):
         raise ApplicationError("Set GITHUB_TOKEN on the worker.", non_retryable=True)
-    if not (named := re.fullmatch(r"([\w-]+)/[\w.-]+", pull.repository)):
+    if not re.fullmatch(r"[\w-]+/[\w.-]+", pull.repository):
         raise ApplicationError(f"Register {pull.repository!r} as GitHub's owner/name.", non_retryable=True)
-    async with httpx2.AsyncClient(
-        base_url=os.environ.get("GITHUB_API_URL", "https://api.github.com"),
-        headers={"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"},
-        timeout=30,
-    ) as github:
-        path, head = f"/repos/{pull.repository}", f"{named[1]}:{pull.branch}"
-        if earlier := _read(await github.get(f"{path}/pulls", params={"head": head, "state": "all"})):
-            return str(earlier[0]["html_url"])
-        base = _read(await github.get(path))["default_branch"]
-        text = {"title": pull.title, "body": pull.body[:_MAX_BODY]}
-        opened = await github.post(
-            f"{path}/pulls", json={"head": head, "base": base, "draft": pull.draft, **text}
-        )
-        return str(_read(opened)["html_url"])
-
-
-def _read(response: httpx2.Response) -> Any:
-    if response.is_success:
-        return response.json()
-    # A rate limit may be a 403. "Already exists" means that a slow attempt won, which the next one sees.
-    passing = response.status_code in (408, 429) or re.search("rate limit|already exists", response.text)
-    raise ApplicationError(
-        f"GitHub answered {response.status_code}: {response.text[:500]}",
-        non_retryable=not (response.is_server_error or passing),
-    )
+    location = Location("github", os.environ.get("GITHUB_API_URL", "https://api.github.com"), pull.repository)
+    writer = str(activity.info().workflow_run_id).replace("-", "")
+    try:
+        async with location.connect(token) as forge:
+            opened = await ensure_pull(
+                forge, writer, pull.branch, pull.title, pull.body[:_MAX_BODY], base=None, draft=pull.draft
+            )
+    except Retry as fault:
+        delay = timedelta(seconds=fault.after_s) if fault.after_s else None
+        raise ApplicationError(str(fault), next_retry_delay=delay) from None
+    except OutpostError as error:
+        raise ApplicationError(error.message, non_retryable=True) from None
+    return opened.url

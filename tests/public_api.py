@@ -20,6 +20,7 @@ PUBLIC_MODULES = [
     "outpost_temporal.adapters",
     "outpost_temporal.client",
     "outpost_temporal.events",
+    "outpost_temporal.forge",
     "outpost_temporal.harness",
     "outpost_temporal.jsonl",
     "outpost_temporal.messages",

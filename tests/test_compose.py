@@ -146,6 +146,7 @@ async def fan_out(rig, repositories, **campaign):
     return await start(rig, "FanOut", campaign)
 
 
+@pytest.mark.needs("github-schemas")
 async def test_fan_out_opens_one_pull_request_for_each_change_and_reports_the_rest(rig, monkeypatch):
     repositories = {
         "acme/shop": Repository(path=rig.repo.path),
@@ -157,8 +158,10 @@ async def test_fan_out_opens_one_pull_request_for_each_change_and_reports_the_re
     Repo(rig.folder / "tidy", create=False).commit({"tidied": ""})
     latch = rig.latch()
     rig.model.script = [shell(f"{latch.command}; touch tidied"), DONE]
-    github = rig.enter_context(github_server(["acme/shop", "acme/red"], flaky=["acme/shop"]))
-    monkeypatch.setenv("GITHUB_API_URL", github.url)
+    github = rig.enter_context(github_server())
+    hosted = [github.add(name, default_branch="trunk") for name in ("acme/shop", "acme/red")]
+    github.fail_next("pulls/create", done=True)
+    monkeypatch.setenv("GITHUB_API_URL", github.api_url)
     monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
     parent = await fan_out(rig, repositories, usd=5, concurrency=2)
     await latch.reached(2)
@@ -166,10 +169,13 @@ async def test_fan_out_opens_one_pull_request_for_each_change_and_reports_the_re
     latch.open()
     report = await parent.result()
 
-    (shop,), (red,) = github.pulls.values()
+    (shop,), (red,) = (each.pulls.values() for each in hosted)
     assert report["pull_requests"] == {"acme/shop": shop["html_url"], "acme/red": red["html_url"]}
-    assert (shop["title"], shop["base"], shop["draft"], red["draft"]) == ("Tidy up", "trunk", False, True)
-    assert "tidied" in rig.repo.files(shop["head"].removeprefix("acme:"))
+    assert (shop["title"], shop["base"]["ref"]) == ("Tidy up", "trunk")
+    assert (shop["draft"], red["draft"]) == (False, True)
+    assert all(part in shop["body"] for part in ("Done.", "**Check:** none was run", "**Cost:** $"))
+    assert "**Check: failed**" in red["body"]
+    assert "tidied" in rig.repo.files(shop["head"]["ref"])
     assert report["unchanged"] == ["acme/tidy"]
     assert report["failed"].keys() == {"acme/hidden", "acme/broken"}
     assert "404" in report["failed"]["acme/hidden"] and "setup" in report["failed"]["acme/broken"]
@@ -185,7 +191,8 @@ async def test_fan_out_stops_spending_once_its_pool_is_empty(rig):
 
 def test_the_ready_workflows_use_only_the_public_api():
     public = {f"outpost_temporal.{name}" for name in outpost_temporal.__all__}
-    public |= {f"outpost_temporal.workflow.{name}" for name in outpost_temporal.workflow.__all__}
+    for module in (outpost_temporal.workflow, outpost_temporal.forge):
+        public |= {f"{module.__name__}.{name}" for name in module.__all__}
     for path in [ROOT / "worker.py", *ROOT.glob("workflows/*.py"), *ROOT.glob("activities/*.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):

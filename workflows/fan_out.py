@@ -12,6 +12,7 @@ from outpost_temporal.workflow import dispatch
 
 with workflow.unsafe.imports_passed_through():
     from activities.github import PullRequest, open_pull_request
+    from outpost_temporal.forge import describe
 
 
 class Campaign(BaseModel, extra="forbid"):
@@ -69,7 +70,7 @@ class FanOut:
             red = result.check is not None and result.check.exit_code != 0
             self._report.pull_requests[repository] = await workflow.execute_activity(
                 open_pull_request,
-                PullRequest(repository, result.branch, campaign.title, result.text, draft=red),
+                PullRequest(repository, result.branch, campaign.title, describe(result), draft=red),
                 start_to_close_timeout=timedelta(minutes=2),
                 schedule_to_close_timeout=timedelta(hours=2),  # Outlasts GitHub's hourly rate limit.
                 summary=f"Open a pull request on {repository}",

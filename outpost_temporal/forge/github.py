@@ -111,14 +111,17 @@ class GitHub:
         return comments
 
     async def comment(self, number: int, body: str, thread: str | None = None) -> None:
-        """A reply goes to the conversation if its thread is deleted, or the token's user has a review pending."""
+        """A reply that its thread refuses goes to the conversation.
+
+        The thread may be deleted, and GitHub takes no reply from a user who has a review pending.
+        """
         if thread:
             try:
                 path = f"{self._root}/pulls/{number}/comments/{thread}/replies"
                 await self._api.send("POST", path, {"body": body})
                 return
             except Refused as refusal:
-                if refusal.status not in (404, 422):
+                if refusal.status not in (403, 404, 422):
                     raise
         await self._api.send("POST", f"{self._root}/issues/{number}/comments", {"body": body})
 

@@ -15,7 +15,7 @@ from outpost_temporal.forge.protocol import Forge
 ForgeKind = Literal["github", "gitea"]
 
 _WEB = re.compile(r"(?P<root>https?://(?P<host>[^/:]+)(:\d+)?(/.+)?)/(?P<name>[\w.-]+/[\w.-]+)")
-_SSH = re.compile(r"(ssh://)?([\w.-]+@)?(?P<host>[\w.-]+)(:\d+/|[:/])/?(?P<name>[\w.-]+/[\w.-]+)")
+_SSH = re.compile(r"(ssh://)?([\w.-]+@)?(?P<host>[\w.-]+)(?(1)(:\d+)?/|:/?)(?P<name>[\w.-]+/[\w.-]+)")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Location:
     @classmethod
     def of(cls, url: str, forge: ForgeKind | None = None, api_url: str | None = None) -> Self:
         """From a git URL. A host with `github` in its name, or on `ghe.com`, is GitHub, and any other is Gitea."""
-        plain = url.rstrip("/").removesuffix(".git")
+        plain = re.sub("://[^/]*@", "://", url, count=1).rstrip("/").removesuffix(".git")
         if not (found := _WEB.fullmatch(plain) or _SSH.fullmatch(plain)):
             raise OutpostError(
                 "configuration", f"{url} is not a repository on a forge. Its url must end in owner/name."
