@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.errors import OutpostError, ToolError
     from outpost_temporal.domain.model import Model
     from outpost_temporal.domain.plan import Limits, ToolExecution
+    from outpost_temporal.domain.pull_request import PullRequest
     from outpost_temporal.domain.request import Branch, Continuation, Request
     from outpost_temporal.domain.result import Result, Status
     from outpost_temporal.domain.usage import Tokens, Usage
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from outpost_temporal.harness.skills import FromRepository, Skill
     from outpost_temporal.harness.tool import ToolContext, tool
     from outpost_temporal.plugin import OutpostPlugin
+    from outpost_temporal.pull_requests import PullRequestRun
     from outpost_temporal.sandbox.docker import DockerSandbox
     from outpost_temporal.sandbox.host import HostSandbox
     from outpost_temporal.serve import run_worker
@@ -65,6 +67,8 @@ __all__ = [
     "Permissions",
     "Pool",
     "Price",
+    "PullRequest",
+    "PullRequestRun",
     "Repository",
     "Request",
     "Result",

@@ -23,10 +23,12 @@ from outpost_temporal.domain.calls import Address, Call, Page, ReadJournal
 from outpost_temporal.domain.calls.base import Output
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Closed, Event
+from outpost_temporal.domain.pull_request import PullRequest, pull_request_id
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import code_span, line, slug
-from outpost_temporal.wire.arguments import RequestOptions, make_request
+from outpost_temporal.pull_requests import PullRequestRun
+from outpost_temporal.wire.arguments import RequestOptions, make_pull_request, make_request
 from outpost_temporal.wire.controls import Controls, already_running
 
 __all__ = ["Outpost", "Run"]
@@ -71,9 +73,7 @@ class Outpost:
         With `response`, a type or a JSON Schema, the result's `value` is such an answer.
         """
         request = make_request(brief, options, response)
-        if not id and self._client.data_converter.payload_codec:  # A codec never covers an id.
-            id = f"dispatch-{uuid.uuid4().hex[:10]}"
-        id = id or f"{slug(line(brief), 24)}-{uuid.uuid4().hex[:6]}"
+        id = id or self._new_id(brief)
         try:
             handle = await self._client.start_workflow(
                 wire.WORKFLOW_TYPE,
@@ -86,6 +86,45 @@ class Outpost:
         except exceptions.WorkflowAlreadyStartedError:
             raise already_running(id) from None
         return Run(self._client, handle, response)
+
+    async def start_pull_request(
+        self,
+        brief: str | None = None,
+        pull_request: PullRequest | None = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> PullRequestRun:
+        """Dispatch, open a pull request for the work, and tend it until it is merged or closed.
+
+        With no brief, `pull_request.dispatch` names the ended dispatch that has done the work.
+        """
+        wanted = pull_request or PullRequest()
+        if brief and not (wanted.dispatch or id):
+            wanted = wanted.model_copy(update={"dispatch": self._new_id(brief)})
+        request = make_pull_request(brief, options, wanted)
+        id = id or pull_request_id(wanted.dispatch or "")
+        try:
+            await self._client.start_workflow(
+                wire.PULL_REQUEST_TYPE,
+                wire.terse(request),
+                id=id,
+                task_queue=self._task_queue,
+                static_summary=code_span(wanted.title or brief or wanted.dispatch or "", 150),
+            )
+        except exceptions.WorkflowAlreadyStartedError:
+            raise OutpostError(
+                "conflict", f"Workflow {id} is running. Steer it, or choose another id."
+            ) from None
+        return self.attach_pull_request(id)
+
+    def attach_pull_request(self, id: str) -> PullRequestRun:
+        return PullRequestRun(self._client.get_workflow_handle(id, result_type=RawValue))
+
+    def _new_id(self, brief: str) -> str:
+        if self._client.data_converter.payload_codec:  # A codec never covers an id.
+            return f"dispatch-{uuid.uuid4().hex[:10]}"
+        return f"{slug(line(brief), 24)}-{uuid.uuid4().hex[:6]}"
 
     def attach(self, id: str, *, response: object = None) -> "Run[Any]":
         """The latest dispatch with this id, running or ended."""

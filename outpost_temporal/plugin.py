@@ -18,6 +18,7 @@ from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunn
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.activities.intake import keep_taking_issues
 from outpost_temporal.activities.status import read_status
 from outpost_temporal.activities.sweep import keep_sweeping
 from outpost_temporal.agents.agent import Agent
@@ -32,6 +33,7 @@ from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.workflows.coordinator import OutpostCoordinator, UnpinnedCoordinator
 from outpost_temporal.workflows.dispatch import OutpostDispatch
 from outpost_temporal.workflows.parents import Parents
+from outpost_temporal.workflows.pull_request.workflow import OutpostPullRequest
 from outpost_temporal.workspace.repository import Repository
 
 __all__ = ["OutpostPlugin", "PluginSettings"]
@@ -72,7 +74,7 @@ class OutpostPlugin(SimplePlugin):
     ) -> None:
         super().__init__(
             "outpost-temporal",
-            workflows=[OutpostDispatch, OutpostCoordinator],
+            workflows=[OutpostDispatch, OutpostPullRequest, OutpostCoordinator],
             workflow_runner=_pass_through,
             activities=[read_status],
         )
@@ -176,11 +178,13 @@ class OutpostPlugin(SimplePlugin):
         await host.store.check()
         _log.info("worker started", task_queue=self.task_queue, host=host.queue)
         sweeper = asyncio.create_task(keep_sweeping(client, host))
+        intake = asyncio.create_task(keep_taking_issues(client, host))
         try:
             async with self._host_worker(worker, host):
                 await run(worker)
         finally:
             sweeper.cancel()
+            intake.cancel()
             await host.drain()
 
     def _host_worker(self, worker: Worker, host: Host) -> Worker:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.plan import FallbackCause, RecordedLimits
     from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
     from outpost_temporal.domain.policy import Audit, Policy
+    from outpost_temporal.domain.pull_request import PullRequestResult, PullRequestStatus
     from outpost_temporal.domain.request import Options, Response
     from outpost_temporal.domain.result import Phase, Refusal
     from outpost_temporal.domain.steering import Delivery, Steering
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from outpost_temporal.host.observers import Observer
     from outpost_temporal.wire.arguments import RequestOptions
     from outpost_temporal.workflow import _Options as DispatchOptions
+    from outpost_temporal.workspace.repository import Issues
 
 __all__ = [
     "Approval",
@@ -36,6 +38,7 @@ __all__ = [
     "Evaluator",
     "Failure",
     "FallbackCause",
+    "Issues",
     "Observer",
     "Options",
     "PendingQuestion",
@@ -43,6 +46,8 @@ __all__ = [
     "PlanStep",
     "Policy",
     "PolicyOptions",
+    "PullRequestResult",
+    "PullRequestStatus",
     "RecordedLimits",
     "Refusal",
     "RequestOptions",

@@ -77,3 +77,22 @@ async def rig(address, tmp_path):
 
     async with Rig(await Client.connect(address), tmp_path) as rig:
         yield rig
+
+
+@pytest.fixture(scope="session")
+def forge(tmp_path_factory):
+    """A Gitea, and the tokens of its users."""
+    from tests.rig.forge import USERS
+    from tests.rig.gitea import gitea_server
+
+    with gitea_server(tmp_path_factory.mktemp("forge")) as gitea:
+        yield gitea, {name: gitea.add_user(name) for name in USERS}
+
+
+@pytest.fixture
+def project(forge, rig, monkeypatch):
+    from tests.rig.forge import Project
+
+    project = Project(*forge, rig.repo)
+    monkeypatch.setenv("FORGE_TOKEN", project.tokens["bot"])
+    return project

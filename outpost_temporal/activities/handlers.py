@@ -28,9 +28,11 @@ from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import answers, commands, fallback, instructions, lifecycle, rounds
 from outpost_temporal.host.briefs import read_brief
 from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.forgetting import forget
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.planning import make_plan
 from outpost_temporal.host.records import Records
+from outpost_temporal.host.reviewing import read_patch
 from outpost_temporal.store.prune import ancestry
 from outpost_temporal.store.shared_journal import journal_of
 
@@ -72,6 +74,7 @@ class Handlers:
         return [
             *self._for_either_queue(),
             *serve(catalog, calls.Ping, self._ping),
+            *serve(catalog, calls.ReadPatch, lambda call, address: read_patch(self.host, address.name, call)),
             *serve(catalog, calls.Sweep, self._sweep),
             *serve(catalog, calls.Note, self._note),
             *serve(catalog, calls.Open, self._open),
@@ -95,6 +98,7 @@ class Handlers:
         return [
             *serve(self._catalog, calls.MakePlan, self._plan),
             *serve(self._catalog, calls.Place, self._place),
+            *serve(self._catalog, calls.Forget, self._forget),
             *self._with_host(forge.Hold, pull_requests.hold),
             *serve(self._catalog, calls.ReadJournal, self._read_journal),
             *serve(self._catalog, calls.ReadBrief, lambda _, at: read_brief(self.host.store, at.name)),
@@ -176,6 +180,10 @@ class Handlers:
     async def _sweep(self, call: calls.Sweep, _: Address) -> Done:
         await sweep(activity.client(), self.host, only=call.dispatch_id)
         return Done()
+
+    async def _forget(self, call: calls.Forget, _: Address) -> calls.Traces:
+        await sweep(activity.client(), self.host, only=call.dispatch_id)
+        return await forget(self.host, call)
 
     async def _note(self, call: calls.Note, address: Address) -> Done:
         journal, mask = journal_of(self.host.store, address.name, address.epoch), self._catalog.masker()

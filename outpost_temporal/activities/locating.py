@@ -30,7 +30,9 @@ async def last_seen(client: Client, dispatch_id: str) -> LastSeen | None:
         own_chain = earlier.raw_info.first_run_id == latest.raw_info.first_run_id
         if not own_chain and (seen := await _seen(earlier)):
             return seen
-    return None
+    # The history of the earlier dispatch has expired, but the workflow that started this one knew its host.
+    host: str | None = await latest.memo_value(wire.EARLIER_HOST_MEMO, None)
+    return LastSeen(host, cut_short=False) if host else None
 
 
 async def _seen(execution: WorkflowExecution) -> LastSeen | None:

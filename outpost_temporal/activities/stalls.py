@@ -94,8 +94,8 @@ class Stalls:
         self._known: OrderedDict[tuple[str | None, str], Stall] = OrderedDict()
 
     def take(self, call: str, mask: Callable[[str], str]) -> Stall | None:
-        """The current activity's. None unless a dispatch runs it, and not a coordinator or a reader."""
-        if activity.info().workflow_type != wire.WORKFLOW_TYPE:
+        """The current activity's. None for a coordinator's or a reader's, which have no status."""
+        if activity.info().workflow_type not in (wire.WORKFLOW_TYPE, wire.PULL_REQUEST_TYPE):
             return None
         return self._known.pop(_identity(), None) or Stall(call, mask, quick=self._quick)
 

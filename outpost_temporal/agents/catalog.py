@@ -17,6 +17,8 @@ from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
 
+_AT_ORIGIN = "@origin"
+
 
 class UnknownEntry(OutpostError):
     """This worker has no agent or repository of that name. Another worker may."""
@@ -28,6 +30,8 @@ class Catalog:
     def __init__(self) -> None:
         self.agents: dict[str, Agent] = {}
         self.repositories: dict[str, Repository] = {}
+        self._origins: dict[str, Repository] = {}
+        """The remotes of those with a `path` and a token. Pull requests work on these, under names of their own."""
         self._sandboxes: dict[str, Sandbox] = {}
         self._variables: dict[str, list[str]] = {}
         self._credentials: dict[str, list[str]] = {}
@@ -63,8 +67,21 @@ class Catalog:
             self._masker.learn(secrets.items())
             if environ is os.environ:
                 self._own_secrets |= secrets
+            if repository.path and repository.token_env and (origin := repository.at_origin()):
+                self._origins[name + _AT_ORIGIN] = origin
         self.repositories.update(repositories)
+        for name, repository in repositories.items():
+            if repository.issues:
+                self._check_intake(name, repository.issues.agent)
         self.masker()  # Running dispatches hold it, and a key may reach the worker after they do.
+
+    def _check_intake(self, repository: str, agent: str | None) -> None:
+        try:
+            problem = self.missing_token(self.on_forge(repository)[1], self.agent(agent)[0])
+        except OutpostError as error:
+            problem = error.message
+        if problem:
+            raise OutpostError("configuration", f"Repository {repository} cannot take issues. {problem}")
 
     def agent(self, name: str | None) -> tuple[str, Agent]:
         name = _choose("agent", name, self.agents)
@@ -76,6 +93,8 @@ class Catalog:
 
     def repository(self, name: str | None) -> tuple[str, Repository]:
         if name and name not in self.repositories:
+            if name in self._origins:
+                return name, self._origins[name]
             for pattern, repository in self.repositories.items():
                 if matched := repository.named(pattern, name):
                     return name, matched
@@ -84,9 +103,22 @@ class Catalog:
             raise OutpostError("configuration", f"{name} is a pattern. Name one of its repositories.")
         return name, self.repositories[name]
 
+    def on_forge(self, name: str | None) -> tuple[str, Repository]:
+        """Like `repository`, but one with a `path` is taken at its origin. Raises unless it has a URL and a token."""
+        name, repository = self.repository(name)
+        if not repository.token_env:
+            problem = "has no token for its forge. Name the variable that holds one in its token_env."
+        elif repository.url:
+            return name, repository
+        elif name + _AT_ORIGIN in self._origins:
+            return self.repository(name + _AT_ORIGIN)
+        else:
+            problem = "has no remote `origin` with a URL. Add one, and restart the worker."
+        raise OutpostError("configuration", f"Repository {self.known_as(name)} {problem}")
+
     def known_as(self, entry: str) -> str:
         """The name that users and policies have for an entry."""
-        return entry
+        return entry.removesuffix(_AT_ORIGIN) if entry in self._origins else entry
 
     def source(self, repository: Repository, mirrors: Path, agent: str | None = None) -> Source:
         if repository.url is None:

@@ -32,6 +32,10 @@ SUPPORTED: frozenset[str] = frozenset(
         "asking",
         "fallback",
         "handoff",
+        "forge",
+        "api_url",
+        "issues",
+        "copy_from",
     }
 )
 """The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""

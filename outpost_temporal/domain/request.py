@@ -63,6 +63,9 @@ def default_branch(dispatch_id: str) -> str:
     return f"{OWN_BRANCHES}{name}"
 
 
+Brief = Annotated[str, AfterValidator(_check_brief)]
+
+
 class Branch(Input):
     """Where the work goes. A branch that exists is continued from its tip, and `base` is not used."""
 
@@ -125,7 +128,7 @@ class Options(Input):
 
 
 class Request(Options):
-    brief: Annotated[str, AfterValidator(_check_brief)]
+    brief: Brief
 
     def fingerprint(self, *context: str) -> str:
         return digest(*context, json.dumps(self.model_dump(mode="json"), sort_keys=True))

@@ -15,12 +15,31 @@ from outpost_temporal.store.turns import Begun, Ending
 _DISPATCH = re.compile("[a-z0-9-]+-[0-9a-f]{16}")
 _ENDED = "ended"
 _BEGUN = "begun"
+_HELD = "held"
 
 
 class Lineage(Record):
     """The folders that a continuation starts from. Each may have a lineage of its own."""
 
     earlier: list[str]
+
+
+class Held(Record):
+    """Keeps the `Ending` of the same name, and all that it needs, for the workflow `by`."""
+
+    by: str
+
+
+def hold_of(ending: str) -> str:
+    return f"{_HELD}/{ending.partition('/')[2]}"
+
+
+async def hold_conversation(store: Store, ending: str, by: str | None) -> None:
+    """Keep what an `Ending` leaves to a continuation, however old it gets. With None, let it expire again."""
+    if by:
+        await store.put(hold_of(ending), Held(by=by))
+    else:
+        await store.delete([hold_of(ending)])
 
 
 @dataclass(frozen=True)
@@ -64,7 +83,9 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
         if (ending := await store.get(Ending, entry.name))
     }
     recent = {name for name, entries in dispatches.items() if max(e.modified for e in entries) >= cutoff}
-    recent.update(*(needs for entry, needs in endings.items() if entry.modified >= cutoff))
+    held = {entry.name for entry in folders[_HELD]}
+    wanted = {entry for entry in endings if entry.modified >= cutoff or hold_of(entry.name) in held}
+    recent.update(*(endings[entry] for entry in wanted))
     names = {entry.name for entries in dispatches.values() for entry in entries}
     # In a shared store, one that a host has taken and not yet landed may be live on any host.
     recent.update(
@@ -83,9 +104,7 @@ async def find_expired(store: Store, cutoff: datetime, in_use: Collection[str]) 
     return Expired(
         dispatches={name: dispatches[name] for name in sorted(dispatches.keys() - kept)},
         endings=[
-            entry
-            for entry, needs in endings.items()
-            if entry.modified < cutoff and not (needs and needs <= kept)
+            entry for entry, needs in endings.items() if entry not in wanted and not (needs and needs <= kept)
         ]
         + beginnings,
     )

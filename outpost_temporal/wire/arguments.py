@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.pull_request import PullRequest, PullRequestRequest
 from outpost_temporal.domain.request import Branch, Continuation, Request
 
 
@@ -32,6 +33,18 @@ class RequestOptions(TypedDict, total=False):
 
 def make_request(brief: str, options: Mapping[str, object], response: Any = None) -> Request:
     """`response` is a JSON Schema, or a type that pydantic can make one of."""
+    return parse(Request, {"brief": brief, **_keys(options, response)}, "request")
+
+
+def make_pull_request(
+    brief: str | None, options: Mapping[str, object], wanted: PullRequest
+) -> PullRequestRequest:
+    return parse(
+        PullRequestRequest, {"brief": brief, "pull_request": wanted, **_keys(options, None)}, "request"
+    )
+
+
+def _keys(options: Mapping[str, object], response: Any) -> dict[str, object]:
     given = {key: value for key, value in options.items() if value is not None}
     if isinstance(given.get("branch"), str):
         given["branch"] = {"name": given["branch"]}
@@ -41,4 +54,4 @@ def make_request(brief: str, options: Mapping[str, object], response: Any = None
     if response is not None:
         schema = response if isinstance(response, Mapping) else TypeAdapter(response).json_schema()
         given["response"] = {"schema": schema, **repairs}
-    return parse(Request, {"brief": brief, **given}, "request")
+    return given

@@ -23,10 +23,8 @@ def already_running(id: str) -> OutpostError:
     return OutpostError("conflict", f"Dispatch {id} is running. Steer it, or choose another id.")
 
 
-class Controls(ABC):
-    def __init__(self, id: str, response: object) -> None:
-        self.id = id
-        self._response = response
+class Signalling(ABC):
+    """The signals that a dispatch and a pull request both take."""
 
     async def steer(self, text: str, *, id: str | None = None) -> None:
         """Send an instruction. One whose `id` was sent before is dropped, so a retry is safe."""
@@ -51,6 +49,15 @@ class Controls(ABC):
     async def _decide(self, signal: str, **decision: str | None) -> None:
         await self._signal(signal, parse(DecisionSignal, decision, signal))
 
+    @abstractmethod
+    async def _signal(self, name: str, value: BaseModel) -> None: ...
+
+
+class Controls(Signalling):
+    def __init__(self, id: str, response: object) -> None:
+        self.id = id
+        self._response = response
+
     def _completed(self, result: RawValue) -> Result[Any]:
         return _typed(payloads.decode(Result[Any], result), self._response)
 
@@ -63,9 +70,6 @@ class Controls(ABC):
             "timeout" if isinstance(cause, exceptions.TimeoutError) else "process",
             f"Temporal ended dispatch {self.id} ({cause}). Its host's sweep puts any work on its branch.",
         )
-
-    @abstractmethod
-    async def _signal(self, name: str, value: BaseModel) -> None: ...
 
     @abstractmethod
     async def _status(self) -> Status: ...

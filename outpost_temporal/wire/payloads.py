@@ -16,7 +16,10 @@ from outpost_temporal.domain.result import Result
 
 WORKFLOW_TYPE = "OutpostDispatch"
 COORDINATOR_TYPE = "OutpostCoordinator"
+PULL_REQUEST_TYPE = "OutpostPullRequest"
 HOST_MEMO = "outpost_host"
+EARLIER_HOST_MEMO = "outpost_earlier_host"
+NAMES_SIGNAL = "outpost_names"
 CHECK_MEMO = "outpost_check"
 CLAIM_UPDATE = "claim"
 WAKE_SIGNAL = "outpost_wake"

@@ -21,6 +21,7 @@ from outpost_temporal.workspace.content import content_of
 from outpost_temporal.workspace.copies import relocate_copies
 from outpost_temporal.workspace.lfs import LargeFiles
 from outpost_temporal.workspace.mirror import Mirror
+from outpost_temporal.workspace.patches import DIFF, READ_BYTES
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, Scripts
 from outpost_temporal.workspace.source import Base, Source
@@ -76,7 +77,7 @@ class Workspace:
         # If the agent removes its .git, git looks in the folders above, where the user's own may be. This stops it.
         (self._site.root / ".git").write_text("This is the top of a dispatch's folder, and no repository.\n")
         warnings = await Staging(self._site, self._source, self._base, self._repository).stage()
-        warnings += await relocate_copies(self._processes, self._source, self._repository.copies)
+        warnings += await relocate_copies(self._processes, self._source, self._repository)
         content = await content_of(self._source, self._base.commit)
         unplanned = [name for name in content if name not in self._guards]
         warnings += [_UNPLANNED[name] for name in unplanned]
@@ -178,6 +179,17 @@ class Workspace:
         commit = re.fullmatch(rb"([0-9a-f]{40,64})\n", printed)
         taken = await asyncio.to_thread(self._take_out, file, target)
         return Checkpoint(commit[1].decode() if commit and taken else None, capture.problems)
+
+    async def patch(self, since: str) -> tuple[bytes, list[str]]:
+        """The files as they are now, as a patch on a commit, and what that leaves out. The agent may be at work."""
+        clone = self._site.workspace / ".git"
+        if clone.is_symlink() or not (clone / "objects").is_dir():  # A capture would make it anew.
+            raise OutpostError("workspace", "The agent has removed its .git. Try again when it has ended.")
+        script = SaveScript(self._scripts, "diff", self._base.commit)
+        capture = await self._capture(script)
+        if capture.withheld:
+            raise OutpostError("workspace", " ".join(capture.problems))
+        return await script.run("patch", str(READ_BYTES), *DIFF, since, capture.tree), capture.problems
 
     async def restore(self, checkpoint: str) -> None:
         """Bring a fresh clone to a checkpoint, from the bundles in the control folder."""

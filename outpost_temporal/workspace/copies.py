@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
@@ -13,10 +12,11 @@ from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.sandbox.relocation import MAX_TEXT_BYTES, Moves, read_text
 from outpost_temporal.sandbox.stand_in import stale_installs
 from outpost_temporal.workspace.checkouts import checkouts_of
+from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Base, Source
 
 
-async def stage_copies(site: Site, source: Source, base: Base, copies: Sequence[str]) -> list[str]:
+async def stage_copies(site: Site, source: Source, base: Base, repository: Repository) -> list[str]:
     """Lay the files out in the control folder, from where `clone.sh` copies them. Returns warnings."""
 
     def stage(origin: Path, staged: Path) -> None:
@@ -27,34 +27,35 @@ async def stage_copies(site: Site, source: Source, base: Base, copies: Sequence[
         else:
             shutil.copy(origin, staged)
 
-    warnings = []
-    for path in copies:
+    warnings, checkout = [], repository.copy_from or source.path
+    for path in repository.copies:
         if await source.git("ls-tree", base.commit, "--", f":(literal){path}"):
             raise OutpostError(
                 "configuration", f"copy names {path}, which git tracks. Name only ignored files."
             )
-        if (source.path / path).exists():
-            await asyncio.to_thread(stage, source.path / path, site.control / "copy" / path)
+        if (checkout / path).exists():
+            await asyncio.to_thread(stage, checkout / path, site.control / "copy" / path)
         else:
             warnings.append(f"copy names {path}, which the repository's folder does not have.")
     return warnings
 
 
-async def relocate_copies(processes: Processes, source: Source, copies: Sequence[str]) -> list[str]:
+async def relocate_copies(processes: Processes, source: Source, repository: Repository) -> list[str]:
     """Make the paths and links in the staged files lead into the clone, not the checkout. Returns warnings.
 
     A virtualenv is full of them. Left as they are, its `pytest` would test the user's files, and its `pip` would
     install into the user's own virtualenv.
     """
+    copies, checkout = repository.copies, repository.copy_from or source.path
     if not copies:
         return []
     clone = processes.root / "workspace"
-    folders: dict[Path, PurePath] = dict.fromkeys(await checkouts_of(source.path), clone)
-    folders |= {(source.path / path).resolve(): clone / path for path in copies}  # It may be a link itself.
+    folders: dict[Path, PurePath] = dict.fromkeys(await checkouts_of(checkout), clone)
+    folders |= {(checkout / path).resolve(): clone / path for path in copies}  # It may be a link itself.
     folders[processes.site.root] = processes.site.root  # The state folder may be inside the checkout.
     warnings = []
     for path in copies:
-        copy = _Copy(source.path, processes.site.control / "copy", clone, Moves(folders))
+        copy = _Copy(checkout, processes.site.control / "copy", clone, Moves(folders))
         await asyncio.to_thread(copy.relocate, path)
         warnings += copy.warnings
         if copy.binaries:

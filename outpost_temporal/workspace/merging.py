@@ -27,6 +27,19 @@ class NotMerged(Exception):
     """Its text is a sentence that says why."""
 
 
+class Conflicting(NotMerged):
+    """The two sides changed the same lines or files."""
+
+
+async def conflicts(source: Source, ours: str, theirs: str) -> str | None:
+    """A sentence that names the files in which the two conflict. None if they merge, or git cannot tell."""
+    try:
+        await _merged_tree(source, ours, theirs)
+    except NotMerged as why:
+        return str(why) if isinstance(why, Conflicting) else None
+    return None
+
+
 async def descends(source: Source, commit: str, ancestor: str) -> bool:
     return await ask_git(source.path, "merge-base", "--is-ancestor", ancestor, commit) is not None
 
@@ -110,7 +123,7 @@ class _Scratch:
         except GitError as error:
             if error.stdout:  # The tree, the paths, an empty entry, and then messages.
                 paths = error.stdout.partition("\0\0")[0].split("\0")[1:]
-                raise NotMerged(
+                raise Conflicting(
                     "".join(naming("These files conflict", set(paths))) or "They conflict."
                 ) from None
             if "usage: git merge-tree" in error.stderr or "unknown rev --write-tree" in error.stderr:

@@ -1,17 +1,18 @@
 """A repository that a worker may touch, as its owner describes it."""
 
 import re
+import subprocess
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.recorded import added
-from outpost_temporal.domain.values import Count, Input, Name, Seconds, Variable
+from outpost_temporal.domain.values import Count, Input, Name, Seconds, Url, Variable
 from outpost_temporal.globs import check_glob
 
 _URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
@@ -37,6 +38,15 @@ def _check_author(author: str) -> str:
     if not (re.fullmatch(r"[^<>]*[^<>\s] <[^<>\s]+>", author) and author.isprintable()):
         raise ValueError('write it like "Name <address>"')
     return author
+
+
+class Issues(Input):
+    """Start a pull request for each issue that someone with write access gives this `label`."""
+
+    label: Annotated[Name, Field(pattern="^[^,]+$")]
+    """A forge takes a comma for a list of labels."""
+    agent: Name | None = None
+    every_s: Seconds = 60
 
 
 class Repository(Input):
@@ -70,11 +80,17 @@ class Repository(Input):
     """Globs of the branches that a request may name. None allows any."""
     protect: tuple[Annotated[Name, AfterValidator(check_glob)], ...] = added(())
     """Globs of paths. Work that touches one is held back."""
+    copy_from: Path | None = added(None)
+    """For a `url`: the folder from which `copy` takes."""
+    forge: Literal["github", "gitea"] | None = added(None)
+    api_url: Url | None = added(None)
+    issues: Issues | None = added(None)
 
     @property
     def guards(self) -> tuple[str, ...]:
         """The keys in use that 0.1.0 did not have. A worker without one of them would skip it."""
-        return tuple(name for name in self.model_dump() if type(self).model_fields[name].exclude_if)
+        keys = [name for name in self.model_dump() if type(self).model_fields[name].exclude_if]
+        return (*keys, "forge") if self.path and self.token_env and not self.forge else tuple(keys)
 
     @model_validator(mode="before")
     @classmethod
@@ -87,10 +103,14 @@ class Repository(Input):
     def _check_location(self) -> "Repository":
         if (self.path is None) == (self.url is None):
             raise ValueError("give either a path or a url")
-        if self.url and self.copies:
-            raise ValueError("copy needs a path, to copy from")
-        if self.path and self.token_env:
-            raise ValueError("token_env needs a url")
+        if self.url and self.copies and not self.copy_from:
+            raise ValueError("copy needs a path, or copy_from")
+        if self.path and self.copy_from:
+            raise ValueError("copy_from is for a url; with a path, copy takes from there")
+        if self.issues and not self.token_env:
+            raise ValueError("issues needs token_env, for the forge's token")
+        if self.issues and "{name}" in (self.url or ""):
+            raise ValueError("issues needs one repository, and not a pattern")
         if self.check_rounds and not self.check:
             raise ValueError("check_rounds needs a check")
         return self
@@ -104,10 +124,24 @@ class Repository(Input):
             )
 
     def relative_to(self, folder: Path) -> "Repository":
-        return (
-            self.model_copy(update={"path": (folder / self.path.expanduser()).resolve()})
-            if self.path
-            else self
+        paths = {"path": self.path, "copy_from": self.copy_from}
+        return self.model_copy(
+            update={key: (folder / it.expanduser()).resolve() for key, it in paths.items() if it}
+        )
+
+    def at_origin(self) -> "Repository | None":
+        """For a `path`: the same repository as its remote `origin` has it, which is where pull requests live."""
+        asked = subprocess.run(
+            ["git", "-C", str(self.path), "remote", "get-url", "origin"],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        url = re.sub(r"^(https?://)[^/]*@", r"\1", asked.stdout.strip())  # The token is the way in.
+        if not _URL.match(url):
+            return None
+        return self.model_copy(
+            update={"path": None, "url": url, "copy_from": self.path if self.copies else None}
         )
 
     def named(self, pattern: str, name: str) -> "Repository | None":

@@ -35,7 +35,7 @@ class Staging:
             UserConfig.of(self._source), ref_files(self._source, self._base), self._source.common_folder()
         )
         warnings = await partial.complete(config, self._base.commit)
-        warnings += await stage_copies(self._site, self._source, self._base, self._repository.copies)
+        warnings += await stage_copies(self._site, self._source, self._base, self._repository)
         filters = await filters_named(self._source, self._base.commit)
         await asyncio.to_thread(self._write, config, filters, refs, git_folder)
         return warnings

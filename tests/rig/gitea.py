@@ -40,6 +40,7 @@ class Gitea:
         self._folder = folder
         self._port = free_port()
         self.token = None
+        self.api_url = f"http://127.0.0.1:{self._port}/api/v1"
         (folder / "app.ini").write_text(_CONFIG.format(port=self._port))
 
     def url(self, name):
@@ -67,16 +68,18 @@ class Gitea:
         environment = {"PATH": os.environ["PATH"], "HOME": str(self._folder), "USER": "gitea"}
         return subprocess.Popen(command, env=environment, **options)
 
-    def _add_user(self):
+    def add_user(self, name):
+        """Returns the user's token."""
         process = self._start(
-            *("admin", "user", "create", "--username=dev", "--email=dev@example.invalid"),
+            *("admin", "user", "create", f"--username={name}", f"--email={name}@example.invalid"),
             *(f"--password={secrets.token_hex(12)}", "--must-change-password=false"),
             *("--access-token", "--access-token-scopes=all"),
             stdout=subprocess.PIPE,
             text=True,
         )
         output = process.communicate()[0]
-        (self.token,) = (word for word in output.split() if len(word) == 40)
+        (token,) = (word for word in output.split() if len(word) == 40)
+        return token
 
     def _is_up(self):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -94,7 +97,7 @@ def gitea_server(folder):
             while not gitea._is_up():
                 assert process.poll() is None, (folder / "log.txt").read_text()[-2000:]
                 time.sleep(0.1)
-            gitea._add_user()
+            gitea.token = gitea.add_user("dev")
             yield gitea
         finally:
             process.kill()

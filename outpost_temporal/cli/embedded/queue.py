@@ -27,7 +27,7 @@ class _Catalog(Catalog):
         return super().repository(name or _only(self.own.repositories if self.own else ()))
 
     def known_as(self, entry: str) -> str:
-        return plain_name(entry)
+        return plain_name(super().known_as(entry))
 
 
 class Queue(OutpostPlugin):

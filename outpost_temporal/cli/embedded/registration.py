@@ -14,6 +14,7 @@ from outpost_temporal.agents.succession import successors
 from outpost_temporal.cli.choice import Choice, variables
 from outpost_temporal.config import Config, parse_config
 from outpost_temporal.config.agents import AgentTable
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import Value
 from outpost_temporal.sandbox.host import basics
@@ -30,6 +31,8 @@ class Registration(Value):
     variables: list[str]
     fingerprint: str
     """Recognises the variables' values, so that one terminal's key never pays for another's dispatch."""
+    budget: dict[str, JsonValue] | None = added(None)
+    """In the copy that is kept for a dispatch: what its request asked for, which a continuation takes over."""
 
     @classmethod
     def of(cls, config: Config, choice: Choice, environ: Mapping[str, str]) -> Self:
@@ -61,6 +64,7 @@ class Registration(Value):
             agent, tables["agents"] = register(agent or ""), entries
         if choice.repository_table:
             keys = _table(choice.repository_table)
+            keys.pop("issues", None)  # Only `dev` and `worker` take issues.
             repository = _unique(repository, keys)
             tables["repositories"] = {repository: keys}
         return cls(
