@@ -10,6 +10,7 @@ from outpost_temporal.activities import pull_requests
 from outpost_temporal.activities.coordination import coordinate, find_ended
 from outpost_temporal.activities.edge import Activity, Input, serve
 from outpost_temporal.activities.locating import last_seen
+from outpost_temporal.activities.notifying import Poster
 from outpost_temporal.activities.peers import leave_unknown_names_to_peers
 from outpost_temporal.activities.progress import report_progress
 from outpost_temporal.activities.sweep import sweep
@@ -18,6 +19,7 @@ from outpost_temporal.agents.catalog import Catalog, UnknownEntry
 from outpost_temporal.agents.evaluation import evaluate
 from outpost_temporal.domain import calls, events
 from outpost_temporal.domain.calls import Address, Done, forge
+from outpost_temporal.domain.calls.notifying import Deliver
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.plan import GuardedPlan, Plan
 from outpost_temporal.domain.request import Request
@@ -48,12 +50,13 @@ class Handlers:
 
     def for_any_worker(self) -> list[Activity]:
         """The activities of the shared task queue."""
-        catalog = self._catalog
+        catalog, poster = self._catalog, Poster(self._catalog)
         return [
             *self._for_either_queue(),
             *serve(catalog, calls.Locate, self._locate),
             *serve(catalog, calls.FindRepository, self._find_repository),
             *serve(catalog, calls.Evaluate, self._evaluate),
+            *serve(catalog, Deliver, lambda call, _: poster.deliver(call)),
             *self._with_host(forge.PreparePull, pull_requests.prepare),
             *self._with_host(forge.ReadRound, pull_requests.read_round),
             *self._with_host(forge.OpenPull, pull_requests.open_pull),

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,10 +14,26 @@ INTERRUPTED = 130
 app = typer.Typer(
     help="Run coding agents durably on Temporal. Try `demo`, then `run BRIEF` in a git repository.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,  # Help drawn by rich takes longer to load than all the rest.
     pretty_exceptions_enable=False,  # These print variables, and some of those are keys.
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"outpost-temporal {version('outpost-temporal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 def command(action: Action) -> Action:

@@ -1,5 +1,7 @@
 """The user's own checkout, as the commands look at it."""
 
+import asyncio
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +11,13 @@ from urllib.parse import unquote, urlsplit
 
 from outpost_temporal.cli.place import current_repository
 from outpost_temporal.domain.calls import Location
+from outpost_temporal.domain.text import cut
 from outpost_temporal.workspace.branches import LocalBranches
-from outpost_temporal.workspace.git import ask_git
+from outpost_temporal.workspace.git import GitError, ask_git, git
 from outpost_temporal.workspace.merging import holds
+from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
+from outpost_temporal.workspace.staging import identity
 
 SQUASHED = "Outpost-Squashed"
 """The trailer that names the commit which `merge --squash` took in."""
@@ -55,6 +60,36 @@ class Checkout(Source):
 
     async def tip(self, branch: str) -> str | None:
         return await LocalBranches(self).tip(branch)
+
+    async def paths(self, *arguments: str) -> list[str]:
+        """The entries that a git command prints with `-z`, which goes after the command's name."""
+        at = next(index for index, word in enumerate(arguments) if not word.startswith("-")) + 1
+        return (await self.git(*arguments[:at], "-z", *arguments[at:])).split("\0")[:-1]
+
+    async def identity(self) -> dict[str, str]:
+        """The variables with which git can commit for a user who has given it no name."""
+        if await ask_git(self.path, "var", "GIT_COMMITTER_IDENT"):
+            return {}
+        name, address = await identity(self, Repository(path=self.path))
+        values = {"NAME": name, "EMAIL": address}
+        return {
+            f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in values.items()
+        }
+
+    async def run_hook(self, folder: Path, name: str, *arguments: str) -> str | None:
+        """Run one of the user's hooks in a worktree, and return what it said if it failed."""
+        # Our own git always has its hooks turned off, so it cannot say where they are.
+        asking = await asyncio.create_subprocess_exec(
+            "git", "-C", self.path, "rev-parse", "--git-path", "hooks", stdout=asyncio.subprocess.PIPE
+        )
+        hooks = self.path / os.fsdecode((await asking.communicate())[0]).removesuffix("\n")
+        if not os.access(hooks / name, os.X_OK):
+            return None
+        try:
+            await git(folder, "hook", "run", name, "--", *arguments, settings={"core.hooksPath": str(hooks)})
+        except GitError as error:
+            return cut(error.stderr, 2000) or "It printed nothing."
+        return None
 
     async def has_merged(self, commit: str) -> bool:
         """Whether HEAD has all that `commit` did, be it merged, rebased or squashed."""

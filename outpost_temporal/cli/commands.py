@@ -12,8 +12,10 @@ from outpost_temporal.cli.flags import (
     DecisionFlags,
     Id,
     Json,
+    OptionalId,
     PlaceFlags,
     Port,
+    PullRequestFlags,
     RequestFlags,
     Yes,
 )
@@ -29,6 +31,9 @@ async def run(
     place: PlaceFlags,
     yes: Yes = False,
     json: Json = False,
+    pr: Annotated[
+        bool, Option("--pr", help="Work on origin, then open a pull request and follow it.")
+    ] = False,
 ) -> None:
     """Run an agent on this repository, and show it live.
 
@@ -36,7 +41,9 @@ async def run(
     """
     from outpost_temporal.cli import launch
 
-    await launch.run(request, budget, agent, place, yes=yes, json=json)
+    await (launch.run_for_pull_request if pr else launch.run)(
+        request, budget, agent, place, yes=yes, json=json
+    )
 
 
 @command
@@ -64,8 +71,8 @@ async def start(
 
 @command
 async def watch(
-    id: Id,
     place: PlaceFlags,
+    id: OptionalId = None,
     after: Annotated[int, Option(min=0, metavar="CURSOR", help="Skip the events up to this one.")] = 0,
     yes: Yes = False,
     json: Annotated[bool, Option("--json", help="Print one event a line.")] = False,
@@ -77,7 +84,7 @@ async def watch(
 
 
 @command
-async def status(id: Id, place: PlaceFlags, json: Json = False) -> None:
+async def status(place: PlaceFlags, id: OptionalId = None, json: Json = False) -> None:
     """Print where a dispatch stands."""
     from outpost_temporal.cli import reading
 
@@ -100,11 +107,88 @@ async def list(
 
 
 @command
-async def result(id: Id, place: PlaceFlags, json: Json = False) -> None:
+async def result(place: PlaceFlags, id: OptionalId = None, json: Json = False) -> None:
     """Wait for a dispatch to end, and print its result."""
     from outpost_temporal.cli import reading
 
     await reading.result(id, place, json=json)
+
+
+@command
+async def diff(place: PlaceFlags, id: OptionalId = None) -> None:
+    """Print a dispatch's work so far, as a patch."""
+    from outpost_temporal.cli.diff import diff
+
+    await diff(id, place)
+
+
+@command
+async def log(place: PlaceFlags, id: OptionalId = None, json: Json = False) -> None:
+    """Print a dispatch's conversation so far."""
+    from outpost_temporal.cli import reading
+
+    await reading.conversation(id, place, json=json)
+
+
+@command
+async def reply(
+    id: Id,
+    text: Annotated[str, Argument(metavar="TEXT", help="What to tell the agent.")],
+    budget: BudgetFlags,
+    place: PlaceFlags,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Steer a running dispatch, or continue an ended one."""
+    from outpost_temporal.cli.reply import reply
+
+    await reply(id, text, budget, place, yes=yes, json=json)
+
+
+@command
+async def merge(
+    place: PlaceFlags,
+    id: OptionalId = None,
+    squash: Annotated[bool, Option("--squash", help="Commit all the work as one commit.")] = False,
+    force: Annotated[bool, Option("--force", help="Merge failed, cancelled or red work too.")] = False,
+) -> None:
+    """Merge a dispatch's branch into the current one.
+
+    It merges all or nothing, and never touches uncommitted changes.
+    """
+    from outpost_temporal.cli.merge import merge
+
+    await merge(id, place, squash=squash, force=force)
+
+
+@command
+async def pr(
+    flags: PullRequestFlags,
+    budget: BudgetFlags,
+    place: PlaceFlags,
+    id: OptionalId = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Open a pull request for a dispatch's work, and follow it.
+
+    Comments, red checks and conflicts send the agent back to work, until it is merged or closed.
+    """
+    from outpost_temporal.cli.pull_request import pr
+
+    await pr(id, flags, budget, place, yes=yes, json=json)
+
+
+@command
+async def rm(
+    id: Id,
+    place: PlaceFlags,
+    force: Annotated[bool, Option("--force", help="Remove unmerged work and kept clones too.")] = False,
+) -> None:
+    """Remove an ended dispatch's local branch and records."""
+    from outpost_temporal.cli.remove import remove
+
+    await remove(id, place, force=force)
 
 
 @command

@@ -1,14 +1,47 @@
-"""Which agent `run --continue` means on the embedded worker, which is told of its agents by each command."""
+"""What a continuation takes over: its budget, and on the embedded worker, which each command tells, its agent."""
 
 from contextlib import suppress
 from dataclasses import replace
 
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from outpost_temporal import wire
 from outpost_temporal.cli.choice import Choice, choose_again, choose_here
 from outpost_temporal.cli.embedded.registration import Registration
-from outpost_temporal.cli.flags import AgentFlags, RequestFlags
+from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, RequestFlags
 from outpost_temporal.cli.session import Session
 from outpost_temporal.config import Config
+from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.request import Request
+
+
+async def budget_to_continue(session: Session, id: str, flags: BudgetFlags) -> Budget | None:
+    """The budget that the dispatch `id` asked for, with the keys that `flags` give in place of its own."""
+    earlier = await _budget_asked(session, id)
+    keys = (earlier.model_dump(exclude_unset=True) if earlier else {}) | flags.table()
+    return parse(Budget, keys, "budget") if keys else None
+
+
+async def _budget_asked(session: Session, id: str) -> Budget | None:
+    if (registration := session.remembered(id)) and registration.budget:
+        return Budget.model_validate(registration.budget)
+    if (latest := await session.describe(id)) is None or latest.workflow_type != wire.WORKFLOW_TYPE:
+        return None
+    first_run = session.client.get_workflow_handle(id, run_id=latest.raw_info.first_run_id or None)
+    try:
+        started = await anext(aiter(first_run.fetch_history_events(page_size=1)))
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return (await session.status(id)).budget  # Its first run has expired.
+    payloads = started.workflow_execution_started_event_attributes.input.payloads
+    for request in await session.client.data_converter.decode(payloads[:1], [RawValue]):
+        with suppress(OutpostError, ValueError):  # A malformed request asked for nothing.
+            return wire.decode(Request, request).budget
+    return None
 
 
 async def last_choice(session: Session, id: str, registration: Registration) -> Choice:

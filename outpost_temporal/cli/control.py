@@ -2,10 +2,11 @@
 
 import uuid
 
-from outpost_temporal.cli import report
+from outpost_temporal.cli import followed, report
 from outpost_temporal.cli.approval import chosen, user
 from outpost_temporal.cli.flags import BudgetFlags, DecisionFlags, PlaceFlags
 from outpost_temporal.cli.follow import outcome
+from outpost_temporal.cli.ids import resolve
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, show, show_json
 from outpost_temporal.domain.approvals import START
@@ -15,9 +16,13 @@ from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.result import Status
 
 
-async def steer(id: str, text: str, place: PlaceFlags) -> None:
+async def steer(given: str, text: str, place: PlaceFlags) -> None:
     name = f"steer-{uuid.uuid4().hex[:8]}"
     async with Session.at(place) as session:
+        id = await resolve(session, given)
+        if follower := await followed.follower_of(session, id):
+            await followed.steer(session, follower, text)
+            return
         await (await session.running(id)).steer(text, id=name)
         status = await _after_signal(session, id)
     if status:
@@ -29,9 +34,10 @@ async def steer(id: str, text: str, place: PlaceFlags) -> None:
         say("Sent. The agent reads it before its next step.")
 
 
-async def decide(id: str, decision: DecisionFlags, place: PlaceFlags, *, approved: bool) -> None:
+async def decide(given: str, decision: DecisionFlags, place: PlaceFlags, *, approved: bool) -> None:
     name = decision.approval or START
     async with Session.at(place) as session:
+        id = await resolve(session, given)
         run = await session.running(id)
         before = await session.peek(id)
         if before and not decision.approval:
@@ -51,8 +57,9 @@ async def decide(id: str, decision: DecisionFlags, place: PlaceFlags, *, approve
     return say("Approved." if approved else "Denied.")
 
 
-async def answer(id: str, text: str, question: str | None, place: PlaceFlags) -> None:
+async def answer(given: str, text: str, question: str | None, place: PlaceFlags) -> None:
     async with Session.at(place) as session:
+        id = await resolve(session, given)
         run = await session.running(id)
         before = await session.peek(id)
         if before and question is None:
@@ -83,11 +90,15 @@ def _only_question(id: str, status: Status) -> str:
             )
 
 
-async def set_budget(id: str, flags: BudgetFlags, place: PlaceFlags, *, json: bool) -> None:
+async def set_budget(given: str, flags: BudgetFlags, place: PlaceFlags, *, json: bool) -> None:
     if flags.usd is None and flags.tokens is None:
         raise OutpostError("configuration", "Give the new budget, with --usd or --tokens.")
     asked = parse(Budget, flags.table(), "budget")
     async with Session.at(place) as session:
+        id = await resolve(session, given)
+        if follower := await followed.follower_of(session, id):
+            await followed.set_budget(session, follower, flags, json=json)
+            return
         run = await session.running(id)
         before = await session.status(id)
         kept = before.budget.model_dump(include={"on_exhausted", "on_incomplete"})
@@ -105,8 +116,12 @@ async def set_budget(id: str, flags: BudgetFlags, place: PlaceFlags, *, json: bo
         say("Sent. The dispatch has no plan yet, and takes the budget once it has.", "yellow")
 
 
-async def cancel(id: str, place: PlaceFlags, *, json: bool) -> None:
+async def cancel(given: str, place: PlaceFlags, *, json: bool) -> None:
     async with Session.at(place) as session:
+        id = await resolve(session, given)
+        if follower := await followed.follower_of(session, id):
+            await followed.cancel(session, follower)
+            return
         await (await session.running(id)).cancel()
         if await _after_signal(session, id):
             say("Stopping the agent, and saving its work.", "dim")

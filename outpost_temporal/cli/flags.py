@@ -6,7 +6,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Id = Annotated[str, Argument(metavar="ID", help="The dispatch's id.")]
+from outpost_temporal.cli.completion import dispatch_ids
+
+Id = Annotated[
+    str, Argument(metavar="ID", help="The dispatch's id, or its start.", autocompletion=dispatch_ids)
+]
+OptionalId = Annotated[
+    str | None,
+    Argument(
+        metavar="[ID]",
+        help="The dispatch's id, or its start. Default: this checkout's latest.",
+        autocompletion=dispatch_ids,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Approve whatever the dispatch asks.")]
 Port = Annotated[
@@ -38,6 +50,10 @@ class RequestFlags:
     repository: Annotated[str | None, Option(help="A repository's name in the config.")] = None
     branch: Annotated[str | None, Option(help="Where the work goes. Default: outpost/ID.")] = None
     base: Annotated[str | None, Option(help="Where a new branch starts. Default: HEAD.")] = None
+    with_changes: Annotated[
+        bool,
+        Option("--with-changes", help="Take your uncommitted changes along. The checkout stays as it is."),
+    ] = False
     on_conflict: Annotated[
         str | None,
         Option(
@@ -96,6 +112,16 @@ class AgentFlags:
     base_url: Annotated[str | None, Option(help="Another server for the provider's API.")] = None
     api_key_env: Annotated[str | None, Option(metavar="NAME", help="The variable that holds the key.")] = None
     keyless: Annotated[bool, Option("--keyless", help="The server at --base-url needs no key.")] = False
+
+
+@dataclass(frozen=True)
+class PullRequestFlags:
+    title: Annotated[str | None, Option(help="Default: the subject of the dispatch's first commit.")] = None
+    base: Annotated[str | None, Option(help="The branch to merge into.")] = None
+    draft: Annotated[bool, Option("--draft", help="Open it as a draft.")] = False
+    max_rounds: Annotated[
+        int | None, Option(help="How often the agent may go back to work. Default: 10.")
+    ] = None
 
 
 @dataclass(frozen=True)

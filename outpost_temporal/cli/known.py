@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from temporalio.client import WorkflowExecution
+from temporalio.common import RawValue
 
 from outpost_temporal import wire
 from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.cli.follow import outcome
 from outpost_temporal.cli.session import Session
+from outpost_temporal.client import Run
 from outpost_temporal.domain.calls import FindRepository, Location
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result
@@ -94,9 +96,27 @@ async def work_of(session: Session, id: str) -> Work:
     try:
         async with asyncio.timeout(4 * _WORKER_PATIENCE_S):  # A cancelled one's result takes a worker.
             result = await outcome(session, id)
+            if (
+                result.base is None
+            ):  # Such as a `reply` whose start was denied, which leaves the work as it was.
+                result = await _earlier_result(session, id) or result
     except TimeoutError:
         raise session.no_worker() from None
     return Work(id, result.branch, result)
+
+
+async def _earlier_result(session: Session, id: str) -> Result[Any] | None:
+    """That of the latest dispatch with this id that had a workspace."""
+    async for run in executions(
+        session, f"WorkflowId = {quoted(id)} AND ExecutionStatus != 'ContinuedAsNew'"
+    ):
+        if run.close_time and await run.memo_value(wire.HOST_MEMO, None):
+            handle = session.client.get_workflow_handle(id, run_id=run.run_id, result_type=RawValue)
+            try:
+                return await Run[Any](session.client, handle, None).result()
+            except OutpostError as error:
+                return error.result
+    return None
 
 
 async def last_on_branch(session: Session, checkout: Checkout, id: str, branch: str) -> Work | None:

@@ -5,25 +5,32 @@ import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from outpost_temporal.cli import report
+from outpost_temporal.cli import origin, report
 from outpost_temporal.cli.approval import how_to_decide, user
+from outpost_temporal.cli.changes import take_along
+from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.cli.choice import Choice, choose_here, choose_on_worker, with_check
-from outpost_temporal.cli.continuing import choose_to_continue, last_choice
-from outpost_temporal.cli.embedded.folder import Folder
-from outpost_temporal.cli.embedded.registration import Registration
+from outpost_temporal.cli.continuing import budget_to_continue, choose_to_continue, last_choice
 from outpost_temporal.cli.flags import AgentFlags, BudgetFlags, PlaceFlags, RequestFlags
 from outpost_temporal.cli.follow import follow, outcome
+from outpost_temporal.cli.followed import follower_of
+from outpost_temporal.cli.ids import resolve
 from outpost_temporal.cli.keyboard import Keyboard
+from outpost_temporal.cli.known import location_of
 from outpost_temporal.cli.place import config_file, config_of, has_uncommitted_changes
-from outpost_temporal.cli.session import Session
+from outpost_temporal.cli.pull_request_view import follow_pull_request
+from outpost_temporal.cli.session import Session, remembered
 from outpost_temporal.cli.terminal import say, show, show_json
 from outpost_temporal.cli.view import View
 from outpost_temporal.config import Config
 from outpost_temporal.domain.budget import Budget
+from outpost_temporal.domain.calls import Location
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.pull_request import PullRequest
 from outpost_temporal.domain.request import Branch, Continuation
 from outpost_temporal.serve import configured_connection
 from outpost_temporal.wire.arguments import RequestOptions, make_request
@@ -39,6 +46,20 @@ async def run(
         result = await follow(session, keyboard, id, View(), yes=yes)
     report.result(id, result, json=json, followed=True, place=place)
     report.require_success(id, result)
+
+
+async def run_for_pull_request(
+    request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags, *, yes: bool, json: bool
+) -> None:
+    if request.with_changes or request.continues:
+        raise OutpostError(
+            "configuration",
+            "--pr starts from origin, so it takes no --with-changes or --continue. Run without it, then use `pr`.",
+        )
+    async with Keyboard() as keyboard, _started(request, budget, agent, place, pr=True) as (session, id):
+        await follow_pull_request(
+            session, keyboard, session.outpost.attach_pull_request(id), yes=yes, json=json
+        )
 
 
 async def start(
@@ -64,8 +85,9 @@ async def start(
 
 @asynccontextmanager
 async def _started(
-    request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags
+    request: RequestFlags, budget: BudgetFlags, agent: AgentFlags, place: PlaceFlags, *, pr: bool = False
 ) -> AsyncIterator[tuple[Session, str]]:
+    """Yields the id of the workflow: the dispatch's, or with `pr`, its pull request's."""
     config, connection = config_of(place), configured_connection()
     brief, options = _brief(request), _options(request, budget)
     make_request(brief, options)  # A mistake should not cost the start of a server.
@@ -77,9 +99,13 @@ async def _started(
             "Set `check` and `check_rounds` in the worker's config, or unset the address.",
         )
     async with AsyncExitStack() as stack:
+        if request.continues and not (embedded and remembered(config, request.continues)):
+            asking = await stack.enter_async_context(Session(place, config, connection))
+            request = replace(request, continues=await resolve(asking, request.continues))
+            options = _options(request, budget)
         if not request.continues:
             choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
-        elif embedded and (earlier := _remembered(config, request.continues)):
+        elif embedded and (earlier := remembered(config, request.continues)):
             choice = earlier.choice()
             if choice.agent_table and choice.agent_table.fallback:
                 asking = await stack.enter_async_context(Session(place, config, connection))
@@ -97,37 +123,78 @@ async def _started(
             choice = Choice(request.agent, request.repository)
         if request.check is not None:
             choice = with_check(choice, request.check)
+        if pr:
+            choice = origin.with_forge_token(choice)
         if not place.config and (file := config_file(place)) and file.parent.resolve() != Path.cwd():
             say(f"Config: {file}", "dim")
         session = Session(place, config, connection, choice)
-        await _announce(config, choice)
+        _announce(config, choice)
         await stack.enter_async_context(session)
         names = session.registration if embedded else choice
         options["agent"], options["repository"] = names.agent, names.repository
         if not embedded:
             await session.require_worker()
+        if request.continues:
+            options["budget"] = await budget_to_continue(session, request.continues, budget)
+        elif base := await _uncommitted_changes(session, request, choice):
+            options["branch"] = _options(replace(request, base=base, with_changes=False), budget)["branch"]
+        if pr:
+            yield session, await _start_pull_request(session, request, budget, choice, brief, options)
+            return
+        if request.continues and await follower_of(session, request.continues) and not request.fork:
+            reply = session.hint("reply", request.continues, "TEXT")
+            raise OutpostError(
+                "conflict", f"Its pull request is being followed. To tell the agent something: {reply}"
+            )
         run = await session.outpost.start(brief, id=request.id, **options)
-        session.remember(run.id)
+        session.remember(run.id, options["budget"])
         yield session, run.id
 
 
-def _remembered(config: Config, id: str) -> Registration | None:
-    """What the dispatch `id` was started with, if a command here started it."""
-    path = Folder(config.settings.state_dir).dispatch(id)
-    return Registration.model_validate_json(path.read_bytes()) if path.exists() else None
+async def _start_pull_request(
+    session: Session,
+    request: RequestFlags,
+    budget: BudgetFlags,
+    choice: Choice,
+    brief: str,
+    options: RequestOptions,
+) -> str:
+    if request.base is None and (table := choice.repository_table) and table.path:
+        base = await origin.pushed_base(await Checkout.at(table.path))
+        options["branch"] = _options(replace(request, base=base), budget)["branch"]
+    wanted = parse(PullRequest, {"dispatch": request.id or session.outpost.new_id(brief)}, "--id")
+    run = await session.outpost.start_pull_request(brief, wanted, **options)
+    session.remember(wanted.dispatch or "", options["budget"])
+    return run.id
 
 
-async def _announce(config: Config, choice: Choice) -> None:
+async def _uncommitted_changes(session: Session, request: RequestFlags, choice: Choice) -> str | None:
+    """With `--with-changes`, a commit of them. Otherwise the user is told that they are left out."""
+    table, checkout = choice.repository_table, await Checkout.current()
+    folder = (table and table.path) or (checkout and checkout.path)
+    if not (request.with_changes or (folder and await has_uncommitted_changes(folder))):
+        return None
+    location = (
+        Location(path=table.path, url=table.url)
+        if table
+        else await location_of(session, None, choice.repository)
+    )
+    if request.with_changes:
+        table = table or session.config.repositories.get(choice.repository or "")
+        return await take_along(request, location, table.copies if table else ())
+    left_out = f"{folder} has uncommitted changes, which the agent will not see."
+    if checkout and checkout.is_folder_of(location):
+        say(f"{left_out} To take them along, give --with-changes.", "yellow")
+    elif (table and table.path) or (checkout and checkout.is_at(location)):
+        say(left_out, "yellow")
+    return None
+
+
+def _announce(config: Config, choice: Choice) -> None:
     if agent := choice.agent_table:
         say(f"Using {agent.label}, {agent.payer(config.folder, agent.sandbox or config.sandbox)}.")
         for name in agent.fallback:
             _announce_fallback(config, name)
-    if (
-        (repository := choice.repository_table)
-        and repository.path
-        and await has_uncommitted_changes(repository.path)
-    ):
-        say(f"{repository.path} has uncommitted changes, which the agent will not see.", "yellow")
 
 
 def _announce_fallback(config: Config, name: str) -> None:
@@ -165,6 +232,13 @@ def _options(request: RequestFlags, budget: BudgetFlags) -> RequestOptions:
         raise OutpostError("configuration", "Write each --metadata as KEY=VALUE.")
     if request.fork and not request.continues:
         raise OutpostError("configuration", "--fork needs --continue ID.")
+    if request.with_changes and (request.continues or request.base):
+        raise OutpostError(
+            "configuration",
+            "--with-changes starts from your checkout, so it cannot go with --continue or --base.",
+        )
+    if request.continues is not None and not request.continues.strip():
+        raise OutpostError("configuration", "--continue is empty. Give a dispatch's id.")
     branch = {"name": request.branch, "base": request.base, "on_conflict": request.on_conflict}
     return {
         "continuation": Continuation(dispatch=request.continues, fork=request.fork)

@@ -27,6 +27,7 @@ from outpost_temporal.cli.removed import Removed
 from outpost_temporal.cli.terminal import say
 from outpost_temporal.client import UNANSWERED, Outpost, Run
 from outpost_temporal.config import Config
+from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls import Address, Call, Output
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Status
@@ -74,9 +75,11 @@ class Session:
     def at(cls, place: PlaceFlags) -> Self:
         return cls(place, config_of(place), configured_connection())
 
-    def remember(self, id: str) -> None:
+    def remember(self, id: str, budget: Budget | None = None) -> None:
         if self.link:
-            write_atomically(self._folder.dispatch(id), self.registration.model_dump_json().encode())
+            asked = budget.model_dump(mode="json", exclude_unset=True) if budget else None
+            registration = self.registration.model_copy(update={"budget": asked})
+            write_atomically(self._folder.dispatch(id), registration.model_dump_json().encode())
 
     def remembered(self, id: str) -> Registration | None:
         return remembered(self.config, id) if self.link else None

@@ -4,10 +4,11 @@ import json
 import os
 from pathlib import Path
 
-from outpost_temporal.cli.choice import ALL_TOOLS, DEFAULT_MODELS, usual_provider
+from outpost_temporal.cli.choice import ALL_TOOLS, CHECK_ROUNDS, DEFAULT_MODELS, usual_provider
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.place import DEFAULT_CONFIG, command_line, config_file, current_repository
 from outpost_temporal.cli.terminal import say, show
+from outpost_temporal.cli.toolchains import Found, find_commands
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import slug
 
@@ -17,11 +18,11 @@ task_queue = "outpost"
 
 [repositories.{name}]
 path = {path}  # relative to this file
-# setup = ["npm ci"]  # runs in the agent's clone before it starts
+{setup}  # runs in the agent's clone before it starts
 # copy = [".env"]  # ignored files to bring along; never committed
 # variables = {{ NODE_ENV = "test" }}  # plain values, for all commands
-# check = "npm test"  # runs on the saved work, when the agent is done
-# check_rounds = 3  # how often a failed check goes back to the agent; after that the dispatch fails
+{check}  # runs on the saved work, when the agent is done
+{check_rounds}  # how often a failed check goes back to the agent; after that the dispatch fails
 
 [agents.coder]
 provider = "{provider}"  # anthropic, openai or openai-responses
@@ -42,7 +43,11 @@ async def write(given: Path | None) -> None:
     place = PlaceFlags(config=given)
     config = config_file(place) or Path(os.path.relpath(repository / DEFAULT_CONFIG))
     provider = usual_provider() or "anthropic"
+    found = find_commands(repository)
     text = _TEMPLATE.format(
+        setup=f"setup = {json.dumps(found.setup)}" if found.setup else '# setup = ["npm ci"]',
+        check=f"check = {json.dumps(found.check)}" if found.check else '# check = "npm test"',
+        check_rounds=f"{'' if found.check else '# '}check_rounds = {CHECK_ROUNDS}",
         name=slug(repository.name),
         path=json.dumps(os.path.relpath(repository, config.resolve().parent), ensure_ascii=False),
         provider=provider,
@@ -57,4 +62,16 @@ async def write(given: Path | None) -> None:
     except OSError as error:
         raise OutpostError("configuration", f"{config} cannot be written: {error.strerror}.") from None
     show(str(config))
+    _describe(found)
     say(f"Next: {command_line(place, 'run', 'Describe the task.')}")
+
+
+def _describe(found: Found) -> None:
+    if found.markers:
+        say(f"Found {', '.join(found.markers)}. These commands were not tried, so look them over.")
+    for command in found.setup:
+        say(f"  setup: {command}")
+    if found.check:
+        say(f"  check: {found.check}  (a failure goes back to the agent, up to {CHECK_ROUNDS} times)")
+    else:
+        say("Found no test command. Set `check` in the file, so that the work is tested.", "yellow")

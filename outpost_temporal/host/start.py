@@ -27,6 +27,9 @@ class Start(Record):
     carried: Carried = added(Carried())
     continues: str | None = added(None)
     """The store's folder of the dispatch that it continues."""
+    dispatch_id: str | None = added(None)
+    source: Path | None = added(None)
+    """The repository or the mirror that has its commits, on its first host."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Starter:
         start = await self.choose(call.options, call.plan.branch, previous)
         if self.store.shared and previous and start.carried.tip:
             await self._share(address, start.base.commit, [start.carried.tip, previous.head])
+        start = start.model_copy(
+            update={"dispatch_id": call.dispatch_id, "source": self.source.path.absolute()}
+        )
         await self.store.put(f"{address.name}/start", start)
         return start
 

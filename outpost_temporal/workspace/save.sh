@@ -208,6 +208,15 @@ checkpoint() {
     echo "$commit"
 }
 
+# patch BYTES GIT-ARGUMENT...: the start of a diff.
+patch() {
+    use_own_git_dir
+    bytes=$1
+    shift
+    { git "$@" || echo $? >"$own/failed"; } | head -c "$bytes"
+    [ ! -f "$own/failed" ] || [ "$(cat "$own/failed")" = 141 ] # That is SIGPIPE, from `head`.
+}
+
 # restore CHECKPOINT: only for a fresh clone, whose config is still the worker's.
 restore() {
     for file in "$control"/checkpoint-*.bundle; do git bundle unbundle "$file" >/dev/null; done

@@ -14,6 +14,7 @@ from outpost_temporal.agents.succession import successors
 from outpost_temporal.cli.choice import Choice, variables
 from outpost_temporal.config import Config, parse_config
 from outpost_temporal.config.agents import AgentTable
+from outpost_temporal.domain.receiver import Receiver
 from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import Value
@@ -43,6 +44,9 @@ class Registration(Value):
         ]:  # A fallback that lacks one is left out of the plan, with a warning.
             needed = table.variables(config.folder, table.sandbox or config.sandbox)
             names += [name for name in dict.fromkeys(needed) if environ.get(name) and name not in names]
+        if (notify := config.settings.notify) and agents:
+            Receiver(notify, environ).check()
+            names += notify.variables
         fingerprint = _fingerprint(names, environ, config.folder)
         tables: dict[str, JsonValue] = config.settings.model_dump(mode="json")
         tables |= {"data_converter": config.data_converter, "sandbox": config.sandbox.model_dump(mode="json")}
@@ -57,7 +61,7 @@ class Registration(Value):
             if agents[name].fallback:
                 keys["fallback"] = [register(each) for each in agents[name].fallback]
             meaning = (keys, tables["sandbox"], config.folder, fingerprint, basics(environ))
-            entries[entry := _unique(name, *meaning)] = keys
+            entries[entry := _unique(name, *meaning, *filter(None, [notify]))] = keys
             return entry
 
         if agents:
