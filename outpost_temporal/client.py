@@ -73,7 +73,7 @@ class Outpost:
         With `response`, a type or a JSON Schema, the result's `value` is such an answer.
         """
         request = make_request(brief, options, response)
-        id = id or self._new_id(brief)
+        id = id or self.new_id(brief)
         try:
             handle = await self._client.start_workflow(
                 wire.WORKFLOW_TYPE,
@@ -101,7 +101,7 @@ class Outpost:
         """
         wanted = pull_request or PullRequest()
         if brief and not (wanted.dispatch or id):
-            wanted = wanted.model_copy(update={"dispatch": self._new_id(brief)})
+            wanted = wanted.model_copy(update={"dispatch": self.new_id(brief)})
         request = make_pull_request(brief, options, wanted)
         id = id or pull_request_id(wanted.dispatch or "")
         try:
@@ -121,7 +121,8 @@ class Outpost:
     def attach_pull_request(self, id: str) -> PullRequestRun:
         return PullRequestRun(self._client.get_workflow_handle(id, result_type=RawValue))
 
-    def _new_id(self, brief: str) -> str:
+    def new_id(self, brief: str) -> str:
+        """An id such as `start` gives a dispatch by default."""
         if self._client.data_converter.payload_codec:  # A codec never covers an id.
             return f"dispatch-{uuid.uuid4().hex[:10]}"
         return f"{slug(line(brief), 24)}-{uuid.uuid4().hex[:6]}"

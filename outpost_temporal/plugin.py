@@ -26,12 +26,15 @@ from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.config import load_config
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.parsing import parse
+from outpost_temporal.domain.receiver import Notify
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.observers import Observer
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.workflows.coordinator import OutpostCoordinator, UnpinnedCoordinator
+from outpost_temporal.workflows.delivery import OutpostNotice
 from outpost_temporal.workflows.dispatch import OutpostDispatch
+from outpost_temporal.workflows.notifying import Receivers
 from outpost_temporal.workflows.parents import Parents
 from outpost_temporal.workflows.pull_request.workflow import OutpostPullRequest
 from outpost_temporal.workspace.repository import Repository
@@ -57,6 +60,7 @@ class PluginSettings(TypedDict, total=False):
     sweep_s: float
     verbose: bool
     max_history_events: int | None
+    notify: Notify | Mapping[str, object] | None
 
 
 class OutpostPlugin(SimplePlugin):
@@ -74,7 +78,7 @@ class OutpostPlugin(SimplePlugin):
     ) -> None:
         super().__init__(
             "outpost-temporal",
-            workflows=[OutpostDispatch, OutpostPullRequest, OutpostCoordinator],
+            workflows=[OutpostDispatch, OutpostPullRequest, OutpostCoordinator, OutpostNotice],
             workflow_runner=_pass_through,
             activities=[read_status],
         )
@@ -85,7 +89,7 @@ class OutpostPlugin(SimplePlugin):
             name: parse(Repository, repository, f"repository {name}").relative_to(Path.cwd())
             for name, repository in repositories.items()
         }
-        self._catalog.add(agents, located, sandbox)
+        self._catalog.add(agents, located, sandbox, notify=self._settings.notify)
         self._handlers = Handlers(self._catalog)
         self._observers = [observe] if callable(observe) else list(observe)
         self._hosting = False
@@ -132,7 +136,8 @@ class OutpostPlugin(SimplePlugin):
     def _allow_dispatching(self, config: WorkerConfig | ReplayerConfig, converter: DataConverter) -> None:
         """For the user's workflows, on any queue. The interceptor sees no error of a signal's handler."""
         parents = Parents(self.task_queue, has_codec=converter.payload_codec is not None)
-        config["interceptors"] = [*config.get("interceptors", ()), parents]
+        receivers = Receivers(lambda agent: self._catalog.receiver(agent) is not None)
+        config["interceptors"] = [*config.get("interceptors", ()), parents, receivers]
         failures = config.get("workflow_failure_exception_types", ())
         config["workflow_failure_exception_types"] = [*failures, OutpostError]
 
@@ -163,6 +168,8 @@ class OutpostPlugin(SimplePlugin):
     async def _host_beside(self, worker: Worker, run: Callable[[Worker], Awaitable[None]]) -> None:
         """Poll the host's own queue, and sweep, for as long as the user's worker runs."""
         client = worker.client
+        if receiver := self._catalog.receiver():
+            receiver.check()
         for name, agent in self._catalog.agents.items():
             await asyncio.to_thread(agent.prepare)
             if access := self._catalog.host_access(name):

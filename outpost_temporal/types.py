@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
     from outpost_temporal.domain.policy import Audit, Policy
     from outpost_temporal.domain.pull_request import PullRequestResult, PullRequestStatus
+    from outpost_temporal.domain.receiver import Notify
     from outpost_temporal.domain.request import Options, Response
     from outpost_temporal.domain.result import Phase, Refusal
     from outpost_temporal.domain.steering import Delivery, Steering
@@ -39,6 +40,7 @@ __all__ = [
     "Failure",
     "FallbackCause",
     "Issues",
+    "Notify",
     "Observer",
     "Options",
     "PendingQuestion",

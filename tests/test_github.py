@@ -151,7 +151,7 @@ async def test_a_repository_that_moved_to_another_owner_is_read_and_written(forg
         await forge.comment(pull.number, text)
     assert [comment.body for comment in await forge.comments(pull.number)] == ["a", "b", "c"]
     assert (await forge.labelling(*await forge.labelled("outpost"), "outpost")).by == "ann"
-    assert [check.output for check in await forge.failed_checks(COMMIT)] == ["It broke."]
+    assert [check.output for check in await forge.failed_checks(COMMIT, bool)] == ["It broke."]
 
 
 async def test_a_redirect_to_another_host_is_not_followed(forge, github):
@@ -274,7 +274,7 @@ async def test_only_the_latest_run_of_a_status_or_a_check_counts(forge, shop):
         shop.run_check(COMMIT, conclusion, conclusion, app=None)
     shop.run_check(COMMIT, "cover", "failure", app="coverage", title="Too low", summary="71%")
     shop.run_check("b" * 40, "earlier", "failure")
-    failed = await forge.failed_checks(COMMIT)
+    failed = await forge.failed_checks(COMMIT, bool)
     assert {check.name: check.output for check in failed} == {
         "ci": "",
         "lint": "2 errors",
@@ -300,7 +300,7 @@ async def test_a_failed_job_has_its_logs_end_from_a_host_that_gets_no_token(
     shop.run_check(COMMIT, "lint", "failure", log=b"An earlier attempt.")
     shop.run_check(COMMIT, "lint", "success")
     shop.run_check(COMMIT, "tests", "failure", log=log.encode())
-    (check,) = await forge.failed_checks(COMMIT)
+    (check,) = await forge.failed_checks(COMMIT, bool)
     assert check.output.endswith(
         "Installing\nAssertionError: é\n##[error]Process completed with exit code 1."
     )
@@ -316,13 +316,13 @@ async def test_a_log_that_cannot_be_had_is_no_error(forge, github, shop, fault):
     shop.run_check(COMMIT, "tests", "failure", log=b"Never read." if fault else None, title="It failed")
     if fault:
         github.fail_next("actions/download-job-logs-for-workflow-run", fault)
-    assert [check.output for check in await forge.failed_checks(COMMIT)] == ["It failed"]
+    assert [check.output for check in await forge.failed_checks(COMMIT, bool)] == ["It failed"]
 
 
 async def test_a_red_matrix_is_listed_whole_with_the_logs_of_five_jobs(forge, shop):
     for number in range(7):
         shop.run_check(COMMIT, f"tests ({number})", "failure", log=b"Red.")
-    assert [check.output for check in await forge.failed_checks(COMMIT)] == ["Red."] * 5 + [""] * 2
+    assert [check.output for check in await forge.failed_checks(COMMIT, bool)] == ["Red."] * 5 + [""] * 2
 
 
 @on_both

@@ -48,7 +48,7 @@ async def serve(rig, project, script, *, repository={}, **settings):  # noqa: B0
 
 
 async def when(run, condition):
-    """The workflow's status, once it meets the condition. The workflow is woken until then."""
+    """Wake the workflow, and return its status once that meets the condition."""
 
     async def met():
         with suppress(RPCError):
@@ -56,10 +56,9 @@ async def when(run, condition):
             if condition(status):
                 return status
             assert status.phase != "done", status
-            if status.number:
-                await run.wake()
         return await asyncio.sleep(0.3)
 
+    await run.wake()
     return await until(met, 200)
 
 

@@ -1,7 +1,7 @@
 """The activities of `OutpostPullRequest`. Each is safe to repeat."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 from temporalio import activity
@@ -17,7 +17,6 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.feedback import conflict_key
 from outpost_temporal.domain.result import Failure, Result, Status
 from outpost_temporal.domain.usage import Usage
-from outpost_temporal.forge.api import Refused
 from outpost_temporal.forge.feedback import new_failures, unanswered
 from outpost_temporal.forge.marks import Mark
 from outpost_temporal.forge.once import ensure_comment, ensure_description, ensure_pull
@@ -131,11 +130,7 @@ async def say(host: Host, call: calls.Say) -> Done:
     post = call.post
     mark, text = Mark(call.writer, post.subject), host.catalog.masker()(post.text)
     async with _connected(host, call.names) as remote:
-        if post.thread:
-            with suppress(Refused):  # The thread may have been deleted.
-                await ensure_comment(remote.forge, post.number, mark, text, post.thread)
-                return Done()
-        await ensure_comment(remote.forge, post.number, mark, text)
+        await ensure_comment(remote.forge, post.number, mark, text, post.thread)
     return Done()
 
 

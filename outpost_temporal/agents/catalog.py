@@ -7,6 +7,7 @@ from pathlib import Path
 from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.succession import check_fallbacks, successors
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.receiver import Notify, Receiver
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.values import unknown
@@ -38,6 +39,8 @@ class Catalog:
         self._own_secrets: dict[str, str] = {}
         """The repositories' tokens and `setup_env`, as far as they come from this process's own variables."""
         self._environs: dict[str, Mapping[str, str]] = {}
+        self._receivers: dict[str, Receiver | None] = {}
+        self._own_receiver: Receiver | None = None
         self._masker = Masker()
 
     def add(
@@ -46,10 +49,15 @@ class Catalog:
         repositories: Mapping[str, Repository],
         sandbox: Sandbox | None = None,
         environ: Mapping[str, str] = os.environ,
+        notify: Notify | None = None,
     ) -> None:
-        """Register or replace entries. These agents take their variables from `environ`."""
+        """Register or replace entries. These agents, and their webhook, take their variables from `environ`."""
         sandboxes = {name: agent.sandbox or sandbox or HostSandbox() for name, agent in agents.items()}
         check_fallbacks({name: agent.fallback for name, agent in agents.items()}, sandboxes)
+        receiver = Receiver(notify, environ) if notify else None
+        self._receivers |= dict.fromkeys(agents, receiver)
+        if environ is os.environ:
+            self._own_receiver = receiver
         for name, agent in agents.items():
             chosen = sandboxes[name]
             self._variables[name] = agent.variables(chosen)
@@ -155,6 +163,10 @@ class Catalog:
     def environ(self, agent: str) -> Mapping[str, str]:
         return self._environs[self.agent(agent)[0]]
 
+    def receiver(self, agent: str | None = None) -> Receiver | None:
+        """The webhook for an agent's dispatches. For no agent, or an unknown one, it is the worker's own."""
+        return self._receivers.get(agent or "", self._own_receiver)
+
     def requires_approval(self, name: str) -> bool:
         chosen = self.agents[name].policy.requires_approval
         return self.commands_host(name) if chosen is None else chosen
@@ -191,6 +203,8 @@ class Catalog:
                 self._masker.learn([(variable, value)], credentials=variable in self._credentials[name])
             self._masker.learn(("proxy_password", it) for it in Proxies.of(self._environs[name]).passwords)
             self._masker.exempt(value for each in agent.family for value in each.plain_variables.values())
+        for receiver in filter(None, {self._own_receiver, *self._receivers.values()}):
+            self._masker.learn(receiver.secrets)
         self._masker.exempt(value for each in self.repositories.values() for value in each.variables.values())
         return self._masker
 

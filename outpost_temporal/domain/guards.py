@@ -32,6 +32,7 @@ SUPPORTED: frozenset[str] = frozenset(
         "asking",
         "fallback",
         "handoff",
+        "notify",
         "forge",
         "api_url",
         "issues",

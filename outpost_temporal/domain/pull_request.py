@@ -80,6 +80,8 @@ class PullRequestStatus(Value):
     usage: Usage
     """Of the dispatches that have ended."""
     budget: Budget
+    limit: Literal["rounds", "budget"] | None
+    """What has run out, and keeps the agent from going back to work."""
     waiting_for: Waiting | None
     steering: list[Steering]
     refusals: tuple[Refusal, ...]

@@ -61,5 +61,5 @@ async def unanswered(forge: Forge, number: int, handled: Collection[str]) -> lis
 
 
 async def new_failures(forge: Forge, head: str, handled: Collection[str]) -> list[FailedCheck]:
-    failed = [each for each in await forge.failed_checks(head) if check_key(head, each.name) not in handled]
+    failed = await forge.failed_checks(head, lambda name: check_key(head, name) not in handled)
     return [each.model_copy(update={"output": cut(each.output, 8000)}) for each in failed[:MAX_CHECKS]]

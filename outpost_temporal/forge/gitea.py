@@ -1,6 +1,6 @@
 """Gitea, and Forgejo, which has the same API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -97,13 +97,13 @@ class Gitea:
         """Gitea's API has no reply in a thread, so none of its comments names one."""
         await self._api.send("POST", f"{self._root}/issues/{number}/comments", {"body": body})
 
-    async def failed_checks(self, commit: str) -> Sequence[FailedCheck]:
+    async def failed_checks(self, commit: str, wanted: Callable[[str], bool]) -> Sequence[FailedCheck]:
         statuses = await self._until_empty(f"{self._root}/commits/{commit}/statuses")
         latest = {each["context"]: each for each in sorted(statuses, key=lambda each: each["id"])}
         return [
             FailedCheck(name=name, url=each["target_url"] or None, output=each["description"])
             for name, each in latest.items()
-            if each["status"] in ("failure", "error")
+            if each["status"] in ("failure", "error") and wanted(name)
         ]
 
     async def labelled(self, label: str) -> Sequence[Issue]:

@@ -4,7 +4,7 @@ No call asks who the token's user is, so an app's installation token works as a 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
@@ -125,14 +125,18 @@ class GitHub:
                     raise
         await self._api.send("POST", f"{self._root}/issues/{number}/comments", {"body": body})
 
-    async def failed_checks(self, commit: str) -> Sequence[FailedCheck]:
+    async def failed_checks(self, commit: str, wanted: Callable[[str], bool]) -> Sequence[FailedCheck]:
         statuses = await self._api.pages(f"{self._root}/commits/{commit}/status", _PAGE, key="statuses")
         failed = [
             FailedCheck(name=it["context"], url=it["target_url"] or None, output=it["description"] or "")
             for it in statuses
-            if it["state"] in ("failure", "error")
+            if it["state"] in ("failure", "error") and wanted(it["context"])
         ]
-        runs = [run for run in await self._check_runs(commit) if run["conclusion"] in _FAILED]
+        runs = [
+            run
+            for run in await self._check_runs(commit)
+            if run["conclusion"] in _FAILED and wanted(run["name"])
+        ]
         jobs = [run["id"] for run in runs if _is_job(run)][:_MAX_LOGS]
         for run in runs:
             log = await self._end_of_log(run["id"]) if run["id"] in jobs else ""

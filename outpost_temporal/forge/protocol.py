@@ -1,6 +1,6 @@
 """What Outpost needs of a forge: the service that holds a repository's issues and pull requests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Literal, Protocol
 
@@ -66,8 +66,8 @@ class Forge(Protocol):
     async def comment(self, number: int, body: str, thread: str | None = None) -> None:
         """Add to the conversation, or to the `thread` of one of the review comments."""
 
-    async def failed_checks(self, commit: str) -> Sequence[FailedCheck]:
-        """The checks whose latest run on this commit failed."""
+    async def failed_checks(self, commit: str, wanted: Callable[[str], bool]) -> Sequence[FailedCheck]:
+        """The checks whose latest run on this commit failed, and whose name is `wanted`. Others' logs are not read."""
 
     async def labelled(self, label: str) -> Sequence[Issue]:
         """The open issues with this label, without pull requests."""

@@ -17,6 +17,7 @@ from outpost_temporal.domain.result import Result
 WORKFLOW_TYPE = "OutpostDispatch"
 COORDINATOR_TYPE = "OutpostCoordinator"
 PULL_REQUEST_TYPE = "OutpostPullRequest"
+NOTICE_TYPE = "OutpostNotice"
 HOST_MEMO = "outpost_host"
 EARLIER_HOST_MEMO = "outpost_earlier_host"
 NAMES_SIGNAL = "outpost_names"

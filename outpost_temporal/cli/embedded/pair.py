@@ -22,8 +22,11 @@ from outpost_temporal.serve import set_up_logs, stop_on_signals
 
 LINGER_S = 3
 """How long the pair must be idle before it goes. The server's count of running workflows lags a little."""
+NOTICES_S = 15
+"""How long it stays instead while a notice is undelivered. A dead receiver keeps it no longer."""
 
 _TICK_S = 1
+_QUERIES_S = 10
 _log = structlog.get_logger()
 
 
@@ -72,6 +75,8 @@ class Pair:
                 if not self.server.alive:
                     _log.warning("server died")
                     await self.server.start()
+                if until_idle and await self._pull_requests_are_busy():
+                    self._last_busy = time.monotonic()
                 if await self._is_idle():
                     self.registry.forget()
                     if until_idle:
@@ -94,16 +99,17 @@ class Pair:
 
     async def _is_idle(self) -> bool:
         clones = any(queue.has_clones for queue in self.registry.queues.values())
+        linger_s = NOTICES_S if await self._runs(wire.NOTICE_TYPE) else LINGER_S
         # Commands come last: one may attach while the server is being asked.
-        if clones or await self._dispatches_run() or self._commands:
+        if clones or await self._runs(wire.WORKFLOW_TYPE) or self._commands:
             self._last_busy = time.monotonic()
-        return time.monotonic() - self._last_busy >= LINGER_S
+        return time.monotonic() - self._last_busy >= linger_s
 
-    async def _dispatches_run(self) -> bool:
+    async def _runs(self, workflow_type: str) -> bool:
         if not self.registry.queues:
             return False
         queues = ", ".join(json.dumps(name, ensure_ascii=False) for name in self.registry.queues)
-        query = f"WorkflowType = '{wire.WORKFLOW_TYPE}' AND ExecutionStatus = 'Running'"
+        query = f"WorkflowType = '{workflow_type}' AND ExecutionStatus = 'Running'"
         try:
             return (
                 await self.server.client.count_workflows(f"{query} AND TaskQueue IN ({queues})")
@@ -111,6 +117,19 @@ class Pair:
         except RPCError as error:
             _log.warning("could not count dispatches", error=error.message)
             return True
+
+    async def _pull_requests_are_busy(self) -> bool:
+        """Whether one has yet to open, or to report a round. Merely to follow one keeps no process alive."""
+        if self._commands or time.monotonic() - self._last_busy < _TICK_S:
+            return False
+        query = f"WorkflowType = '{wire.PULL_REQUEST_TYPE}' AND ExecutionStatus = 'Running'"
+        with suppress(RPCError, TimeoutError, OutpostError):
+            async with asyncio.timeout(_QUERIES_S):
+                async for each in self.server.client.list_workflows(query):
+                    queue = self.registry.queues.get(each.task_queue)
+                    if queue and await queue.is_busy_with(each.id):
+                        return True
+        return False
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._commands.add(writer)

@@ -7,14 +7,17 @@ from typing import Literal
 from pydantic import BaseModel
 from temporalio import workflow
 
+from outpost_temporal.domain import pull_request_notices
 from outpost_temporal.domain.calls import Address, Call, Output
 from outpost_temporal.domain.calls.forge import Hold, LookAtPull, Post, Say, Seen
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.following import Following
+from outpost_temporal.domain.notices import Notice
 from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
 from outpost_temporal.domain.text import code_span
 from outpost_temporal.domain.waits import Waiting, Waits
 from outpost_temporal.workflows.calling import TimedOut, execute
+from outpost_temporal.workflows.notifying import notify
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 5, 300
 LAST_WORDS_S = 60
@@ -97,6 +100,17 @@ class Context:
         while self.state.outbox:
             await self.say(self.state.outbox[0])
             del self.state.outbox[0]
+
+    async def tell_limit(self, limit: Literal["rounds", "budget"]) -> None:
+        state = self.state
+        if state.tell_limit(limit):
+            assert state.opened is not None
+            id = workflow.info().workflow_id
+            notice = pull_request_notices.ran_out(id, state.dispatch_id, state.opened.url, limit)
+            await self.notify(notice, state.limit_told or "")
+
+    async def notify(self, notice: Notice, occasion: str) -> None:
+        await notify(notice, key=(self.state.writer, occasion), agent=self.state.names.agent)
 
     async def hold_conversation(self, *, held: bool) -> None:
         state = self.state

@@ -99,5 +99,6 @@ async def _keep_looking(context: Context, child: Child) -> None:
             if seen.state != "open":
                 child.cancel()
                 return
-            if seen.paused and state.tell_limit("budget"):
-                await context.say(state.outbox.pop())
+            if seen.paused:  # The dispatch has sent its own notice.
+                state.tell_limit("budget")
+                await context.empty_outbox()

@@ -47,7 +47,7 @@ async def _look_and_report(context: Context) -> Seen:
     seen = await context.look(for_feedback=state.limit is None)
     if seen.state == "open":
         if limit := state.limit:
-            state.tell_limit(limit)
+            await context.tell_limit(limit)
         await report(context)
     return seen
 

@@ -7,6 +7,7 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue
 
 from outpost_temporal import wire
+from outpost_temporal.domain import pull_request_notices
 from outpost_temporal.domain.calls.forge import Names, Post
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.following import Following
@@ -60,7 +61,7 @@ class OutpostPullRequest(Signals):
     async def run(self, *arguments: RawValue) -> RawValue:
         if self._error:
             raise wire.to_failure(self._error)
-        context, state = self._context, self._context.state
+        context, state, id = self._context, self._context.state, workflow.info().workflow_id
         try:
             if state.opened is None:
                 await open_pull_request(context, self._brief)
@@ -68,6 +69,7 @@ class OutpostPullRequest(Signals):
         except OutpostError as error:
             self._error = error
             await self._end(report_failure_on_issue(context, error.message))
+            await context.notify(pull_request_notices.failed(id, error.message), "ended")
             raise wire.to_failure(error) from None
         except asyncio.CancelledError:
             await self._end(self._report_cancel())
@@ -87,6 +89,7 @@ class OutpostPullRequest(Signals):
             steering=state.inbox.log,
             warnings=state.warnings,
         )
+        await context.notify(pull_request_notices.ended(id, self._result), "ended")
         return wire.whole(self._result)
 
     async def _report_cancel(self) -> None:
@@ -125,6 +128,7 @@ class OutpostPullRequest(Signals):
             rounds=state.rounds,
             usage=state.usage,
             budget=state.budget,
+            limit=state.limit if state.opened else None,
             waiting_for=context.waits.current or context.fault,
             steering=state.inbox.log,
             refusals=state.refusals,

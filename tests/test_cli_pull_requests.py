@@ -1,0 +1,76 @@
+"""`pr` and `run --pr` on the embedded worker, against a real Gitea."""
+
+import signal
+
+import pytest
+
+from tests.rig.repo import FIXED
+from tests.rig.terminal import Terminal
+from tests.rig.waiting import until
+from tests.test_pull_requests import agent
+
+pytestmark = pytest.mark.needs("gitea")
+
+KEY = "dummy-key-0123456789-of-this-terminal"
+WORKER = "outpost_temporal.cli.embedded"
+
+
+@pytest.fixture
+async def cli(rig, project):
+    rig.model.script = agent(("Add note (\\w+)", "echo {0} >> note", "[1] Added."))
+    async with Terminal(rig.folder, rig.repo.path, rig.state) as cli:
+        cli.env |= {"ANTHROPIC_BASE_URL": rig.model.url, "ANTHROPIC_API_KEY": KEY}
+        cli.env |= {"GITEA_TOKEN": project.tokens["bot"]}
+        yield cli
+
+
+async def test_a_dispatch_is_proposed_left_and_followed_again_with_another_key(rig, project, cli):
+    await cli("run", "Fix add.", "--id", "fix", "--yes", "--tokens", "5000")
+    assert "Export GITEA_TOKEN" in (await cli("pr", code=1, GITEA_TOKEN=None)).err
+    following = cli.spawn("pr", "--yes")
+    await following.says("Following it.")
+    (pull,) = project.pulls()
+    assert pull["html_url"] in following.out and project.show("outpost/fix", "calc.py") == FIXED
+    assert "is being followed" in (await cli("rm", "fix", "--force", code=1)).err
+
+    following.process.send_signal(signal.SIGINT)
+    assert "not followed" in (await following.exits(130)).err and "outpost-temporal pr fix" in following.err
+    await until(lambda: not cli.processes(WORKER))
+    project.comment(1, "Add note one.")
+    assert "only while this runs" in (await cli("reply", "fix", "Thank you.")).err
+
+    following = cli.spawn("pr", "fix", "--yes", ANTHROPIC_API_KEY=f"{KEY}-replaced")
+    await project.until(lambda: len(project.said(1)) == 2)
+    assert rig.last.headers["x-api-key"] == f"{KEY}-replaced" and rig.last.prompts[0] == "Fix add."
+    assert "Thank you." in rig.last.prompts[-1] and project.show("outpost/fix", "note") == "one\n"
+    assert "Budget: 5,000 total tokens" in (await cli("status", "fix")).err
+    assert "+one" in (await cli("diff", "fix")).out
+    await project.merge(1)
+    assert "merged" in (await following.exits()).out
+
+
+async def test_run_pr_opens_it_though_the_command_is_gone_and_cancel_stops_the_following(rig, project, cli):
+    latch = rig.latch()
+    rig.model.script = agent(first=f"{latch.command}; echo a > note")
+    rig.repo.git("checkout", "-qb", "topic")
+    assert "topic is not on origin" in (await cli("run", "Add a note.", "--pr", code=1)).err
+    project.git("push", "-q", "origin", "topic")
+    rig.repo.commit({"unpushed": ""})
+
+    running = cli.spawn("run", "Add a note.", "--pr", "--id", "note", "--yes")
+    await latch.reached()
+    running.process.send_signal(signal.SIGINT)
+    assert "will not see" in (await running.exits(130)).err
+    latch.open()
+    await until(lambda: not cli.processes(WORKER))
+    (pull,) = project.pulls()
+    assert (pull["base"]["ref"], pull["changed_files"]) == ("topic", 1)
+    assert "no longer followed" in (await cli("cancel", "note")).err
+
+
+async def test_work_that_holds_a_credential_is_not_pushed(rig, project, cli):
+    await cli("run", "Fix add.", "--id", "fix", "--yes")
+    rig.repo.git("checkout", "-q", "outpost/fix")
+    rig.repo.commit({"settings": KEY})
+    assert "holds ANTHROPIC_API_KEY" in (await cli("pr", "fix", code=1)).err
+    assert "outpost" not in project.git("ls-remote", "origin")
