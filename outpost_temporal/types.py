@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from outpost_temporal.agents.cli_tool import CliToolOptions
     from outpost_temporal.domain.approvals import Approval, PendingQuestion
     from outpost_temporal.domain.model import Cache, Effort
+    from outpost_temporal.domain.notices import NoticeKind
     from outpost_temporal.domain.outcome import ChangedFile, Check, Code, Commit, Failure
     from outpost_temporal.domain.plan import FallbackCause, RecordedLimits
     from outpost_temporal.domain.plan_steps import PlanStep, StepStatus
@@ -40,6 +41,7 @@ __all__ = [
     "Failure",
     "FallbackCause",
     "Issues",
+    "NoticeKind",
     "Notify",
     "Observer",
     "Options",

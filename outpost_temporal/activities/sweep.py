@@ -13,6 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from outpost_temporal.activities.notifying import tell_termination
 from outpost_temporal.domain.calls import Save
 from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import lifecycle, saving
@@ -101,7 +102,7 @@ async def _sweep(client: Client, host: Host, name: str, only: str | None = None)
         if ended:  # First, since all that follows needs the store.
             await lifecycle.halt(dispatch, engine_of(dispatch))
         if not await _abandon_if_moved(host, dispatch) and ended:
-            await _save_and_close(host, dispatch)
+            await _save_and_close(client, host, dispatch)
 
 
 async def _abandon_if_moved(host: Host, dispatch: LocalDispatch) -> bool:
@@ -113,10 +114,11 @@ async def _abandon_if_moved(host: Host, dispatch: LocalDispatch) -> bool:
     return moved
 
 
-async def _save_and_close(host: Host, dispatch: LocalDispatch) -> None:
+async def _save_and_close(client: Client, host: Host, dispatch: LocalDispatch) -> None:
     await engine_of(dispatch).spent(dispatch, None)  # This stores the conversation, for a continuation.
     await lifecycle.finish_takeover(dispatch)
     saved = await saving.save(dispatch, Save())
+    await tell_termination(client, host.settings.task_queue, dispatch.manifest, saved)
     await lifecycle.close(host, dispatch)
     _log.info("swept", dispatch=dispatch.manifest.dispatch_id, branch=saved.branch)
 

@@ -32,6 +32,7 @@ from outpost_temporal.cli.protocol.tested import find_tested
 from outpost_temporal.cli.terminal import show, show_json
 from outpost_temporal.config import Config
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.receiver import Receiver
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.text import digest, line
 from outpost_temporal.files import remove_tree
@@ -82,6 +83,8 @@ class _Examination:
                 "workers", _workers(self._client, self._config.settings.task_queue, self._place)
             )
         has_git = await self._check("git", _worker_git())
+        if receiver := self._catalog.receiver():
+            await self._check("notify", _notify(receiver))
         if self._live and not self._config.agents:
             await self._check("live", _no_agents())
         if not (self._config.agents or self._config.repositories):
@@ -129,7 +132,9 @@ class _Examination:
 
     async def _load(self) -> str:
         config = self._config = config_of(self._place)
-        self._catalog.add(config.build_agents(), config.repositories, config.sandbox)
+        self._catalog.add(
+            config.build_agents(), config.repositories, config.sandbox, notify=config.settings.notify
+        )
         config.build_converter()
         config.build_observers()
         for agent in self._catalog.agents.values():
@@ -250,6 +255,13 @@ async def _workers(client: Client, queue: str, place: PlaceFlags) -> str:
     if not names:
         raise _failure(f"None polls task queue {queue!r}. Start one with `{command_line(place, 'worker')}`.")
     return f"{len(names)} on task queue {queue!r}: {', '.join(names)}"
+
+
+async def _notify(receiver: Receiver) -> str:
+    receiver.check()
+    notify = receiver.notify
+    signed = f"signed with {notify.secret_env}" if notify.secret_env else "unsigned"
+    return f"to {notify.url_env}, {signed}, on {', '.join(notify.on)}; nothing was sent"
 
 
 async def _no_agents() -> str:

@@ -213,6 +213,11 @@ class Plan(Value):
     def uses_gateway(self) -> bool:
         return "gateway" in self.guards and not self.unmetered
 
+    @property
+    def notifies(self) -> bool:
+        """Whether the worker that made the plan has a webhook."""
+        return "notify" in self.guards
+
     def passed_on(self) -> "Plan":
         """The plan once the first of the `fallbacks` has taken over."""
         successor = self.fallbacks[0]

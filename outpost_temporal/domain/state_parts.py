@@ -121,12 +121,25 @@ class AuditLog(Part):
         self.total += 1
 
 
+class Pause(Value):
+    """A wait for more money. It has the same `key` for as long as the budget is the same."""
+
+    key: str
+    reason: str
+
+
 class Published(Part):
-    """What was last reported to Temporal's visibility and metrics, so that only changes are."""
+    """What was last reported to Temporal's visibility and metrics, and to the webhook, so that only changes are."""
 
     phase: Phase | None = Field(default=None, alias="published_phase")
     usage: Usage = Field(default=Usage(), alias="metered")
     check_verdict: str | None = added(None)
+    pause: Pause | None = added(None)
+    """Kept only for the webhook. Unlike the phase, it lasts across continue-as-new."""
+    told: tuple[str, ...] = added(())
+    """The keys of the present needs of which the webhook has been told."""
+    notices: int = added(0)
+    """How many needs it has been told of."""
 
 
 class Counters(Part):

@@ -63,6 +63,8 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         warnings += losses
     if changes_agent or unscreened:
         guards.append("handoff")
+    if catalog.receiver(agent_name):
+        guards.append("notify")
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),

@@ -7,6 +7,8 @@ import platformdirs
 from pydantic import AfterValidator, Field, StrictBool
 
 from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
+from outpost_temporal.domain.receiver import Notify
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
 from outpost_temporal.domain.values import Input, Name, Positive, Seconds
 from outpost_temporal.store.store import Store
@@ -36,6 +38,7 @@ class Settings(Input):
     """Whether the journal also gets whole model requests and responses, and each line of a CLI."""
     max_history_events: Annotated[int, Field(ge=20, strict=True)] | None = None
     """Continue as new at this length, if the server has not suggested it sooner."""
+    notify: Notify | None = added(None)
 
     def open_store(self) -> Store:
         return Store(self.state_dir.resolve() / "store", self.store)

@@ -17,7 +17,8 @@ from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.policy import Audit
 from outpost_temporal.domain.result import Phase
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.state_parts import Outage
+from outpost_temporal.domain.state_parts import Outage, Pause
+from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.waits import Waiting, Why, why_in
 from outpost_temporal.workflows.calling import TimedOut, execute
 from outpost_temporal.workflows.carrying import continue_as_new
@@ -25,6 +26,7 @@ from outpost_temporal.workflows.cutoff import Cutoff, GaveUp
 from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rewinding import Rewinding
+from outpost_temporal.workflows.telling import untold
 
 _POOL_SHARE, _MOVABLE_SHARE = 0.01, 0.1
 
@@ -58,7 +60,7 @@ class Context:
     def history_is_long(self) -> bool:
         """Whether the workflow should continue as new at the next chance."""
         info, limit = workflow.info(), self.plan.max_history_events
-        if self.placement.is_moving:
+        if self.placement.is_moving or untold(self.state):
             return False
         if len(self.state.brief) > 100_000:
             return False  # With the rest of the state, it might not fit in a payload.
@@ -173,13 +175,16 @@ class Context:
 
     async def wait_for_budget(self, turn: int) -> None:
         """Return once the budget allows a request in this turn, or fail. A pause may continue as new."""
-        ledger = self.state.ledger
+        ledger, published = self.state.ledger, self.state.published
         while True:
             await self.share_spend()
             if (refusal := ledger.refusal(turn)) is None:
+                published.pause = None
                 return
             if (budget := ledger.budget).on_exhausted == "fail":
                 raise OutpostError("budget", f'{refusal}. Allow more, or set on_exhausted = "pause".')
+            if self.plan.notifies:
+                published.pause = Pause(key=f"budget/{digest(budget.model_dump_json())}", reason=refusal)
             await self.wait("awaiting_budget", lambda: ledger.budget is not budget)
 
     async def approval(self, approval: Approval) -> Decision:

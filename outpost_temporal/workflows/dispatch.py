@@ -33,6 +33,7 @@ from outpost_temporal.workflows.cutoff import GaveUp
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rounds import run_rounds, save
 from outpost_temporal.workflows.signals import Signals
+from outpost_temporal.workflows.telling import keep_telling_needs, tell_ending
 
 
 # The SDK's sandbox would only re-import, for every run, code that import-linter already confines.
@@ -72,13 +73,10 @@ class OutpostDispatch(Signals):
         await self._close_despite_a_cancel(cancelled=cancelled)
         cancelled = cancelled or self._unswept  # Only a cancel makes it give up on saving the work.
 
-        state.close_inbox()
+        rewound = context.rewinding.failure is not None
+        await tell_ending(state, self._conclude(cancelled=cancelled), rewound=rewound)
         state.phase = "done"
-        self._result = state.result(self._failure, cancelled=cancelled)
-        if self._earlier and not cancelled:
-            self._result = self._earlier.model_copy(
-                update={"steering": self._earlier.steering + state.inbox.log}
-            )
+        self._result = self._conclude(cancelled=cancelled)  # Again, since a signal may have come meanwhile.
         publish(state, self._result.outcome)
         if cancelled:
             raise exceptions.CancelledError("The dispatch was cancelled.")
@@ -86,15 +84,25 @@ class OutpostDispatch(Signals):
             raise wire.to_failure(OutpostError(self._failure.code, self._failure.message, self._result))
         return wire.whole(self._result)
 
+    def _conclude(self, *, cancelled: bool) -> Result[object]:
+        """Close the inbox, and make the result."""
+        state, earlier = self._state, self._earlier
+        state.close_inbox()
+        if earlier and not cancelled:
+            return earlier.model_copy(update={"steering": earlier.steering + state.inbox.log})
+        return state.result(self._failure, cancelled=cancelled)
+
     async def _work_until_stopped(self) -> None:
         """Work until that is done, fails, is cancelled, or is wound back by Temporal."""
         context, task = self._context, asyncio.current_task()
         assert task is not None
         context.rewinding.notice(has_workspace=context.placement.used)
         watching = asyncio.create_task(context.interrupt_when_reset(task))
+        telling = asyncio.create_task(keep_telling_needs(self._state))
         with self._failing(), suppress(asyncio.CancelledError):
             await self._work()
         watching.cancel()
+        telling.cancel()
         context.rewinding.notice(has_workspace=context.placement.used)
         if context.rewinding.failure:
             self._fail(context.rewinding.failure)
