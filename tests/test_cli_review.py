@@ -121,6 +121,7 @@ async def test_diff_shows_work_in_progress_without_disturbing_it_and_then_the_wh
     assert "did not fit in the limit of 1 MiB: big." in whole.err
 
 
+@pytest.mark.slow
 async def test_diff_masks_a_secret_and_says_so(rig, cli, monkeypatch):
     monkeypatch.setenv("DEPLOY_KEY", "a-dummy-secret-value")
     latch = rig.latch()

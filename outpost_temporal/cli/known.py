@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from temporalio.client import WorkflowExecution
@@ -64,7 +65,9 @@ async def location_of(session: Session, id: str | None, repository: str | None) 
     return Location(path=table.path, url=table.url) if table else Location()
 
 
-async def dispatches_of(session: Session, checkout: Checkout) -> AsyncIterator[str]:
+async def dispatches_of(
+    session: Session, checkout: Checkout, since: datetime | None = None
+) -> AsyncIterator[str]:
     """The ids of a checkout's dispatches, the latest first."""
     recent: list[WorkflowExecution] = []
     async for execution in executions(session, "ExecutionStatus != 'ContinuedAsNew'"):
@@ -75,7 +78,7 @@ async def dispatches_of(session: Session, checkout: Checkout) -> AsyncIterator[s
     by_name: dict[str, Location] = {}
     queue = session.task_queue
     for execution in sorted(recent, key=lambda each: each.start_time, reverse=True):
-        if execution.id in seen:
+        if execution.id in seen or (since and execution.start_time <= since):
             continue
         seen.add(execution.id)
         name = (await labels(execution)).get("repository")
@@ -121,9 +124,8 @@ async def _earlier_result(session: Session, id: str) -> Result[Any] | None:
 
 async def last_on_branch(session: Session, checkout: Checkout, id: str, branch: str) -> Work | None:
     """The latest dispatch that has worked on `branch` since the dispatch `id` began, as a continuation does."""
-    async for other in dispatches_of(session, checkout):
-        if other == id:
-            break
-        if (work := await work_of(session, other)).branch == branch:
+    own = await session.describe(id)
+    async for other in dispatches_of(session, checkout, own.start_time if own else None):
+        if other != id and (work := await work_of(session, other)).branch == branch:
             return work
     return None
