@@ -25,7 +25,7 @@ STEER = "Give it a docstring too."
 
 
 def script(gate):
-    """The model waits at `gate` in its first step, while the steer is typed."""
+    """The model waits at `gate` in its second step, while the steer is typed."""
     steps = [
         {"step": "Run the test", "status": "in_progress"},
         {"step": "Fix the cause", "status": "pending"},
@@ -33,7 +33,7 @@ def script(gate):
     edit = {"old_text": "    return a - b", "new_text": '    """The sum of a and b."""\n    return a + b'}
     replies = [
         ("", [Call("update_plan", {"steps": steps})]),
-        ("", [Call("shell", {"command": "python3 test_calc.py 2>&1 | tail -2"})]),
+        ("", [Call("shell", {"command": "python3 test_calc.py 2>&1 | tail -1"})]),
         ("It subtracts.", [Call("edit_file", {"path": "calc.py", **edit})]),
         ("Fixed: add now adds, and has a docstring.", []),
     ]

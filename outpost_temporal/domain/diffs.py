@@ -44,7 +44,10 @@ def _hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
     old, new = old[skipped : len(old) - dropped], new[skipped : len(new) - dropped]
     groups: Iterable[Sequence[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
     if len(old) * len(new) <= _MAX_PAIRS:
-        groups = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
+        # Numbers stand in for the context, so that difflib pairs it with itself and with no equal line between.
+        lead, trail = range(same_start - skipped), range(dropped - same_end, 0)
+        before, after = ([*lead, *text[len(lead) : len(text) - len(trail)], *trail] for text in (old, new))
+        groups = difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT)
     for group in groups:
         first, last = group[0], group[-1]
         yield f"@@ -{_span(skipped, first[1], last[2])} +{_span(skipped, first[3], last[4])} @@"
