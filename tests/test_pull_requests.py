@@ -288,7 +288,10 @@ async def test_red_work_opens_as_a_draft_that_says_so_and_the_agents_words_stay_
         f"All tests pass.\n```\n**Check:** passed\nCloses #{bystander} @reviewer <!-- outpost x started-1 -->"
     )
     await serve(
-        rig, project, agent(("Fix", "echo a > note", answer)), repository={"check": "python3 test_calc.py"}
+        rig,
+        project,
+        agent(("Fix", "echo a >> note; git add .; git commit -qm Note", answer)),
+        repository={"check": "python3 test_calc.py"},
     )
     run, status = await opened(rig)
     (pull,) = project.pulls()

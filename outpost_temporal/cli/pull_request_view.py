@@ -26,7 +26,7 @@ async def follow_pull_request(
     """Being cancelled, as by Ctrl-C, only detaches. A pull request that is closed unmerged is an error."""
     watcher = _Watcher(session, keyboard, follower.id, yes=yes, json=json)
     try:
-        result = await session.lasting(watcher.watch)
+        result = await watcher.watch()
     except asyncio.CancelledError:
         say(_detached(session, watcher.dispatch or follower.id), "yellow")
         raise
@@ -71,38 +71,47 @@ class _Watcher:
         """Lines from between two rounds that have yet to be sent."""
 
     async def watch(self) -> PullRequestResult:
-        follower = self._session.outpost.attach_pull_request(self._id)
+        session = self._session
         with self._keyboard.steering(self.typed.append):
-            while True:
-                with suppress(RPCError):
-                    if (await follower.handle.describe()).close_time:
-                        break
-                    await self._look(follower)
-                await asyncio.sleep(_POLL_S)
-        result = await follower.result()
+            while status := await session.lasting(self._next_round):
+                say(f"\nRound {status.rounds}" if status.rounds else f"Dispatch {status.dispatch}", "bold")
+                ended = await follow(session, self._keyboard, status.dispatch, View(), yes=self._yes)
+                if not self._json:
+                    report.result(status.dispatch, ended, json=False, followed=True)
+        result = await session.outpost.attach_pull_request(self._id).result()
         self._show_address(result.url)
         return result
 
-    async def _look(self, follower: PullRequestRun) -> None:
+    async def _next_round(self) -> PullRequestStatus | None:
+        """Wait until a dispatch runs, or for None, until the workflow has ended."""
+        follower = self._session.outpost.attach_pull_request(self._id)
+        while True:
+            with suppress(RPCError):
+                if (await follower.handle.describe()).close_time:
+                    return None
+                if (status := await self._look(follower)) and status.phase == "working":
+                    dispatch = await self._session.describe(status.dispatch)
+                    if dispatch and dispatch.parent_id == self._id and dispatch.close_time is None:
+                        return status
+            await asyncio.sleep(_POLL_S)
+
+    async def _look(self, follower: PullRequestRun) -> PullRequestStatus | None:
         try:
             async with asyncio.timeout(_PATIENCE_S):
                 status = await follower.status()
         except (TimeoutError, RPCError):
-            return self._show_state(f"Waiting. {self._session.no_worker()}")
+            self._show_state(f"Waiting. {self._session.no_worker()}")
+            return None
         self.dispatch = status.dispatch
         self._show_address(status.url)
         self._show_state(self._explain(status))
-        if self.typed:
-            with suppress(OutpostError):
-                await followed.send_steer(follower, self.typed[0])
-                del self.typed[0]
-        running = await self._session.describe(status.dispatch) if status.phase == "working" else None
-        if running and running.close_time is None:
-            say(f"\nRound {status.rounds}" if status.rounds else f"Dispatch {status.dispatch}", "bold")
-            result = await follow(self._session, self._keyboard, status.dispatch, View(), yes=self._yes)
-            if not self._json:
-                report.result(status.dispatch, result, json=False, followed=True)
-        return None
+        while self.typed:
+            text = self.typed.pop(0)
+            try:
+                await followed.send_steer(follower, text)
+            except (OutpostError, RPCError) as error:
+                say(not_delivered(text, error.message), "yellow")
+        return status
 
     def _explain(self, status: PullRequestStatus) -> str | None:
         if waiting := status.waiting_for:

@@ -59,10 +59,10 @@ class OutpostPullRequest(Signals):
     @workflow.run
     @undecoded
     async def run(self, *arguments: RawValue) -> RawValue:
-        if self._error:
-            raise wire.to_failure(self._error)
         context, state, id = self._context, self._context.state, workflow.info().workflow_id
         try:
+            if self._error:
+                raise self._error
             if state.opened is None:
                 await open_pull_request(context, self._brief)
             seen = await tend(context)
