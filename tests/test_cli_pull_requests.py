@@ -41,7 +41,7 @@ async def test_a_dispatch_is_proposed_left_and_followed_again_with_another_key(r
 
     following = cli.spawn("pr", "fix", "--yes", ANTHROPIC_API_KEY=f"{KEY}-replaced")
     await project.until(lambda: len(project.said(1)) == 2)
-    assert rig.last.headers["x-api-key"] == f"{KEY}-replaced" and rig.last.prompts[0] == "Fix add."
+    assert rig.last.headers["authorization"] == f"Bearer {KEY}-replaced" and rig.last.prompts[0] == "Fix add."
     assert "Thank you." in rig.last.prompts[-1] and project.show("outpost/fix", "note") == "one\n"
     assert "Budget: 5,000 total tokens" in (await cli("status", "fix")).err
     assert "+one" in (await cli("diff", "fix")).out
@@ -64,7 +64,8 @@ async def test_run_pr_opens_it_though_the_command_is_gone_and_cancel_stops_the_f
     latch.open()
     await until(lambda: not cli.processes(WORKER))
     (pull,) = project.pulls()
-    assert (pull["base"]["ref"], pull["changed_files"]) == ("topic", 1)
+    assert pull["base"]["ref"] == "topic"
+    assert [file["filename"] for file in project.call("GET", "pulls/1/files")] == ["note"]
     assert "no longer followed" in (await cli("cancel", "note")).err
 
 

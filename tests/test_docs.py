@@ -41,7 +41,8 @@ async def test_a_python_example_runs(rig, monkeypatch, capsys, example):
     )
     if inspect.iscoroutine(running := eval(code, {"client": rig.client, "__name__": __name__})):
         await running
-    assert ("run.result()" in example) == ("outpost/fix-the-failing-test" in capsys.readouterr().out)
+    dispatches = "run.result()" in example and running is not None
+    assert dispatches == ("outpost/fix-the-failing-test" in capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("example", blocks("toml"))

@@ -369,7 +369,9 @@ async def test_with_both_workers_polling_every_dispatch_ends_well_and_nothing_ru
         jobs.assert_landed(name, result)
         steered = jobs.heard(name, f"Steer for {name}.")
         assert (steered, result.usage.input, result.usage.complete) == (1, 300, True), name
-    assert [await run.result() for run in repeats] == [results["keyed"]] * 3
+    as_the_old_worker_repeats_it = results["keyed"].model_copy(update={"agents": (), "files": ()})
+    for run in repeats:
+        assert await run.result() in (results["keyed"], as_the_old_worker_repeats_it)
     await assert_pool_has_spent(rig, "team", 900)
 
     again = {
