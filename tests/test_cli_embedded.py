@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import stat
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -161,12 +163,30 @@ async def test_dev_serves_its_config_to_a_plain_client_beside_run(cli, repo, mod
 async def test_a_server_that_cannot_start_is_explained(cli, tmp_path):
     (cli.state / "embedded").mkdir(parents=True)
     (cli.state / "embedded" / "temporal.db").write_text("not a database" * 100)
-    assert "The Temporal server did not start" in (await cli("status", "one", code=1)).err
+    error = (await cli("status", "one", code=1)).err
+    assert "The Temporal server did not start" in error and "not a database" in error
 
     # With no folder to download into, nothing is asked of the network.
     (tmp_path / "home" / ".cache").touch()
     (tmp_path / "home" / "Library").touch()
     assert "`temporal` is not on PATH" in (await cli("status", "one", code=1, PATH=str(tmp_path))).err
+
+
+async def test_a_server_whose_port_was_taken_at_the_last_moment_is_started_again(cli, tmp_path):
+    wrapper, taken = tmp_path / "bin" / "temporal", tmp_path / "taken"
+    wrapper.parent.mkdir()
+    wrapper.write_text(f"""#!{sys.executable}
+import os, socket, sys
+if not os.path.exists({str(taken)!r}):
+    os.mkdir({str(taken)!r})
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])))
+    holder.set_inheritable(True)
+os.execv({shutil.which("temporal")!r}, sys.argv)
+""")
+    wrapper.chmod(0o755)
+    asked = await cli("status", "one", code=1, PATH=f"{wrapper.parent}:{cli.env['PATH']}")
+    assert "There is no dispatch" in asked.err and taken.exists()
 
 
 async def test_policies_go_by_the_configs_names_whatever_the_terminals_variables(cli, repo, model):

@@ -30,6 +30,8 @@ _LOOPBACK = "127.0.0.1"
 # The stock dev server holds each task back for about 50 ms, and each retry for up to a second.
 _UNTHROTTLED = ("history.transferProcessorMaxPollRPS=1000", 'history.timerProcessorMaxTimeShift="50ms"')
 _START_TIMEOUT_S = 30
+_START_ATTEMPTS = 3
+"""Any connection on the machine may be given a port between our finding it free and the server's binding it."""
 _STOP_TIMEOUT_S = 5
 _log = structlog.get_logger()
 
@@ -74,15 +76,17 @@ class Server:
             _log.info("server taken over", address=self.address)
             return
         await self.stop()
-        self._spawn(shutil.which("temporal") or await _download())
+        binary = shutil.which("temporal") or await _download()
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_TIMEOUT_S):
-                while self.alive:
-                    if await self._answers():
-                        _log.info("server started", address=self.address, ui=self.ui)
-                        return
-                    await asyncio.sleep(0.05)
-        cause = self._folder.server_log.read_text(errors="replace").strip().rpartition("\n")[2]
+                for _ in range(_START_ATTEMPTS):
+                    self._spawn(binary)
+                    while self.alive:
+                        if await self._answers():
+                            _log.info("server started", address=self.address, ui=self.ui)
+                            return
+                        await asyncio.sleep(0.05)
+        cause = self._folder.server_log.read_text(errors="replace").strip().partition("\n")[0]
         raise OutpostError(
             "process",
             f"The Temporal server did not start: {line(cause, 300)}. See {self._folder.server_log}.",
