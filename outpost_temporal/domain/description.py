@@ -4,13 +4,12 @@ What an agent or a command wrote goes in a code block. There it mentions nobody,
 and cannot pass for the facts around it.
 """
 
-import re
 import textwrap
 from typing import Any
 
 from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.terminal_text import as_shown
-from outpost_temporal.domain.text import code_span, cut, printable, well_formed
+from outpost_temporal.domain.text import code_block, code_span, cut, printable, well_formed
 from outpost_temporal.domain.usage import Usage
 
 _MAX_ANSWER = 12_000
@@ -23,8 +22,7 @@ def fenced(text: str, limit: int = _MAX_ANSWER) -> str:
     """`text` as a code block that nothing in it can end. Long lines are wrapped, since a forge would not."""
     lines = printable(well_formed(cut(text.strip("\n"), limit))).split("\n")
     wrapped = [textwrap.fill(each, _WIDTH, break_long_words=False, break_on_hyphens=False) for each in lines]
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", "\n".join(wrapped)))])
-    return "\n".join([f"{fence}text", *wrapped, fence])
+    return code_block("\n".join(wrapped), "text")
 
 
 def is_good(result: Result[Any]) -> bool:

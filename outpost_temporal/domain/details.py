@@ -1,12 +1,11 @@
 """A dispatch's status as Markdown, for the Temporal UI. Text from users and agents stays in code spans and blocks."""
 
 import json
-import re
 
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.result import Check
 from outpost_temporal.domain.state import State
-from outpost_temporal.domain.text import code_span, printable
+from outpost_temporal.domain.text import code_block, code_span, printable
 
 
 def details(state: State) -> str:
@@ -55,13 +54,7 @@ def _pending_lines(approval: Approval) -> list[str]:
         whole = json.dumps(approval.input, ensure_ascii=False, indent=2)
     else:
         return [heading]
-    return [heading, *(f"  {each}" for each in _code_block(whole))]
-
-
-def _code_block(text: str) -> list[str]:
-    """The lines of a Markdown block that nothing in `text` can end."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return [fence, *printable(text).splitlines(), fence]
+    return [heading, *(f"  {each}" for each in code_block(printable(whole).removesuffix("\n")).splitlines())]
 
 
 def _check_line(state: State, check: Check) -> str:

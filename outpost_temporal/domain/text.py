@@ -43,6 +43,12 @@ def code_span(text: str, limit: int = 200) -> str:
     return "`" + (line(text, limit).replace("`", "'") or " ") + "`"
 
 
+def code_block(text: str, language: str = "") -> str:
+    """`text` as a Markdown block that nothing in it can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
 def quoted(text: str) -> str:
     """`text` as a JSON string: on one line, and with no way to end its own quotation."""
     return re.sub("[\x85\u2028\u2029]", " ", json.dumps(text, ensure_ascii=False))
