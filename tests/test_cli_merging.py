@@ -108,6 +108,25 @@ async def test_work_that_builds_on_a_squash_merges_cleanly(repo):
     assert repo.show("main", "docs/new.txt") == "newer\n"
 
 
+UNDOING = "git rm -q z.dat; git checkout -q main~2 calc.py"
+
+
+@pytest.mark.parametrize(
+    "follow_up", [UNDOING, f"{UNDOING}; git rm -qr docs", f"{UNDOING}; touch more; git add more"]
+)
+@pytest.mark.parametrize("afterwards", ["true", "echo edited >> other.txt; git commit -qam Edit"])
+async def test_a_follow_up_that_undoes_squashed_work_is_not_taken_for_merged(repo, follow_up, afterwards):
+    await merge(repo, squash=True)
+    sh(repo, f"git switch -q work; {follow_up}; git commit -qm Undo; git switch -q main; {afterwards}")
+    checkout = await Checkout.at(repo.path)
+    assert await checkout.has_merged("work~") and not await checkout.has_merged("work")
+
+    await merge(repo, squash=True)
+
+    assert repo.git("diff", "--name-only", "main", "work").split() == ["other.txt"]
+    assert await checkout.has_merged("work")
+
+
 @pytest.mark.parametrize(
     ("url", "same"),
     [

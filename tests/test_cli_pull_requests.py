@@ -69,6 +69,53 @@ async def test_run_pr_opens_it_though_the_command_is_gone_and_cancel_stops_the_f
     assert "no longer followed" in (await cli("cancel", "note")).err
 
 
+async def after_one_round(project, cli):
+    """Dispatch `fix` has a pull request, which is no longer followed, and whose one round the checkout lacks."""
+    project.repo.git("config", "credential.helper", project.gitea.credential_helper)
+    await cli("run", "Fix add.", "--id", "fix", "--yes")
+    following = cli.spawn("pr", "--yes", "--max-rounds", "1")
+    await following.says("Following it.")
+    project.comment(1, "Add note one.")
+    await following.says("used all its rounds")
+    assert "--max-rounds" in (await cli("reply", "fix", "One more.", code=1)).err
+    await cli("cancel", "fix")
+    await following.exits(1)
+
+
+async def test_merge_and_rm_mean_the_work_of_the_last_round(rig, project, cli):
+    await after_one_round(project, cli)
+    rig.repo.git("merge", "-q", "outpost/fix")
+    assert "is not merged" in (await cli("rm", "fix", code=1)).err
+    assert "1 file changed" in (await cli("merge", "fix")).out
+    assert rig.repo.show("main", "note") == "one\n"
+
+    await project.merge(1, "squash")
+    assert "already has that work" in (await cli("pr", "fix", code=1)).err
+    assert len(project.pulls()) == 1 and "outpost" not in project.git("ls-remote", "origin")
+    await cli("rm", "fix")
+
+
+async def test_a_reply_goes_on_from_the_last_round_and_a_denied_one_hides_no_work(rig, project, cli):
+    await after_one_round(project, cli)
+    await cli("reply", "fix", "Add note two.", "--yes")
+    assert rig.repo.show("outpost/fix", "note") == "one\ntwo\n"
+
+    denied = cli.spawn("reply", "fix", "Add note three.")
+    await denied.says("outpost-temporal approve")
+    await cli("deny", "fix")
+    await denied.exits(1)
+    assert "+two" in (await cli("diff", "fix")).out
+    await cli.spawn("pr", "fix", "--yes").says("Following it.")
+    assert project.show("outpost/fix", "note") == "one\ntwo\n" and len(project.pulls()) == 1
+
+
+async def test_uncommitted_changes_that_went_along_are_not_published(rig, project, cli):
+    (rig.repo.path / "private.txt").write_text("Mine.")
+    await cli("run", "Fix add.", "--id", "fix", "--yes", "--with-changes")
+    assert "still uncommitted: private.txt" in (await cli("pr", "fix", code=1)).err
+    assert "outpost" not in project.git("ls-remote", "origin")
+
+
 async def test_work_that_holds_a_credential_is_not_pushed(rig, project, cli):
     await cli("run", "Fix add.", "--id", "fix", "--yes")
     rig.repo.git("checkout", "-q", "outpost/fix")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from outpost_temporal import Repository
 from outpost_temporal.sandbox.environment import keep_away, redirected
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.process import Processes
@@ -144,8 +145,9 @@ class Machine:
     async def copy(self, *paths):
         """Returns the warnings."""
         source, base = Source(self.checkout), Base(branch="b", commit="HEAD", exists=False)
-        await stage_copies(self.site, source, base, paths)
-        warnings = await relocate_copies(Processes(HostSandbox(), self.site, 1), source, paths)
+        repository = Repository(path=self.checkout, copy=paths)
+        await stage_copies(self.site, source, base, repository)
+        warnings = await relocate_copies(Processes(HostSandbox(), self.site, 1), source, repository)
         subprocess.run(["cp", "-RPp", f"{self.site.control}/copy/.", self.site.workspace], check=True)
         return warnings
 

@@ -15,9 +15,11 @@ from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.prune import prune
 from outpost_temporal.testing import Fault, Reply
 from tests.rig.forge import LABEL, api_proxy
+from tests.rig.receiver import NOTIFY
 from tests.rig.repo import FIXED
 from tests.rig.rig import failure_of, shell
 from tests.rig.waiting import until
+from tests.test_notify import hook  # noqa: F401
 
 pytestmark = pytest.mark.needs("gitea")
 
@@ -270,16 +272,37 @@ async def test_running_out_of_rounds_is_said_once(rig, project):
 async def test_one_budget_covers_all_rounds_and_more_lets_the_agent_go_on(rig, project, on_exhausted):
     await serve(rig, project, agent(("Add a note", "echo a > note", "[1] Added.")))
     run, status = await opened(rig, budget=Budget(total=300, on_exhausted=on_exhausted))
+    tip = project.tip(status.branch)
     project.comment(status.number, "Add a note.")
     await when(run, lambda _: project.said(status.number))
     await looked_again(run)
     (limit,) = project.said(status.number)
     assert "budget is spent" in limit and len(rig.model.requests) == 3
+    assert ("**Pushed:**" in limit) == (project.tip(status.branch) != tip)
 
     await run.set_budget(Budget(total=2000))
     await project.until(lambda: len(project.said(status.number)) == 2)
     assert "Added." in project.said(status.number)[-1] and project.show(status.branch, "note") == "a\n"
     assert (await rested(run, 1)).usage.total == 110 * len(rig.model.requests)
+
+
+async def test_a_cancel_during_a_round_names_the_half_that_was_pushed_and_is_notified(rig, project, hook):  # noqa: F811
+    latch = rig.latch()
+    await serve(
+        rig, project, agent(("Add a note", f"echo half > note; {latch.command}", "Added.")), notify=NOTIFY
+    )
+    run, status = await opened(rig)
+    project.comment(status.number, "Add a note.")
+    await run.wake()
+    await latch.reached()
+    await run.cancel()
+    with pytest.raises(OutpostError):
+        await run.result()
+
+    cut_short, farewell = project.said(status.number)
+    assert "cancelled before it finished" in cut_short and "no longer follows" in farewell
+    assert f"**Pushed:** {project.tip(status.branch)[:10]}" in cut_short
+    await until(lambda: "pull_request.ended" in hook.types)
 
 
 async def test_red_work_opens_as_a_draft_that_says_so_and_the_agents_words_stay_text(rig, project):

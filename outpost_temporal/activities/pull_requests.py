@@ -22,6 +22,7 @@ from outpost_temporal.forge.marks import Mark
 from outpost_temporal.forge.once import ensure_comment, ensure_description, ensure_pull
 from outpost_temporal.host.host import Host
 from outpost_temporal.store.prune import hold_conversation
+from outpost_temporal.wire.runs import earlier_work
 from outpost_temporal.workspace.merging import conflicts, descends, holds
 
 _LONGEST_RETRY_S = 120
@@ -81,6 +82,8 @@ async def read_round(_: Host, call: calls.ReadRound) -> calls.RoundEnded:
     if described.close_time is None:
         raise Retry(f"Dispatch {call.dispatch_id} has not ended yet.", 5)
     status = wire.decode(Status, await read_status(call.dispatch_id))
+    if call.for_its_work and status.result and status.result.base is None:
+        status = await earlier_work(activity.client(), call.dispatch_id) or status
     terminated = Result[Any](
         outcome="failed",
         error=Failure(

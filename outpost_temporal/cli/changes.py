@@ -1,7 +1,6 @@
 """`--with-changes`: a commit of the user's uncommitted changes, from which the dispatch's branch starts."""
 
 import os
-import shlex
 import shutil
 import tempfile
 from contextlib import suppress
@@ -74,7 +73,7 @@ async def _tree_of_files(checkout: Checkout, copies: tuple[str, ...]) -> str:
         return await git(checkout.path, "write-tree", environment=environment, settings=settings)
 
 
-async def require_committed(checkout: Checkout, tip: str, diff_command: str) -> None:
+async def require_committed(checkout: Checkout, tip: str, remedy: str) -> None:
     """Raise if the branch begins with changes of the user's that are still uncommitted here."""
     commits = await checkout.git("rev-list", "--fixed-strings", f"--grep={SUBJECT}", f"HEAD..{tip}")
     if not commits:
@@ -87,6 +86,5 @@ async def require_committed(checkout: Checkout, tip: str, diff_command: str) -> 
         raise OutpostError(
             "conflict",
             f"{naming('The branch begins with your changes to these files, which are still uncommitted', paths)[0]} "
-            "Nothing was changed.\nCommit them, and merge again. Or add only the agent's work, uncommitted too: "
-            f"{diff_command} | git -C {shlex.quote(str(checkout.path))} apply",
+            f"Nothing was changed.\n{remedy}",
         )

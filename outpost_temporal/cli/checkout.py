@@ -10,11 +10,12 @@ from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from outpost_temporal.cli.place import current_repository
+from outpost_temporal.cli.terminal import say
 from outpost_temporal.domain.calls import Location
 from outpost_temporal.domain.text import cut
 from outpost_temporal.workspace.branches import LocalBranches
 from outpost_temporal.workspace.git import GitError, ask_git, git
-from outpost_temporal.workspace.merging import holds
+from outpost_temporal.workspace.merging import descends, holds
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
 from outpost_temporal.workspace.staging import identity
@@ -96,9 +97,40 @@ class Checkout(Source):
         head = await self.resolve("HEAD")
         if head is None or await self.resolve(commit) is None:
             return False
-        if await self.git("rev-list", "-1", f"--grep=^{SQUASHED}: {commit}$", f"{commit}..{head}"):
-            return True
-        return await holds(self, head, commit)
+        return await holds(self, head, commit, await self.squashed_since(commit))
+
+    async def squashed_since(self, commit: str) -> list[str]:
+        """The commits that `merge --squash` has taken into HEAD since that parted from `commit`."""
+        options = ("--no-commit-header", "--format=%B", f"--grep=^{SQUASHED}: ")
+        messages = await self.git("rev-list", *options, f"{commit}..HEAD")
+        return re.findall(f"^{SQUASHED}: ([0-9a-f]+)$", messages, re.MULTILINE)
+
+    async def has_work(self, head: str, tip: str | None) -> bool:
+        """Whether HEAD has a dispatch's last commit, and whatever else the tip of its branch has."""
+        if not await self.has_merged(head):
+            return False
+        return tip is None or await descends(self, head, tip) or await self.has_merged(tip)
+
+    async def fetch_commit(self, commit: str) -> None:
+        """Try `origin` for a commit that is not here. A pull request's rounds work there."""
+        if await self.resolve(commit) is None:
+            await self._try_fetching(commit)
+
+    async def catch_up(self, branch: str, head: str) -> None:
+        """Make or fast-forward a local branch that lacks a dispatch's last commit, if the one on `origin` has it."""
+        local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
+        if await descends(self, local, head):
+            return
+        await self._try_fetching(f"+{local}:{remote}")
+        await self.fetch_commit(head)  # The branch may have been deleted there.
+        # A fetch moves no branch that is checked out, or has commits of its own.
+        moving = ("fetch", "--quiet", ".", f"{remote}:{local}")
+        if await descends(self, remote, head) and await ask_git(self.path, *moving) is not None:
+            say(f"Brought {branch} up to date with origin.", "dim")
+
+    async def _try_fetching(self, refspec: str) -> None:
+        if "origin" in self.remotes.values():
+            await ask_git(self.path, "fetch", "--quiet", "--no-tags", "--", "origin", refspec)
 
 
 def _address(url: str, folder: Path) -> str:

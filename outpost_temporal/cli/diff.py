@@ -10,6 +10,7 @@ from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, show
 from outpost_temporal.domain.calls import Address, Patch, ReadPatch
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.wire.runs import earlier_work
 
 _STYLES = (
     ("diff ", "bold"),
@@ -26,6 +27,8 @@ async def diff(given: str | None, place: PlaceFlags) -> None:
         id = await resolve(session, given)
         running = await session.is_running(id)
         status, patch = await session.status(id), Patch()
+        if status.result and status.result.base is None:
+            status = await earlier_work(session.client, id, session.removed.has) or status
         if status.host:
             call = ReadPatch(repository=status.repository)
             patch = await session.ask(call, Address(name=status.journal), host=status.host)

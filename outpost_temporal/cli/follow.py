@@ -189,10 +189,12 @@ class _Follower:
     def _explain(self, status: Status) -> str | None:
         """A worker of 0.1.0 sends no `waiting_for`. An approval has its question, and a budget its command."""
         waiting = status.waiting_for
-        if waiting and status.phase not in ("awaiting_approval", "awaiting_budget"):
-            return f"Waiting. {line(waiting.reason, 1000)} {waiting.remedy}"
         if status.phase != self._phase:
             self._phase, self._phase_began = status.phase, time.monotonic()
+        if status.phase == "awaiting_host" and time.monotonic() < self._phase_began + _SLOW_S:
+            return None  # Each continuation is in this phase until its host has answered.
+        if waiting and status.phase not in ("awaiting_approval", "awaiting_budget"):
+            return f"Waiting. {line(waiting.reason, 1000)} {waiting.remedy}"
         if status.phase in _SLOW_PHASES and time.monotonic() > self._phase_began + _SLOW_S:
             return _SLOW_PHASES[status.phase]
         more = self._session.hint("budget", self._id)

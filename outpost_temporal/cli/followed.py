@@ -5,6 +5,7 @@ import uuid
 from outpost_temporal import wire
 from outpost_temporal.cli import report
 from outpost_temporal.cli.flags import BudgetFlags
+from outpost_temporal.cli.keyboard import not_delivered
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled, say, show, show_json
 from outpost_temporal.domain.budget import Budget
@@ -29,6 +30,10 @@ async def steer(session: Session, follower: PullRequestRun, text: str) -> None:
 
 
 async def send_steer(follower: PullRequestRun, text: str) -> PullRequestStatus:
+    if (status := await follower.status()).limit == "rounds" and status.phase != "working":
+        raise OutpostError(
+            "limit", "The agent has used all its rounds. For more: `cancel`, and then `pr` with --max-rounds."
+        )
     await follower.steer(text, id=(name := f"steer-{uuid.uuid4().hex[:8]}"))
     status = await follower.status()
     for refusal in status.refusals:
@@ -71,6 +76,9 @@ async def cancel(session: Session, follower: PullRequestRun) -> None:
             f" It stays open. To follow it again: {session.hint('pr', status.dispatch)}" if status.url else ""
         )
         say(f"The pull request is no longer followed.{again}")
+    for steer in (await follower.status()).steering:
+        if steer.delivery == "undelivered":
+            say(not_delivered(steer.text, "The agent did not get to it."), "yellow")
 
 
 async def summarize(session: Session, follower: PullRequestRun) -> None:

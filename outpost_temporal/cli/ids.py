@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from outpost_temporal.cli.checkout import Checkout
-from outpost_temporal.cli.known import Work, dispatches_of, executions, location_of, quoted, work_of
+from outpost_temporal.cli.known import Work, dispatches_of, executions, location_of, work_of
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
+from outpost_temporal.wire.runs import quoted
 
 _MOST_NAMED = 20
 
@@ -73,7 +74,7 @@ async def _is_unmerged(session: Session, checkout: Checkout, work: Work) -> bool
     if not (work.branch and work.result.head):
         return False
     if tip := await checkout.tip(work.branch):
-        return not await checkout.has_merged(tip)
+        return not await checkout.has_work(work.result.head, tip)
     is_pushed = (await location_of(session, work.id, work.result.repository)).url is not None
     return is_pushed and not await checkout.has_merged(work.result.head)
 

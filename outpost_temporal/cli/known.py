@@ -8,16 +8,15 @@ from datetime import datetime
 from typing import Any
 
 from temporalio.client import WorkflowExecution
-from temporalio.common import RawValue
 
 from outpost_temporal import wire
 from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.cli.follow import outcome
 from outpost_temporal.cli.session import Session
-from outpost_temporal.client import Run
 from outpost_temporal.domain.calls import FindRepository, Location
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result
+from outpost_temporal.wire.runs import earlier_work
 
 _MOST_LISTED = 1000
 _WORKER_PATIENCE_S = 4
@@ -30,11 +29,6 @@ class Work:
     id: str
     branch: str | None
     result: Result[Any] | None
-
-
-def quoted(text: str) -> str:
-    """`text` as a string in a visibility query."""
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 async def executions(session: Session, condition: str) -> AsyncIterator[WorkflowExecution]:
@@ -99,27 +93,28 @@ async def work_of(session: Session, id: str) -> Work:
     try:
         async with asyncio.timeout(4 * _WORKER_PATIENCE_S):  # A cancelled one's result takes a worker.
             result = await outcome(session, id)
-            if (
-                result.base is None
-            ):  # Such as a `reply` whose start was denied, which leaves the work as it was.
-                result = await _earlier_result(session, id) or result
+            if result.base is None and (
+                earlier := await earlier_work(session.client, id, session.removed.has)
+            ):
+                result = earlier.result or result
     except TimeoutError:
         raise session.no_worker() from None
     return Work(id, result.branch, result)
 
 
-async def _earlier_result(session: Session, id: str) -> Result[Any] | None:
-    """That of the latest dispatch with this id that had a workspace."""
-    async for run in executions(
-        session, f"WorkflowId = {quoted(id)} AND ExecutionStatus != 'ContinuedAsNew'"
-    ):
-        if run.close_time and await run.memo_value(wire.HOST_MEMO, None):
-            handle = session.client.get_workflow_handle(id, run_id=run.run_id, result_type=RawValue)
-            try:
-                return await Run[Any](session.client, handle, None).result()
-            except OutpostError as error:
-                return error.result
-    return None
+async def catch_up(session: Session, id: str) -> None:
+    """Bring a dispatch's branch in this checkout up to the work that its pull request's rounds did on `origin`."""
+    if (checkout := await Checkout.current()) is None or not checkout.remotes:
+        return
+    with suppress(OutpostError):  # The server no longer has it. The worker says so if the branch is behind.
+        result = (await work_of(session, id)).result
+        if (
+            result
+            and result.branch
+            and result.head
+            and checkout.is_folder_of(await location_of(session, id, result.repository))
+        ):
+            await checkout.catch_up(result.branch, result.head)
 
 
 async def last_on_branch(session: Session, checkout: Checkout, id: str, branch: str) -> Work | None:

@@ -19,7 +19,7 @@ from outpost_temporal.cli.follow import follow, outcome
 from outpost_temporal.cli.followed import follower_of
 from outpost_temporal.cli.ids import resolve
 from outpost_temporal.cli.keyboard import Keyboard
-from outpost_temporal.cli.known import location_of
+from outpost_temporal.cli.known import catch_up, location_of
 from outpost_temporal.cli.place import config_file, config_of, has_uncommitted_changes
 from outpost_temporal.cli.pull_request_view import follow_pull_request
 from outpost_temporal.cli.session import Session, remembered
@@ -99,16 +99,16 @@ async def _started(
             "Set `check` and `check_rounds` in the worker's config, or unset the address.",
         )
     async with AsyncExitStack() as stack:
-        if request.continues and not (embedded and remembered(config, request.continues)):
+        if request.continues:
             asking = await stack.enter_async_context(Session(place, config, connection))
-            request = replace(request, continues=await resolve(asking, request.continues))
+            await catch_up(asking, earlier_id := await resolve(asking, request.continues))
+            request = replace(request, continues=earlier_id)
             options = _options(request, budget)
         if not request.continues:
             choice = await (choose_here if embedded else choose_on_worker)(config, request, agent)
         elif embedded and (earlier := remembered(config, request.continues)):
             choice = earlier.choice()
             if choice.agent_table and choice.agent_table.fallback:
-                asking = await stack.enter_async_context(Session(place, config, connection))
                 choice = await last_choice(asking, request.continues, earlier)
             if config.folder != earlier.folder:  # Its config may use the same names for other things.
                 config = earlier.plain_config()

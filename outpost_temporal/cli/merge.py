@@ -1,5 +1,6 @@
 """`merge`: whether a dispatch's work may be merged, and which commit that is."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ async def merge(given: str | None, place: PlaceFlags, *, squash: bool, force: bo
     if branch == into:
         raise OutpostError("conflict", f"You are on {branch} itself. Switch to the branch to merge it into.")
     tip = await _tip(checkout, location, branch, result.head or "")
-    if await checkout.has_merged(tip):
+    if await checkout.has_work(result.head or "", tip):
         show(f"{into} already has the work of {work.id}.")
         return
     if objection := _objection(result) or await _rewritten(checkout, result, tip):
@@ -50,7 +51,9 @@ async def merge(given: str | None, place: PlaceFlags, *, squash: bool, force: bo
         say(f"warning: Dispatch {work.id} {objection}", "yellow")
     elif tip != result.head:
         say(f"warning: {branch} has changed since the dispatch ended, and is merged as it is now.", "yellow")
-    await changes.require_committed(checkout, tip, session.hint("diff", work.id))
+    applying = f"{session.hint('diff', work.id)} | git -C {shlex.quote(str(checkout.path))} apply"
+    remedy = f"Commit them, and merge again. Or add only the agent's work, uncommitted too: {applying}"
+    await changes.require_committed(checkout, tip, remedy)
     if not squash and await descends(checkout, tip, head):
         commit = tip
     else:
@@ -89,6 +92,8 @@ async def _rewritten(checkout: Checkout, result: Result[Any], tip: str) -> str |
 
 async def _tip(checkout: Checkout, location: Location, branch: str, head: str) -> str:
     """Where the branch is now: on the remote that the worker pushed it to, or in this repository."""
+    if checkout.is_folder_of(location):
+        await checkout.catch_up(branch, head)
     if remote := checkout.remote_at(location):
         ref = f"refs/remotes/{remote}/{branch}"
         try:
@@ -101,6 +106,10 @@ async def _tip(checkout: Checkout, location: Location, branch: str, head: str) -
         if tip := await checkout.tip(branch):
             return tip
         problem = f"There is no branch {branch} here. To make it again: git branch {branch} {head}"
+    elif checkout.is_folder_of(location):
+        problem = (
+            f"Its last commit, {head}, is not here, and could not be fetched from origin. Run `git fetch`."
+        )
     else:
         where = location.url or location.path or "another repository"
         problem = (

@@ -9,25 +9,16 @@ from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut
 from outpost_temporal.workspace.git import GitError, ask_git, git
+from outpost_temporal.workspace.merging import with_shared_history
 from outpost_temporal.workspace.naming import naming
-
-_MOST_SEARCHED = 50
 
 
 async def make_merge(checkout: Checkout, head: str, tip: str, message: str, *, squash: bool) -> str:
     """A commit, on no branch yet, with the user's merge drivers, hooks and signature. Raises unless it is clean."""
     identity = await checkout.identity()
-    async with _scratch_worktree(checkout, head) as folder:
-        conflicts = await _merge(folder, tip, identity)
-        if conflicts and (shared := await _already_merged(checkout, head, tip)):
-            # With that commit as a parent, git merges only what has come after it.
-            parents = ("-p", head, "-p", shared)
-            ours = await git(
-                folder, "commit-tree", *parents, "-m", "Ours", f"{head}^{{tree}}", environment=identity
-            )
-            await git(folder, "reset", "--quiet", "--hard", ours)
-            conflicts = await _merge(folder, tip, identity)
-        if conflicts:
+    ours = await with_shared_history(checkout, head, tip, await checkout.squashed_since(tip))
+    async with _scratch_worktree(checkout, ours) as folder:
+        if conflicts := await _merge(folder, tip, identity):
             raise OutpostError(
                 "conflict",
                 f"{naming('These files conflict', conflicts)[0]} Nothing was changed. Resolve them yourself with "
@@ -73,12 +64,3 @@ async def _merge(folder: Path, tip: str, identity: dict[str, str]) -> list[str]:
             "workspace", f"Git could not merge it, and nothing was changed: {problem}"
         ) from None
     return []
-
-
-async def _already_merged(checkout: Checkout, head: str, tip: str) -> str | None:
-    """The branch's last commit that HEAD has under another name: one that was squashed, or the user's own changes."""
-    listing = await checkout.git("rev-list", "--first-parent", f"-{_MOST_SEARCHED}", f"{head}..{tip}")
-    for commit in listing.split()[1:]:
-        if await checkout.has_merged(commit):
-            return commit
-    return None

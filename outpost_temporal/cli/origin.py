@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from outpost_temporal.cli.changes import require_committed
 from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.cli.choice import Choice, variables
 from outpost_temporal.cli.terminal import say
@@ -15,7 +16,7 @@ from outpost_temporal.domain.secrets import is_placeholder, spellings
 from outpost_temporal.forge.location import Location
 from outpost_temporal.workspace.history import History
 from outpost_temporal.workspace.leaks import leaks
-from outpost_temporal.workspace.merging import descends
+from outpost_temporal.workspace.merging import descends, holds
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.remote import access_to
 from outpost_temporal.workspace.repository import Repository
@@ -59,21 +60,37 @@ async def base_of(checkout: Checkout, result: Result[Any]) -> str | None:
     return branch if await descends(checkout, "HEAD", began_at) else None
 
 
+async def fetch(checkout: Checkout, choice: Choice) -> None:
+    await _users_git(checkout, choice, "fetch", "--quiet", "--no-tags", "origin")
+
+
+async def require_unmerged(checkout: Checkout, result: Result[Any], base: str | None) -> None:
+    """A second pull request for merged work would also bring its deleted branch back."""
+    await checkout.fetch_commit(head := result.head or "")
+    target = await checkout.resolve(f"refs/remotes/origin/{base or 'HEAD'}")
+    if target and await checkout.resolve(head) and await holds(checkout, target, head):
+        tip = await checkout.tip(result.branch or "") or head
+        if await descends(checkout, head, tip) or await holds(checkout, target, tip):
+            where = base or "the default branch"
+            raise OutpostError(
+                "conflict", f"On origin, {where} already has that work. There is nothing to propose."
+            )
+
+
 async def push(checkout: Checkout, config: Config, choice: Choice, branch: str) -> None:
-    """Push a local branch as the user would, hooks included, unless it holds a credential. Nothing is forced."""
+    """Push a local branch as the user would, hooks included, unless it holds what is private. Nothing is forced."""
     if (tip := await checkout.tip(branch)) is None:
         return  # The worker looks for the work on origin, and says so if it is not there.
-    table = choice.repository_table or Repository(path=checkout.path)
-    access = access_to(_url(table), os.environ.get(table.token_env or ""), checkout.path)
-    ref = f"refs/heads/{branch}"
-    await _users_git(checkout, access, "fetch", "--quiet", "--no-tags", "origin")
     if await descends(checkout, f"refs/remotes/origin/{branch}", tip):
         return
     await _require_no_credential(checkout, tip, _credentials(config, choice))
+    await require_committed(
+        checkout, tip, "A pull request would publish them. Commit them if you mean it to."
+    )
     new = await checkout.git("rev-list", "--count", tip, "--not", "--remotes=origin")
     say(f"Pushing {branch} to origin, with {new} new commit{'' if new == '1' else 's'}.")
     options = ("--quiet", "--no-follow-tags", "--recurse-submodules=check")
-    await _users_git(checkout, access, "push", *options, "origin", f"{tip}:{ref}")
+    await _users_git(checkout, choice, "push", *options, "origin", f"{tip}:refs/heads/{branch}")
 
 
 def _url(table: Repository) -> str:
@@ -106,8 +123,10 @@ async def _require_no_credential(checkout: Checkout, tip: str, names: list[str])
         )
 
 
-async def _users_git(checkout: Checkout, access: dict[str, str], *arguments: str) -> None:
+async def _users_git(checkout: Checkout, choice: Choice, *arguments: str) -> None:
     """It may ask for a passphrase, and prints to the terminal."""
+    table = choice.repository_table or Repository(path=checkout.path)
+    access = access_to(_url(table), os.environ.get(table.token_env or ""), checkout.path)
     process = await asyncio.create_subprocess_exec(
         "git", "-C", checkout.path, *arguments, env=os.environ | access, stdout=2
     )

@@ -61,7 +61,10 @@ async def _resume(
     session: Session, follower: PullRequestRun, flags: PullRequestFlags, budget: BudgetFlags
 ) -> None:
     if flags != PullRequestFlags():
-        say("Its workflow has begun, so only the budget can change.", "yellow")
+        say(
+            "Its workflow has begun, so only the budget can change. For the rest, `cancel` it first.",
+            "yellow",
+        )
     if (registration := session.registration).agent:
         names = Names(agent=registration.agent, repository=registration.repository)
         await follower.handle.signal(wire.NAMES_SIGNAL, wire.terse(names))
@@ -84,8 +87,10 @@ async def _open(
         checkout = await Checkout.at(location.path.resolve())
         if choice.repository_table is None:
             choice = Choice(repository_table=session.config.repositories.get(result.repository or ""))
-        await origin.push(checkout, session.config, choice, result.branch or "")
         base = await origin.base_of(checkout, result)
+        await origin.fetch(checkout, choice)
+        await origin.require_unmerged(checkout, result, flags.base or base)
+        await origin.push(checkout, session.config, choice, result.branch or "")
     names = session.registration
     return await session.outpost.start_pull_request(
         None, wanted, agent=names.agent, repository=names.repository, budget=limits, branch=Branch(base=base)

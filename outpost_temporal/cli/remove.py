@@ -10,12 +10,13 @@ from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.cli.flags import PlaceFlags
 from outpost_temporal.cli.followed import follower_of
 from outpost_temporal.cli.ids import resolve
-from outpost_temporal.cli.known import executions, labels, last_on_branch, location_of, quoted
+from outpost_temporal.cli.known import executions, labels, last_on_branch, location_of
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, show
 from outpost_temporal.domain.calls import Address, Forget, Location, Traces
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
+from outpost_temporal.wire.runs import quoted
 from outpost_temporal.workspace.git import GitError
 
 
@@ -116,9 +117,11 @@ async def _require_nothing_lost(
         )
     work = dict(branches)
     if traces.branch and traces.head:
-        work.setdefault(traces.branch, traces.head)
+        work[traces.branch] = traces.head
+        if checkout:
+            await checkout.fetch_commit(traces.head)
     for branch, commit in work.items():
-        if not (checkout and await checkout.has_merged(commit)):
+        if not (checkout and await checkout.has_work(commit, branches.get(branch))):
             where = f"the current branch of {checkout.path}" if checkout else "this checkout"
             raise OutpostError(
                 "conflict",

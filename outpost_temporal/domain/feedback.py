@@ -100,7 +100,7 @@ class Feedback:
 
     def reports(self, number: int, round: int, result: Result[Any], branch: str) -> list[Post]:
         """A reply to each comment, and one report for all else. Each has the facts under the agent's words."""
-        facts, comments = _facts(result, branch), self.seen.comments
+        facts, comments = facts_of(result, branch), self.seen.comments
         general, replies = _split(result.text, len(comments))
         posts = []
         for at, comment in enumerate(comments, 1):
@@ -142,7 +142,8 @@ def _report(opening: str, result: Result[Any], words: str, facts: list[str]) -> 
     return "\n\n".join([opening, *trouble(result), *said, *facts, *again])
 
 
-def _facts(result: Result[Any], branch: str) -> list[str]:
+def facts_of(result: Result[Any], branch: str) -> list[str]:
+    """What a round pushed, and how that was checked."""
     if not result.commits:
         change = "**Nothing was pushed.**"
     elif result.branch == branch:

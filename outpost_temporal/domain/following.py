@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.calls.forge import Names, OpenedPull, Post, Prepared
 from outpost_temporal.domain.description import describe, trouble
-from outpost_temporal.domain.feedback import Feedback
+from outpost_temporal.domain.feedback import Feedback, facts_of
 from outpost_temporal.domain.plan import RESCUE, UNPUSHED
 from outpost_temporal.domain.pull_request import PullRequest
 from outpost_temporal.domain.request import Branch, Continuation, Options, Request
@@ -156,10 +156,15 @@ class Following(BaseModel):
             )
         else:
             text = "The agent's budget is spent. It acts on no more comments or checks until that is raised."
-        why = trouble(self.last) if self.last and self.unfinished else []
+        why = self.cut_short() if self.unfinished else []
         self.limit_told = subject
         self.outbox.append(Post(number=self.number, subject=subject, text="\n\n".join([text, *why])))
         return text
+
+    def cut_short(self) -> list[str]:
+        """Why the last dispatch did not finish, and what it pushed all the same, which may be half an edit."""
+        assert self.last is not None
+        return [*trouble(self.last), *facts_of(self.last, self.branch or "")]
 
     def description(self) -> str:
         assert self.landed is not None

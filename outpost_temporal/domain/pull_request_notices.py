@@ -40,3 +40,8 @@ def failed(id: str, message: str) -> Notice:
     return Notice(
         kind="ended", subject="pull_request", id=id, says="was not opened", detail=message, facts=facts
     )
+
+
+def cancelled(id: str) -> Notice:
+    facts = {"outcome": "cancelled"}
+    return Notice(kind="ended", subject="pull_request", id=id, says="is no longer followed", facts=facts)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from outpost_temporal.workspace.source import Source
 
 _PLAIN = {"filter": ("unspecified", "unset"), "merge": ("unspecified", "set", "text", "union")}
 """The values of each attribute with which git's own merge of a file's lines is right."""
+
+_MOST_COMPARED = 200
+"""How many of a branch's last commits are looked for under other names."""
+
+_NOBODY = ("Outpost", "outpost@localhost")
 
 _NO_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -46,20 +52,55 @@ async def descends(source: Source, commit: str, ancestor: str) -> bool:
 
 async def merge(source: Source, ours: str, theirs: str, message: str, author: tuple[str, str]) -> str:
     """A new commit with both as parents, which is on no branch. Raises `NotMerged` unless the merge is clean."""
-    return await _commit(source, await _merged_tree(source, ours, theirs), [ours, theirs], message, author)
+    tree = await _merged_tree(source, await with_shared_history(source, ours, theirs), theirs)
+    return await _commit(source, tree, [ours, theirs], message, author)
 
 
-async def holds(source: Source, commit: str, work: str) -> bool:
-    """Whether `commit` has all that `work` did: as an ancestor, or else rebased or squashed."""
-    if await descends(source, commit, work):
+async def holds(source: Source, commit: str, work: str, squashed: Collection[str] = ()) -> bool:
+    """Whether `commit` has all that `work` did: as an ancestor, or else rebased or squashed.
+
+    `squashed` has any commits that it is known to have taken in.
+    """
+    if work in squashed or await descends(source, commit, work) or await _has_patch(source, commit, work):
         return True
+    # A patch is not recognised once the lines around it differ.
+    return await _adds_nothing(source, commit, work) and await descends(
+        source, await with_shared_history(source, commit, work, squashed), work
+    )
+
+
+async def with_shared_history(source: Source, commit: str, work: str, squashed: Collection[str] = ()) -> str:
+    """A stand-in for `commit`, with its files, that descends from as much of `work` as it has under other names.
+
+    Git merges from the last common ancestor. After a squash that is too early: a change that was squashed, and then
+    undone on the branch, looks like no change, and a merge silently keeps it.
+    """
+    if await descends(source, work, commit):
+        return commit
+    listing = ("rev-list", "--first-parent", "--reverse", f"-{_MOST_COMPARED}", f"{commit}..{work}")
+    stand_in = commit
+    for each in (await source.git(*listing)).split():
+        if (
+            each in squashed
+            or await _adds_nothing(source, stand_in, each)
+            or await _has_patch(source, commit, each)
+        ):
+            stand_in = await _commit(source, f"{commit}^{{tree}}", [commit, each], "Stand-in", _NOBODY)
+    return stand_in
+
+
+async def _has_patch(source: Source, commit: str, work: str) -> bool:
+    """Whether the history of `commit` has the same patches as that of `work`, one by one or all in one."""
     if (fork := await ask_git(source.path, "merge-base", commit, work)) is None:
         return False
-    squashed = await _commit(source, f"{work}^{{tree}}", [fork], "Squash", ("Outpost", "outpost@localhost"))
-    for tip in (work, squashed):
+    for tip in (work, await _commit(source, f"{work}^{{tree}}", [fork], "Squash", _NOBODY)):
         if not await source.git("rev-list", "-1", "--cherry-pick", "--right-only", f"{commit}...{tip}"):
             return True
-    try:  # A patch is not recognised once the lines around it differ.
+    return False
+
+
+async def _adds_nothing(source: Source, commit: str, work: str) -> bool:
+    try:
         return await _merged_tree(source, commit, work) == await source.git("rev-parse", f"{commit}^{{tree}}")
     except NotMerged:
         return False

@@ -46,6 +46,10 @@ class Gitea:
     def url(self, name):
         return f"http://127.0.0.1:{self._port}/dev/{name}.git"
 
+    @property
+    def credential_helper(self):
+        return f"!f() {{ echo username=dev; echo password={self.token}; }}; f"
+
     def git(self, folder, *arguments):
         """Git as a developer runs it, with the real git-lfs."""
         settings = {
@@ -54,7 +58,7 @@ class Gitea:
             "filter.lfs.process": "git-lfs filter-process",
             "filter.lfs.required": "true",
             "lfs.locksVerify": "false",
-            "credential.helper": f"!f() {{ echo username=dev; echo password={self.token}; }}; f",
+            "credential.helper": self.credential_helper,
         }
         options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
         environment = {"PATH": f"{os.environ['PATH']}:{BIN}", "HOME": str(self._folder)}

@@ -46,6 +46,8 @@ class ReadRound(Call[RoundEnded]):
     """Wait for a dispatch's end, and ask it for its result, which Temporal does not record after a cancel."""
 
     dispatch_id: str
+    for_its_work: bool = False
+    """Whether to pass over a dispatch that never had a workspace, for an earlier one with the same id."""
 
 
 class Hold(Call[Done]):

@@ -79,7 +79,8 @@ async def _adopt(context: Context) -> Result[Any]:
     """What the dispatch has spent counts, and its budget holds unless the request has another."""
     state = context.state
     context.enter("reporting")
-    ended = await context.run(ReadRound(dispatch_id=state.dispatch_id), "Read the dispatch's result")
+    call = ReadRound(dispatch_id=state.dispatch_id, for_its_work=True)
+    ended = await context.run(call, "Read the dispatch's result")
     result, names = ended.result, state.names
     state.names = Names(agent=names.agent or result.agent, repository=names.repository or result.repository)
     state.options = state.options.model_copy(update={"budget": state.options.budget or ended.budget})

@@ -9,7 +9,7 @@ from temporalio.common import RawValue
 
 from outpost_temporal import wire
 from outpost_temporal.domain.calls import Locate
-from outpost_temporal.domain.calls.forge import ReadRound
+from outpost_temporal.domain.calls.forge import Post, ReadRound
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Failure, Result
@@ -47,6 +47,9 @@ async def run_round(context: Context, request: Request) -> Result[Any]:
         context.ending = True
         await cancel_and_wait([child])
         state.record(await _result(context, child))
+        if state.opened:
+            text = "\n\n".join(state.cut_short())
+            state.outbox.append(Post(number=state.number, subject=f"round-{state.rounds}", text=text))
         raise
     finally:
         context.enter("reporting")

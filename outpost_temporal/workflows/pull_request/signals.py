@@ -87,6 +87,7 @@ class Signals:
         """The embedded worker knows an agent and a repository under new names each time that they are registered."""
         with self._refusing(wire.NAMES_SIGNAL):
             self._context.state.names = parse(Names, argument(arguments, "names signal"), "names signal")
+            self._context.fault = None
             self._wake()
 
     @workflow.signal(name=wire.STALL_SIGNAL)

@@ -73,6 +73,7 @@ class OutpostPullRequest(Signals):
             raise wire.to_failure(error) from None
         except asyncio.CancelledError:
             await self._end(self._report_cancel())
+            await context.notify(pull_request_notices.cancelled(id), "ended")
             raise exceptions.CancelledError("The pull request is no longer followed.") from None
         note_the_end(context, seen)
         await self._end(report(context))
