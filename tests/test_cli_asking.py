@@ -1,6 +1,8 @@
 """The real Claude Code and Codex ask for permission and for answers."""
 
+import itertools
 import json
+import re
 import signal
 
 import pytest
@@ -269,7 +271,10 @@ async def test_questions_are_shown_with_their_options_and_each_gets_its_answer(r
     await run.answer("Slate.")
     result = await run.result()
 
-    assert heard(rig).rindex("Slate.") < heard(rig).rindex("Mauve, please.")
+    # Codex names a question by its id, and lists the answers in any order.
+    names = re.findall(r"(roof|door|q0|q1)|(Slate|Mauve)", heard(rig))
+    pairs = {answer: name for (name, _), (_, answer) in itertools.pairwise(names) if answer}
+    assert pairs in ({"Slate": "roof", "Mauve": "door"}, {"Slate": "q0", "Mauve": "q1"})
     assert "after" in rig.repo.files(result.branch) and result.turns == 1 + stopped
 
 

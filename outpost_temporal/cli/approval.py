@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from temporalio.service import RPCError
+
 from outpost_temporal.cli.keyboard import Keyboard, is_cut, not_delivered
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled, say
@@ -58,7 +60,7 @@ async def get_answer(session: Session, keyboard: Keyboard, id: str, question: Pe
     answer = await _typed(keyboard, prompt, lambda text: chosen(question, text) or None)
     if answer is None:
         say(f"  Answer it: {session.hint('answer', id, 'TEXT', '--question', question.id)}", "yellow")
-    else:
+    elif await _is_in_time(session, id, question, answer):
         await session.outpost.attach(id).answer(answer, id=question.id, by=user())
 
 
@@ -68,10 +70,29 @@ async def settle(session: Session, keyboard: Keyboard, id: str, approval: Approv
     if approved is None:
         say(how_to_decide(session, id, approval), "yellow")
         return
+    if not (yes or await _is_in_time(session, id, approval, "yes" if approved else "no")):
+        return
     run = session.outpost.attach(id)
     await (run.approve if approved else run.deny)(approval.id, by=user())
     if yes:
         say(f"Approved by --yes. {approval.summary}", "dim")
+
+
+async def _is_in_time(session: Session, id: str, asked: Approval | PendingQuestion, typed: str) -> bool:
+    """A prompt stays up for a moment after somebody else has settled it. What is typed then is reported as late."""
+    is_late = True
+    try:
+        status = await session.peek(id)  # With no worker, Temporal holds the reply for one.
+        is_late = status is not None and asked.id not in {
+            *(each.id for each in status.pending_approvals),
+            *(each.id for each in status.pending_questions),
+        }
+    except RPCError:
+        is_late = False
+    finally:
+        if is_late:
+            say(not_delivered(typed, "The question was settled before you answered."), "yellow")
+    return not is_late
 
 
 async def _ask(keyboard: Keyboard, approval: Approval) -> bool | None:
