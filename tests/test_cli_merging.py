@@ -7,6 +7,7 @@ from outpost_temporal.cli.fast_forward import fast_forward, require_at_rest
 from outpost_temporal.cli.merge_commit import make_merge
 from outpost_temporal.domain.calls import Location
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.workspace.merging import left_behind
 from tests.rig.repo import FIXED, Repo
 
 
@@ -125,6 +126,46 @@ async def test_a_follow_up_that_undoes_squashed_work_is_not_taken_for_merged(rep
 
     assert repo.git("diff", "--name-only", "main", "work").split() == ["other.txt"]
     assert await checkout.has_merged("work")
+
+
+def on_work(command):
+    return f"git switch -q work; {command}; git add -A; git commit -qm More; git switch -q main"
+
+
+SQUASH = "git merge -q --squash work; git commit -qm Squash"
+PARTLY_TAKEN = {
+    "undone and redone": [SQUASH, on_work("rm z.dat"), "git cherry-pick work", on_work("echo data > z.dat")],
+    "partial squash": ["git checkout work z.dat calc.py; git commit -qm Part", on_work("rm -r z.dat docs")],
+    "cherry-pick": [
+        SQUASH,
+        on_work("echo more >> z.dat"),
+        "git cherry-pick work",
+        on_work("echo data > z.dat"),
+    ],
+}
+
+
+@pytest.mark.parametrize("history", PARTLY_TAKEN)
+async def test_an_earlier_state_of_the_branch_is_not_taken_for_its_last(repo, history):
+    sh(repo, "set -e; " + "; ".join(PARTLY_TAKEN[history]))
+    checkout = await Checkout.at(repo.path)
+    assert not await checkout.has_merged("work")
+
+    main, work = await checkout.tip("main"), await checkout.tip("work")
+    merged = await make_merge(checkout, main, work, "Merge\n", squash=True)
+
+    missed = set(repo.git("diff", "--name-only", merged, "work").split()) - {"other.txt"}
+    assert await left_behind(checkout, main, work, merged) == missed
+
+
+async def test_the_same_edit_in_another_part_of_a_file_is_other_work(repo):
+    block = "a\nb\nc\nx={}\nd\ne\nf\n"
+    repo.commit({"twice": block.format(1) + block.format(1)})
+    repo.git("switch", "-qc", "first")
+    repo.commit({"twice": block.format(2) + block.format(1)})
+    repo.git("switch", "-q", "main")
+    repo.commit({"twice": block.format(1) + block.format(2)})
+    assert not await (await Checkout.at(repo.path)).has_merged("first")
 
 
 @pytest.mark.parametrize(

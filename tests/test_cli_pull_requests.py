@@ -97,6 +97,7 @@ async def test_merge_and_rm_mean_the_work_of_the_last_round(rig, project, cli):
 
 async def test_a_reply_goes_on_from_the_last_round_and_a_denied_one_hides_no_work(rig, project, cli):
     await after_one_round(project, cli)
+    project.call("DELETE", "branches/outpost/fix")
     await cli("reply", "fix", "Add note two.", "--yes")
     assert rig.repo.show("outpost/fix", "note") == "one\ntwo\n"
 
@@ -106,7 +107,30 @@ async def test_a_reply_goes_on_from_the_last_round_and_a_denied_one_hides_no_wor
     await denied.exits(1)
     assert "+two" in (await cli("diff", "fix")).out
     await cli.spawn("pr", "fix", "--yes").says("Following it.")
-    assert project.show("outpost/fix", "note") == "one\ntwo\n" and len(project.pulls()) == 1
+    assert project.show("outpost/fix", "note") == "one\ntwo\n"
+
+
+async def test_what_people_took_out_on_the_forge_does_not_come_back(rig, project, cli):
+    project.repo.git("config", "credential.helper", project.gitea.credential_helper)
+    await cli("run", "Add note one.", "--id", "note", "--yes")
+    following = cli.spawn("pr", "--yes")
+    await following.says("Following it.")
+    project.push("outpost/note", {"note": "other\n"}, amend=True)
+    assert "origin/outpost/note no longer has" in (await cli("merge", "note", code=1)).err
+
+    await project.merge(1, "squash")
+    await following.exits()
+    for command in ("merge", "pr"):
+        assert "pull request of note was merged" in (await cli(command, "note", code=1)).err
+
+
+async def test_a_follow_up_that_undoes_squashed_work_is_not_proposed(rig, project, cli):
+    await cli("run", "Add note one.", "--id", "note", "--yes")
+    await cli("merge", "--squash")
+    project.git("push", "-q", "origin", "main")
+    rig.model.script = agent(first="rm note; touch other")
+    await cli("reply", "note", "Undo that.", "--yes")
+    assert "later changes to: note." in (await cli("pr", "note", code=1)).err
 
 
 async def test_uncommitted_changes_that_went_along_are_not_published(rig, project, cli):

@@ -211,6 +211,21 @@ async def test_merge_does_not_pass_off_red_or_failed_work_as_good(rig, cli):
     assert (rig.repo.path / "red").exists()
 
 
+async def test_merge_refuses_to_miss_the_undoing_of_a_part_that_was_taken_by_hand(rig, cli):
+    await rig.serve()
+    adding = "touch keep junk debug; git add .; git commit -qm Add"
+    result = await rig.run(doing(f"{adding}; rm junk debug"), id=rig.queue)
+    rig.repo.commit({"keep": "", "debug": ""})
+    await listed(rig, 1)
+
+    merging, removing = await cli("merge", code=1), await cli("rm", rig.queue, code=1)
+
+    assert "later changes to: debug." in merging.err and "is not merged" in removing.err
+    rig.repo.git("restore", "--source", result.branch, "--", "debug")
+    rig.repo.commit({})
+    assert "already has" in (await cli("merge")).out
+
+
 async def test_merge_fetches_from_the_remote_that_the_worker_pushed_to(rig, cli):
     origin = rig.folder / "origin.git"
     rig.repo.git("clone", "--quiet", "--bare", ".", str(origin))

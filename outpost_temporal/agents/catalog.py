@@ -126,7 +126,7 @@ class Catalog:
 
     def known_as(self, entry: str) -> str:
         """The name that users and policies have for an entry."""
-        return entry.removesuffix(_AT_ORIGIN) if entry in self._origins else entry
+        return entry if entry in self.repositories else entry.removesuffix(_AT_ORIGIN)
 
     def source(self, repository: Repository, mirrors: Path, agent: str | None = None) -> Source:
         if repository.url is None:

@@ -94,10 +94,8 @@ class Checkout(Source):
 
     async def has_merged(self, commit: str) -> bool:
         """Whether HEAD has all that `commit` did, be it merged, rebased or squashed."""
-        head = await self.resolve("HEAD")
-        if head is None or await self.resolve(commit) is None:
-            return False
-        return await holds(self, head, commit, await self.squashed_since(commit))
+        head, work = await self.resolve("HEAD"), await self.resolve(commit)
+        return bool(head and work and await holds(self, head, work, await self.squashed_since(work)))
 
     async def squashed_since(self, commit: str) -> list[str]:
         """The commits that `merge --squash` has taken into HEAD since that parted from `commit`."""
@@ -117,15 +115,20 @@ class Checkout(Source):
             await self._try_fetching(commit)
 
     async def catch_up(self, branch: str, head: str) -> None:
-        """Make or fast-forward a local branch that lacks a dispatch's last commit, if the one on `origin` has it."""
+        """Make or fast-forward a dispatch's local branch, which rounds or people may have moved on `origin`.
+
+        `head` is the dispatch's last commit. A branch that the user has taken back from that stays as it is.
+        """
         local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
-        if await descends(self, local, head):
-            return
-        await self._try_fetching(f"+{local}:{remote}")
+        if await self.resolve(remote) or not await descends(self, local, head):
+            await self._try_fetching(f"+{local}:{remote}")
         await self.fetch_commit(head)  # The branch may have been deleted there.
+        tip, pushed = await self.tip(branch), await self.resolve(remote)
+        target = pushed if pushed and await descends(self, pushed, head) else tip and head
+        earlier_tips = (await ask_git(self.path, "rev-list", "--walk-reflogs", local) or "").split()
         # A fetch moves no branch that is checked out, or has commits of its own.
-        moving = ("fetch", "--quiet", ".", f"{remote}:{local}")
-        if await descends(self, remote, head) and await ask_git(self.path, *moving) is not None:
+        moving = ("fetch", "--quiet", ".", f"{target}:{local}")
+        if target and target not in (tip, *earlier_tips) and await ask_git(self.path, *moving) is not None:
             say(f"Brought {branch} up to date with origin.", "dim")
 
     async def _try_fetching(self, refspec: str) -> None:

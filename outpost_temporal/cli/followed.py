@@ -1,6 +1,10 @@
 """Dispatches whose pull request is being followed. Instructions, budgets and cancels for one go to that workflow."""
 
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from temporalio.client import WorkflowExecution
 
 from outpost_temporal import wire
 from outpost_temporal.cli import report
@@ -17,12 +21,30 @@ from outpost_temporal.pull_requests import PullRequestRun
 
 async def follower_of(session: Session, id: str) -> PullRequestRun | None:
     """The running workflow of the dispatch's pull request. `id` may also be that workflow's own."""
+    async for found in _pull_requests_of(session, id):
+        if found.close_time is None:
+            return session.outpost.attach_pull_request(found.id)
+    return None
+
+
+async def merged_pull_request(session: Session, id: str) -> str | None:
+    """The address of the dispatch's pull request, if that was followed to its merge and no dispatch came after."""
+    dispatch = await session.describe(id)
+    async for found in _pull_requests_of(session, id):
+        if dispatch and found.close_time and found.close_time > dispatch.start_time:
+            with suppress(OutpostError):
+                result = await session.outpost.attach_pull_request(found.id).result()
+                if result.state == "merged":
+                    return result.url
+    return None
+
+
+async def _pull_requests_of(session: Session, id: str) -> AsyncIterator[WorkflowExecution]:
     dispatch = await session.describe(id)
     for candidate in filter(None, (id, dispatch.parent_id if dispatch else None, pull_request_id(id))):
         found = dispatch if candidate == id else await session.describe(candidate)
-        if found and found.workflow_type == wire.PULL_REQUEST_TYPE and found.close_time is None:
-            return session.outpost.attach_pull_request(candidate)
-    return None
+        if found and found.workflow_type == wire.PULL_REQUEST_TYPE:
+            yield found
 
 
 async def steer(session: Session, follower: PullRequestRun, text: str) -> None:

@@ -8,6 +8,7 @@ from outpost_temporal.cli import changes, report
 from outpost_temporal.cli.checkout import SQUASHED, Checkout
 from outpost_temporal.cli.fast_forward import fast_forward, require_at_rest
 from outpost_temporal.cli.flags import PlaceFlags
+from outpost_temporal.cli.followed import merged_pull_request
 from outpost_temporal.cli.ids import resolve_unmerged
 from outpost_temporal.cli.known import Work, last_on_branch, location_of, work_of
 from outpost_temporal.cli.merge_commit import make_merge
@@ -18,8 +19,9 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.text import line
 from outpost_temporal.workspace.git import GitError
-from outpost_temporal.workspace.merging import descends, holds
+from outpost_temporal.workspace.merging import descends, holds, left_behind
 from outpost_temporal.workspace.message import TRAILER
+from outpost_temporal.workspace.naming import naming
 
 
 async def merge(given: str | None, place: PlaceFlags, *, squash: bool, force: bool) -> None:
@@ -35,20 +37,19 @@ async def merge(given: str | None, place: PlaceFlags, *, squash: bool, force: bo
         if later := await last_on_branch(session, checkout, work.id, branch):
             say(f"Dispatch {later.id} has worked on {branch} since.", "dim")
             work, result = later, _ended(session, later)
+        merged_at = await merged_pull_request(session, work.id)
     if branch == into:
         raise OutpostError("conflict", f"You are on {branch} itself. Switch to the branch to merge it into.")
     tip = await _tip(checkout, location, branch, result.head or "")
     if await checkout.has_work(result.head or "", tip):
         show(f"{into} already has the work of {work.id}.")
         return
+    if merged_at:
+        remedy = "`git pull` brings that, with any changes that people made there."
+        _object(f"The pull request of {work.id} was merged: {merged_at}", remedy, force=force)
     if objection := _objection(result) or await _rewritten(checkout, result, tip):
-        if not force:
-            raise OutpostError(
-                "conflict",
-                f"Dispatch {work.id} {objection}\nHave it mended: {session.hint('reply', work.id, 'TEXT')}\n"
-                "To merge it as it is, give --force.",
-            )
-        say(f"warning: Dispatch {work.id} {objection}", "yellow")
+        remedy = f"Have it mended: {session.hint('reply', work.id, 'TEXT')}"
+        _object(f"Dispatch {work.id} {objection}", remedy, force=force)
     elif tip != result.head:
         say(f"warning: {branch} has changed since the dispatch ended, and is merged as it is now.", "yellow")
     applying = f"{session.hint('diff', work.id)} | git -C {shlex.quote(str(checkout.path))} apply"
@@ -60,9 +61,19 @@ async def merge(given: str | None, place: PlaceFlags, *, squash: bool, force: bo
         message = await _squashed(checkout, head, tip) if squash else f"Merge branch '{branch}'\n\n"
         message += f"{TRAILER}: {line(work.id, 1000)}\n"
         commit = await make_merge(checkout, head, tip, message, squash=squash)
+        if paths := await left_behind(checkout, head, tip, commit):
+            what = f"{into} has taken in a part of {branch}, so a merge would miss the later changes to"
+            remedy = f"First take each from the branch, and commit: git restore --source {tip[:12]} -- FILE"
+            _object(naming(what, paths)[0], remedy, force=force)
     await fast_forward(checkout, into, head, commit)
     summary = (await checkout.git("diff-tree", "-r", "--shortstat", head, commit)).strip()
     show(f"{'Squashed' if squash else 'Merged'} {branch} into {into}: {summary or 'no file changed'}")
+
+
+def _object(objection: str, remedy: str, *, force: bool) -> None:
+    if not force:
+        raise OutpostError("conflict", f"{objection}\n{remedy}\nTo merge it as it is, give --force.")
+    say(f"warning: {objection}", "yellow")
 
 
 def _ended(session: Session, work: Work) -> Result[Any]:
@@ -85,9 +96,14 @@ def _objection(result: Result[Any]) -> str | None:
 
 
 async def _rewritten(checkout: Checkout, result: Result[Any], tip: str) -> str | None:
-    if result.head and await checkout.resolve(result.head) and await holds(checkout, tip, result.head):
-        return None
-    return f"ended at commit {result.head}, and {result.branch} no longer has all that work."
+    head, tips = result.head or "", {result.branch: tip}
+    pushed = await checkout.resolve(f"refs/remotes/origin/{result.branch}")
+    if pushed and not await descends(checkout, tip, pushed):
+        tips[f"origin/{result.branch}"] = pushed
+    for name, commit in tips.items():
+        if not (await checkout.resolve(head) and await holds(checkout, commit, head)):
+            return f"ended at commit {head}, and {name} no longer has all that work."
+    return None
 
 
 async def _tip(checkout: Checkout, location: Location, branch: str, head: str) -> str:

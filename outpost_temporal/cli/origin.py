@@ -16,7 +16,7 @@ from outpost_temporal.domain.secrets import is_placeholder, spellings
 from outpost_temporal.forge.location import Location
 from outpost_temporal.workspace.history import History
 from outpost_temporal.workspace.leaks import leaks
-from outpost_temporal.workspace.merging import descends, holds
+from outpost_temporal.workspace.merging import descends, holds, left_behind
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.remote import access_to
 from outpost_temporal.workspace.repository import Repository
@@ -62,19 +62,31 @@ async def base_of(checkout: Checkout, result: Result[Any]) -> str | None:
 
 async def fetch(checkout: Checkout, choice: Choice) -> None:
     await _users_git(checkout, choice, "fetch", "--quiet", "--no-tags", "origin")
+    if not await checkout.resolve("refs/remotes/origin/HEAD"):  # Before git 2.48, only a clone sets it.
+        await _users_git(checkout, choice, "remote", "set-head", "origin", "--auto")
 
 
-async def require_unmerged(checkout: Checkout, result: Result[Any], base: str | None) -> None:
-    """A second pull request for merged work would also bring its deleted branch back."""
+async def require_mergeable(checkout: Checkout, result: Result[Any], base: str | None) -> None:
+    """Raise if the base has the work already, or has such a part of it that a forge would merge the rest wrongly."""
     await checkout.fetch_commit(head := result.head or "")
-    target = await checkout.resolve(f"refs/remotes/origin/{base or 'HEAD'}")
-    if target and await checkout.resolve(head) and await holds(checkout, target, head):
-        tip = await checkout.tip(result.branch or "") or head
-        if await descends(checkout, head, tip) or await holds(checkout, target, tip):
-            where = base or "the default branch"
-            raise OutpostError(
-                "conflict", f"On origin, {where} already has that work. There is nothing to propose."
-            )
+    target, where = (
+        await checkout.resolve(f"refs/remotes/origin/{base or 'HEAD'}"),
+        base or "the default branch",
+    )
+    if not (target and await checkout.resolve(head)):
+        return
+    tip = await checkout.tip(result.branch or "")
+    latest = head if tip is None or await descends(checkout, head, tip) else tip
+    if await holds(checkout, target, latest):
+        raise OutpostError(
+            "conflict", f"On origin, {where} already has that work. There is nothing to propose."
+        )
+    if paths := await left_behind(checkout, target, latest):
+        what = (
+            f"{where} has a squashed part of the branch, so a forge's merge would miss the later changes to"
+        )
+        remedy = "Use `merge` on a branch of your own, and propose that."
+        raise OutpostError("conflict", f"On origin, {naming(what, paths)[0]} {remedy}")
 
 
 async def push(checkout: Checkout, config: Config, choice: Choice, branch: str) -> None:
@@ -132,5 +144,5 @@ async def _users_git(checkout: Checkout, choice: Choice, *arguments: str) -> Non
     )
     if await process.wait():
         raise OutpostError(
-            "workspace", f"`git {arguments[0]}` failed, so no pull request was opened. See above."
+            "workspace", f"`git {arguments[0]}` failed, so no pull request was opened or followed. See above."
         )

@@ -82,14 +82,16 @@ async def _open(
     )
     limits = parse(Budget, budget.table(), "budget") if budget.table() else None
     result = _proposable(session, id, (await work_of(session, id)).result)
+    if merged_at := await followed.merged_pull_request(session, id):
+        raise OutpostError("conflict", f"The pull request of {id} was merged: {merged_at}")
     location, base = await location_of(session, id, result.repository), None
     if location.path and location.path.is_dir():
         checkout = await Checkout.at(location.path.resolve())
         if choice.repository_table is None:
             choice = Choice(repository_table=session.config.repositories.get(result.repository or ""))
-        base = await origin.base_of(checkout, result)
         await origin.fetch(checkout, choice)
-        await origin.require_unmerged(checkout, result, flags.base or base)
+        base = await origin.base_of(checkout, result)
+        await origin.require_mergeable(checkout, result, flags.base or base)
         await origin.push(checkout, session.config, choice, result.branch or "")
     names = session.registration
     return await session.outpost.start_pull_request(

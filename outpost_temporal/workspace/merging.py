@@ -36,6 +36,12 @@ class NotMerged(Exception):
 class Conflicting(NotMerged):
     """The two sides changed the same lines or files."""
 
+    def __init__(self, tree: str, paths: set[str]) -> None:
+        super().__init__("".join(naming("These files conflict", paths)) or "They conflict.")
+        self.tree = tree
+        """The merge, with markers in the `paths` that conflict."""
+        self.paths = paths
+
 
 async def conflicts(source: Source, ours: str, theirs: str) -> str | None:
     """A sentence that names the files in which the two conflict. None if they merge, or git cannot tell."""
@@ -61,12 +67,35 @@ async def holds(source: Source, commit: str, work: str, squashed: Collection[str
 
     `squashed` has any commits that it is known to have taken in.
     """
-    if work in squashed or await descends(source, commit, work) or await _has_patch(source, commit, work):
+    if await descends(source, commit, work):
         return True
-    # A patch is not recognised once the lines around it differ.
-    return await _adds_nothing(source, commit, work) and await descends(
-        source, await with_shared_history(source, commit, work, squashed), work
+    is_taken_in = (
+        work in squashed
+        or await _has_patch(source, commit, work)
+        or await _adds_nothing(source, commit, work)
     )
+    return is_taken_in and not await left_behind(source, commit, work, commit)
+
+
+async def left_behind(source: Source, commit: str, work: str, files: str | None = None) -> set[str]:
+    """The paths in which `files` has a state that the branch of `work` once had, and has since changed.
+
+    That comes of squashing or cherry-picking a part of the branch into `commit`. `files` is a tree or a commit, by
+    default what git itself makes of a merge of the two.
+    """
+    try:
+        tree = await source.git("rev-parse", f"{files or await _merged_tree(source, commit, work)}^{{tree}}")
+    except NotMerged:
+        return set()
+    found: set[str] = set()
+    touched: set[str] = set()
+    for each in await _own_commits(source, commit, work, "--no-merges"):
+        changed = await _differing(source, "--root", "--no-commit-id", each)
+        if revised := changed & touched:
+            ours = await _commit(source, tree, [f"{each}^"], "Stand-in", _NOBODY)
+            found |= revised & await _cleanly_changed(source, ours, work)
+        touched |= changed
+    return found
 
 
 async def with_shared_history(source: Source, commit: str, work: str, squashed: Collection[str] = ()) -> str:
@@ -77,9 +106,8 @@ async def with_shared_history(source: Source, commit: str, work: str, squashed: 
     """
     if await descends(source, work, commit):
         return commit
-    listing = ("rev-list", "--first-parent", "--reverse", f"-{_MOST_COMPARED}", f"{commit}..{work}")
     stand_in = commit
-    for each in (await source.git(*listing)).split():
+    for each in await _own_commits(source, commit, work):
         if (
             each in squashed
             or await _adds_nothing(source, stand_in, each)
@@ -89,13 +117,39 @@ async def with_shared_history(source: Source, commit: str, work: str, squashed: 
     return stand_in
 
 
+async def _own_commits(source: Source, commit: str, work: str, *options: str) -> list[str]:
+    """Those of the branch of `work` that `commit` lacks, the oldest first."""
+    options += ("--first-parent", "--reverse", f"-{_MOST_COMPARED}")
+    return (await source.git("rev-list", *options, f"{commit}..{work}")).split()
+
+
+async def _differing(source: Source, *arguments: str) -> set[str]:
+    return set((await source.git("diff-tree", "-r", "-z", "--name-only", *arguments)).split("\0")[:-1])
+
+
+async def _cleanly_changed(source: Source, ours: str, theirs: str) -> set[str]:
+    """The paths that a merge would change with no conflict."""
+    try:
+        return await _differing(source, ours, await _merged_tree(source, ours, theirs))
+    except Conflicting as conflict:
+        return await _differing(source, ours, conflict.tree) - conflict.paths
+    except NotMerged:
+        return set()
+
+
 async def _has_patch(source: Source, commit: str, work: str) -> bool:
-    """Whether the history of `commit` has the same patches as that of `work`, one by one or all in one."""
+    """Whether the history of `commit` has the same patches as that of `work`, one by one or all in one.
+
+    This finds work that has been edited since. It misses a patch whose surrounding lines differ.
+    """
     if (fork := await ask_git(source.path, "merge-base", commit, work)) is None:
         return False
     for tip in (work, await _commit(source, f"{work}^{{tree}}", [fork], "Squash", _NOBODY)):
         if not await source.git("rev-list", "-1", "--cherry-pick", "--right-only", f"{commit}...{tip}"):
-            return True
+            # Git takes the same edit in another part of a file for the same patch.
+            marked = await source.git("rev-list", "--cherry-mark", "--left-only", f"{commit}...{tip}")
+            last = next((each[1:] for each in marked.split() if each[0] == "="), commit)
+            return not await _cleanly_changed(source, last, work)
     return False
 
 
@@ -163,10 +217,8 @@ class _Scratch:
             tree, *_ = await self._git("merge-tree", "--write-tree", "-z", "--name-only", ours, theirs)
         except GitError as error:
             if error.stdout:  # The tree, the paths, an empty entry, and then messages.
-                paths = error.stdout.partition("\0\0")[0].split("\0")[1:]
-                raise Conflicting(
-                    "".join(naming("These files conflict", set(paths))) or "They conflict."
-                ) from None
+                tree, *paths = error.stdout.partition("\0\0")[0].split("\0")
+                raise Conflicting(tree, set(paths)) from None
             if "usage: git merge-tree" in error.stderr or "unknown rev --write-tree" in error.stderr:
                 raise NotMerged("To merge takes git 2.38 or later on the worker.") from None
             raise
