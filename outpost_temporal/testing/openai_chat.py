@@ -82,6 +82,8 @@ def _entries(body: Json) -> Iterator[Entry]:
                 "image_url" not in str(content) or isinstance(content, str), "Images are only for role 'user'"
             )
             yield Entry("result", "\n".join(texts(content)), message["tool_call_id"])
+        elif (message["role"], content) == ("assistant", "") and body["model"].startswith("gpt-"):
+            pass  # OpenAI accepts this. Mistral does not.
         elif content or not calls:
             yield from spoken(message["role"], content)
         for call in calls or ():
