@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from temporalio.service import RPCError
 
-from outpost_temporal.cli.keyboard import Keyboard, is_cut, not_delivered
+from outpost_temporal.cli.keyboard import TOO_LATE, Keyboard, is_cut, not_delivered
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled, say
 from outpost_temporal.domain.approvals import START, Approval, PendingQuestion
@@ -91,7 +91,7 @@ async def _is_in_time(session: Session, id: str, asked: Approval | PendingQuesti
         is_late = False
     finally:
         if is_late:
-            say(not_delivered(typed, "The question was settled before you answered."), "yellow")
+            say(not_delivered(typed, TOO_LATE), "yellow")
     return not is_late
 
 

@@ -21,7 +21,7 @@ from outpost_temporal.pull_requests import PullRequestRun
 
 async def follower_of(session: Session, id: str) -> PullRequestRun | None:
     """The running workflow of the dispatch's pull request. `id` may also be that workflow's own."""
-    async for found in _pull_requests_of(session, id):
+    async for found in _pull_requests_of(session, id, await session.describe(id)):
         if found.close_time is None:
             return session.outpost.attach_pull_request(found.id)
     return None
@@ -30,7 +30,7 @@ async def follower_of(session: Session, id: str) -> PullRequestRun | None:
 async def merged_pull_request(session: Session, id: str) -> str | None:
     """The address of the dispatch's pull request, if that was followed to its merge and no dispatch came after."""
     dispatch = await session.describe(id)
-    async for found in _pull_requests_of(session, id):
+    async for found in _pull_requests_of(session, id, dispatch):
         if dispatch and found.close_time and found.close_time > dispatch.start_time:
             with suppress(OutpostError):
                 result = await session.outpost.attach_pull_request(found.id).result()
@@ -39,8 +39,9 @@ async def merged_pull_request(session: Session, id: str) -> str | None:
     return None
 
 
-async def _pull_requests_of(session: Session, id: str) -> AsyncIterator[WorkflowExecution]:
-    dispatch = await session.describe(id)
+async def _pull_requests_of(
+    session: Session, id: str, dispatch: WorkflowExecution | None
+) -> AsyncIterator[WorkflowExecution]:
     for candidate in filter(None, (id, dispatch.parent_id if dispatch else None, pull_request_id(id))):
         found = dispatch if candidate == id else await session.describe(candidate)
         if found and found.workflow_type == wire.PULL_REQUEST_TYPE:

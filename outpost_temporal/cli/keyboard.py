@@ -23,6 +23,7 @@ from outpost_temporal.domain.text import line
 
 MAX_LINE = 4096
 """A terminal drops what is typed past this many bytes of a line."""
+TOO_LATE = "The question was settled before you answered."
 _POLL_S = 0.1
 """Lines that come with no such pause between them are one paste."""
 _PAUSE_S = 1.5
@@ -143,7 +144,7 @@ class Keyboard:
         elif not (text := _text(typed)):
             return
         elif is_late or self._answer:
-            self._note(not_delivered(text, "The question was settled before you answered."))
+            self._note(not_delivered(text, TOO_LATE))
         elif _LIKE_AN_ANSWER.fullmatch(rest):
             self._note(not_delivered(text, "That looks like an answer, and came with no prompt."))
         elif is_cut(typed):

@@ -69,10 +69,8 @@ async def fetch(checkout: Checkout, choice: Choice) -> None:
 async def require_mergeable(checkout: Checkout, result: Result[Any], base: str | None) -> None:
     """Raise if the base has the work already, or has such a part of it that a forge would merge the rest wrongly."""
     await checkout.fetch_commit(head := result.head or "")
-    target, where = (
-        await checkout.resolve(f"refs/remotes/origin/{base or 'HEAD'}"),
-        base or "the default branch",
-    )
+    target = await checkout.resolve(f"refs/remotes/origin/{base or 'HEAD'}")
+    where = base or "the default branch"
     if not (target and await checkout.resolve(head)):
         return
     tip = await checkout.tip(result.branch or "")

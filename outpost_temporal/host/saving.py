@@ -16,12 +16,13 @@ from outpost_temporal.host.large_files import store_large_files
 from outpost_temporal.host.screening import screen
 from outpost_temporal.store.store import Record
 from outpost_temporal.workspace.capture import Capture
+from outpost_temporal.workspace.changes import changed_by
 from outpost_temporal.workspace.landing import Delivery, land
 from outpost_temporal.workspace.merging import NotMerged, merge
 from outpost_temporal.workspace.message import TRAILER, commit_message
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.patience import while_saving
-from outpost_temporal.workspace.protection import changed_by, protected
+from outpost_temporal.workspace.protection import protected
 from outpost_temporal.workspace.staging import identity
 
 _FINISH_IT = (

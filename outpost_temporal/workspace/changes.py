@@ -1,9 +1,12 @@
-"""The files that differ between two commits, for a dispatch's result."""
+"""The files that differ between commits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from outpost_temporal.domain.result import ChangedFile
+from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.source import Source
+
+_PATHS = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
 
 MAX_FILES = 200
 _MAX_BYTES = 64 * 1024
@@ -42,3 +45,14 @@ def _read(listing: str) -> Iterator[ChangedFile]:
             binary=binary,
             renamed_from=renamed_from,
         )
+
+
+async def changed_by(source: Source, commits: Sequence[str]) -> set[str]:
+    """The paths at which one of the commits differs from all its parents."""
+    listing = "".join(f"{commit}\n" for commit in commits)
+    options = ("--stdin", "--no-commit-id", "--root", "-c", *_PATHS)
+    return set((await git_with_input(source.path, listing, "diff-tree", *options)).split("\0")) - {""}
+
+
+async def changed_between(source: Source, one: str, other: str) -> set[str]:
+    return set((await source.git("diff-tree", *_PATHS, one, other)).split("\0")) - {""}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from outpost_temporal.domain.text import line
+from outpost_temporal.workspace.changes import changed_between, changed_by
 from outpost_temporal.workspace.git import GitError, ask_git, git
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.source import Source
@@ -90,7 +91,7 @@ async def left_behind(source: Source, commit: str, work: str, files: str | None 
     found: set[str] = set()
     touched: set[str] = set()
     for each in await _own_commits(source, commit, work, "--no-merges"):
-        changed = await _differing(source, "--root", "--no-commit-id", each)
+        changed = await changed_by(source, [each])
         if revised := changed & touched:
             ours = await _commit(source, tree, [f"{each}^"], "Stand-in", _NOBODY)
             found |= revised & await _cleanly_changed(source, ours, work)
@@ -123,16 +124,12 @@ async def _own_commits(source: Source, commit: str, work: str, *options: str) ->
     return (await source.git("rev-list", *options, f"{commit}..{work}")).split()
 
 
-async def _differing(source: Source, *arguments: str) -> set[str]:
-    return set((await source.git("diff-tree", "-r", "-z", "--name-only", *arguments)).split("\0")[:-1])
-
-
 async def _cleanly_changed(source: Source, ours: str, theirs: str) -> set[str]:
     """The paths that a merge would change with no conflict."""
     try:
-        return await _differing(source, ours, await _merged_tree(source, ours, theirs))
+        return await changed_between(source, ours, await _merged_tree(source, ours, theirs))
     except Conflicting as conflict:
-        return await _differing(source, ours, conflict.tree) - conflict.paths
+        return await changed_between(source, ours, conflict.tree) - conflict.paths
     except NotMerged:
         return set()
 

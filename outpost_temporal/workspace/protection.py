@@ -4,12 +4,9 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from outpost_temporal.globs import covers
+from outpost_temporal.workspace.changes import changed_between, changed_by
 from outpost_temporal.workspace.git import ask_git
-from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.history import History
-from outpost_temporal.workspace.source import Source
-
-_PATHS = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
 
 
 async def protected_changes(history: History, branch: str, globs: Sequence[str]) -> set[str]:
@@ -28,13 +25,6 @@ async def protected(paths: Iterable[str], globs: Sequence[str]) -> set[str]:
     )
 
 
-async def changed_by(source: Source, commits: Sequence[str]) -> set[str]:
-    """The paths at which one of the commits differs from all its parents."""
-    listing = "".join(f"{commit}\n" for commit in commits)
-    options = ("--stdin", "--no-commit-id", "--root", "-c", *_PATHS)
-    return set((await git_with_input(source.path, listing, "diff-tree", *options)).split("\0")) - {""}
-
-
 async def _net_changes(history: History, tip: str, branch: str) -> set[str]:
     """With a merge or a reset, a file can become any version that the repository has, and no commit shows it.
 
@@ -42,18 +32,17 @@ async def _net_changes(history: History, tip: str, branch: str) -> set[str]:
     of that may not drop it.
     """
     source, origins = history.source, history.origins
-    paths = set.intersection(*[await _between(source, origin, tip) for origin in origins])
+    paths = set.intersection(*[await changed_between(source, origin, tip) for origin in origins])
     taken, dropped = set[str](), set[str]()
     for ref in ("HEAD", f"refs/heads/{branch}", "refs/remotes/origin/HEAD"):
         merged = await ask_git(source.path, "merge-base", tip, ref)
         if not merged or await source.git("rev-list", "-1", merged, "--not", *history.accepted):
             continue
         if fork := await ask_git(source.path, "merge-base", merged, *origins):
-            theirs, unlike = await _between(source, fork, merged), await _between(source, merged, tip)
+            theirs, unlike = (
+                await changed_between(source, fork, merged),
+                await changed_between(source, merged, tip),
+            )
             taken |= theirs - unlike
             dropped |= theirs & unlike
     return (paths | dropped) - taken
-
-
-async def _between(source: Source, one: str, other: str) -> set[str]:
-    return set((await source.git("diff-tree", *_PATHS, one, other)).split("\0")) - {""}
