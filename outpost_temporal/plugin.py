@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
 from itertools import dropwhile
 from pathlib import Path
@@ -14,11 +15,14 @@ from temporalio.client import Client, ClientConfig
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
+from temporalio.service import ConnectConfig, ServiceClient
 from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from outpost_temporal.activities.handlers import Handlers
+from outpost_temporal.activities.health import listen, serving_health
 from outpost_temporal.activities.intake import keep_taking_issues
+from outpost_temporal.activities.metrics import Exporter, exporter_unless_users
 from outpost_temporal.activities.status import read_status
 from outpost_temporal.activities.sweep import keep_sweeping
 from outpost_temporal.agents.agent import Agent
@@ -61,6 +65,7 @@ class PluginSettings(TypedDict, total=False):
     verbose: bool
     max_history_events: int | None
     notify: Notify | Mapping[str, object] | None
+    health_port: int | None
 
 
 class OutpostPlugin(SimplePlugin):
@@ -92,6 +97,7 @@ class OutpostPlugin(SimplePlugin):
         self._catalog.add(agents, located, sandbox, notify=self._settings.notify)
         self._handlers = Handlers(self._catalog)
         self._observers = [observe] if callable(observe) else list(observe)
+        self._exporter: Exporter | None = None
         self._hosting = False
 
     @classmethod
@@ -114,6 +120,13 @@ class OutpostPlugin(SimplePlugin):
     def configure_client(self, config: ClientConfig) -> ClientConfig:
         config["data_converter"] = self._choose_converter(config.get("data_converter"), config["plugins"])
         return super().configure_client(config)
+
+    async def connect_service_client(
+        self, config: ConnectConfig, next: Callable[[ConnectConfig], Awaitable[ServiceClient]]
+    ) -> ServiceClient:
+        if self._settings.health_port and (exporter := exporter_unless_users(config.runtime)):
+            self._exporter, config.runtime = exporter, exporter.runtime
+        return await next(config)
 
     def _choose_converter(self, current: DataConverter | None, plugins: Sequence[object]) -> DataConverter:
         """Keep the user's converter, but swap the SDK's payload converter for one that can carry a `Result`.
@@ -146,6 +159,9 @@ class OutpostPlugin(SimplePlugin):
         if config.get("task_queue") != self.task_queue:
             config["workflow_runner"] = _pass_through(config.get("workflow_runner"))
             return config
+        if self._settings.health_port and not self._hosting:
+            # Find a taken port now: the SDK's `async with` hangs if a worker fails before it polls.
+            listen(self._settings.health_port).close()
         config = super().configure_worker(config)
         if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
             others = [each for each in config["workflows"] if each is not OutpostCoordinator]
@@ -161,9 +177,15 @@ class OutpostPlugin(SimplePlugin):
             return await next(worker)
         self._hosting = True
         try:
-            await self._host_beside(worker, next)
+            async with self._health(worker):
+                await self._host_beside(worker, next)
         finally:
             self._hosting = False
+
+    def _health(self, worker: Worker) -> AbstractAsyncContextManager[None]:
+        if port := self._settings.health_port:
+            return serving_health(port, worker, self._exporter)
+        return nullcontext()
 
     async def _host_beside(self, worker: Worker, run: Callable[[Worker], Awaitable[None]]) -> None:
         """Poll the host's own queue, and sweep, for as long as the user's worker runs."""

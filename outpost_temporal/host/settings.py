@@ -39,6 +39,8 @@ class Settings(Input):
     max_history_events: Annotated[int, Field(ge=20, strict=True)] | None = None
     """Continue as new at this length, if the server has not suggested it sooner."""
     notify: Notify | None = added(None)
+    health_port: Annotated[int, Field(ge=1, le=65535, strict=True)] | None = added(None)
+    """Where a worker serves `/healthz`, `/readyz` and `/metrics`, on all interfaces."""
 
     def open_store(self) -> Store:
         return Store(self.state_dir.resolve() / "store", self.store)

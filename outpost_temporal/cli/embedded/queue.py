@@ -42,8 +42,10 @@ class Queue(OutpostPlugin):
     """A plugin whose entries may be added while it runs. It keeps the settings that it began with."""
 
     def __init__(self, config: Config) -> None:
+        # The port belongs to the deployed worker, which may run on this machine from the same config.
+        settings = dict(config.settings.model_copy(update={"health_port": None}))
         super().__init__(
-            observe=config.build_observers(), data_converter=config.build_converter(), **dict(config.settings)
+            observe=config.build_observers(), data_converter=config.build_converter(), **settings
         )
         self.converter = config.data_converter
         self.catalog = self._catalog = _Catalog()
