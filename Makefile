@@ -7,6 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
 .PHONY: demo test quick slow tools lint soak oracle bench live constraints
 .PHONY: github-schemas llama mcp-servers temporal agents copilot gemini opencode s3 gitea new-git base-image deploy-tools
+.PHONY: kubernetes
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -14,9 +15,16 @@ demo: .venv/installed
 
 PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
 
+# The tests that need Kubernetes have a run of their own, so that no cluster idles beside the others.
+# They run one at a time, since some stop the API server. Docker builds the image of the worker.
+CLUSTER_PYTEST := tests/loopback-only tests/with-docker tests/with-kubernetes $(BIN)/pytest
+# pytest exits with 5 when it selects no test.
+OR_NONE := || [ $$? = 5 ]
+
 # Runs all that the machine can, but for the slow tests. It names what it skipped, and how to get it.
 test: tools
-	tests/loopback-only tests/with-docker $(PYTEST) -m 'not online and not slow'
+	tests/loopback-only tests/with-docker $(PYTEST) -m 'not cluster and not online and not slow'
+	$(CLUSTER_PYTEST) -m 'cluster and not slow' $(OR_NONE)
 	$(BIN)/pytest -n 2 -m 'online and not slow'
 
 # The linters, and the tests that need no server or other tool.
@@ -25,7 +33,8 @@ quick: lint
 
 slow: tools
 	@$(MAKE) --silent gemini opencode || echo "'make gemini opencode' failed. The tests that need them will be skipped."
-	tests/loopback-only tests/with-docker $(PYTEST) -m slow
+	tests/loopback-only tests/with-docker $(PYTEST) -m 'slow and not cluster'
+	$(CLUSTER_PYTEST) -m 'slow and cluster' $(OR_NONE)
 
 # Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
 FETCHABLE := temporal release
@@ -70,8 +79,14 @@ SEQUENCES ?= 2000
 oracle: .venv/installed temporal base-image
 	tests/loopback-only tests/with-docker $(BIN)/python -m tests.oracle --sequences $(SEQUENCES) --seed $(SEED)
 
+# Only the benchmark `pods` gets a cluster, which would disturb the figures of the others.
 bench: .venv/installed .tools/peers/installed temporal
-	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(ONLY)
+ifneq ($(strip $(ONLY)),pods)
+	tests/loopback-only tests/with-docker $(BIN)/python -m benchmarks $(filter-out pods,$(ONLY))
+endif
+ifneq ($(filter pods,$(or $(ONLY),pods)),)
+	tests/loopback-only tests/with-kubernetes $(BIN)/python -m benchmarks pods
+endif
 
 # Makes docs/terminal.svg again, from a real run with the scripted model.
 .PHONY: picture
@@ -110,6 +125,25 @@ base-image: .tools/base-image.tar
 	debootstrap --variant=minbase --include=git,python3 bookworm .tools/base-image >/dev/null
 	tar -C .tools/base-image --exclude='./var/cache/apt/archives/*.deb' -cf $@.draft .
 	rm -rf .tools/base-image && mv $@.draft $@
+
+# The programs and images of tests/with-kubernetes. This needs micromamba, busybox-static and the base image.
+kubernetes: .tools/kubernetes/bin/kubelet .tools/kubernetes-images/pause.tar .tools/kubernetes-images/base.tar
+
+.tools/kubernetes/bin/kubelet:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/kubernetes --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd
+
+.tools/kubernetes-images/base.tar: .tools/base-image.tar
+	mkdir -p $(@D)
+	$(PYTHON) tests/cluster/make-image $@ localhost/outpost-test-base:1 $< bash
+
+# Each pod has a container of this image, which holds its namespaces. A shell reaps orphans, as the real one does.
+.tools/kubernetes-images/pause.tar:
+	mkdir -p $(@D)
+	tar -C /bin -cf $@.files busybox
+	$(PYTHON) tests/cluster/make-image $@ localhost/outpost-test-pause:1 $@.files \
+		/busybox sh -c 'while true; do /busybox sleep 3600; done'
+	rm $@.files
 
 # What the tests need to check deploy/, and to build its images with no network. This needs micromamba.
 deploy-tools: .tools/compose/bin/docker-compose .tools/offline/node/ready .tools/offline/wheels/ready

@@ -30,11 +30,19 @@ def _needs_of(item):
     return names
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "cluster: given to each test that needs kubernetes, for `-m` to select"
+    )
+
+
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects, so that `-m "not needs"` sees the marks added here.
 def pytest_collection_modifyitems(items):
     for item in items:
         if "address" in item.fixturenames:
             item.add_marker(pytest.mark.needs("temporal"))
+        if "kubernetes" in _needs_of(item):
+            item.add_marker(pytest.mark.cluster)
         if reason := needs.missing(_needs_of(item)):
             item.add_marker(pytest.mark.skip(reason=reason))
 

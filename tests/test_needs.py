@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig import docker, needs, release
+from tests.rig import docker, kubernetes, needs, release
 from tests.rig.clis import CLAUDE, modules
 from tests.rig.s3 import S3
 from tests.rig.server import start_server
@@ -15,6 +15,8 @@ from tests.rig.server import start_server
         ("agents", lambda: CLAUDE.binary),
         ("docker", docker.sandbox_table),
         ("docker", docker.environment),
+        ("kubernetes", kubernetes.environment),
+        ("kubernetes", lambda: kubernetes.kubectl("version")),
         ("release", lambda: release.program("pass")),
         ("s3", lambda: S3(folder=None)),
         ("temporal", start_server),

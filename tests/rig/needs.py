@@ -65,6 +65,12 @@ NEEDS = {
         "as root, install dockerd and debootstrap, then run `make base-image test`",
         implies=("loopback",),
     ),
+    "kubernetes": Need(
+        lambda: "OUTPOST_TEST_CLUSTER" in os.environ,
+        "as root on Debian with cgroup v1, install containerd, containernetworking-plugins, busybox-static, "
+        "debootstrap and micromamba, then run `make kubernetes test`",
+        implies=("loopback",),
+    ),
     "s3": Need(_files("s3/bin/weed"), "install micromamba and run `make s3`"),
     "gitea": Need(
         _files("gitea/bin/gitea", "gitea/bin/git-lfs"),
