@@ -19,6 +19,7 @@ from outpost_temporal.adapters.contract import (
     decode,
 )
 from outpost_temporal.adapters.outages import in_claude_result
+from outpost_temporal.adapters.releases import CLAUDE
 from outpost_temporal.domain import diffs, events
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
@@ -68,6 +69,7 @@ class ClaudeCode(Adapter):
     api = ModelApi("anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL")
     home_variable = "CLAUDE_CONFIG_DIR"
     conversation_paths = ("projects",)
+    _npm_release = CLAUDE
 
     def bind(self, model: Model | None) -> Self:
         if model and model.reasoning in ("none", "minimal"):

@@ -18,6 +18,7 @@ from outpost_temporal.adapters.contract import (
     decode,
 )
 from outpost_temporal.adapters.outages import in_codex_error
+from outpost_temporal.adapters.releases import CODEX
 from outpost_temporal.domain import diffs, events
 from outpost_temporal.domain.usage import Tokens
 
@@ -58,6 +59,7 @@ class Codex(Adapter):
     api = ModelApi("openai", "https://api.openai.com/v1")
     home_variable = "CODEX_HOME"
     conversation_paths = ("sessions",)
+    _npm_release = CODEX
 
     def request(self, turn: Turn) -> Command:
         arguments = ["app-server", *(f"--disable={feature}" for feature in _OFF)]

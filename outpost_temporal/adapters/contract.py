@@ -11,6 +11,7 @@ from pydantic import Field, StrictBool
 from pydantic_core import from_json
 
 from outpost_temporal.adapters.asking import Oversight, PermissionRequest, QuestionRequest
+from outpost_temporal.adapters.releases import Release
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.model import Model
@@ -115,6 +116,7 @@ class AdapterOptions(TypedDict, total=False):
     permissions: Permissions | None
     questions: bool
     ask_wait_s: float
+    bootstrap: bool
 
 
 class Options(Input):
@@ -132,6 +134,7 @@ class Options(Input):
     permissions: Permissions | None = None
     questions: StrictBool = False
     ask_wait_s: Wait = 300
+    bootstrap: StrictBool = False
 
 
 class Adapter(ABC):
@@ -162,6 +165,8 @@ class Adapter(ABC):
     """The variable that is pointed at the private home."""
     conversation_paths: ClassVar[Sequence[str]] = ()
     """What to keep of the private home after a turn, so that a new sandbox can resume."""
+    _npm_release: ClassVar[Release | None] = None
+    """What `bootstrap` installs. Only the built-in CLIs have one."""
 
     options = Options()
     model: Model | None = None
@@ -230,9 +235,25 @@ class Adapter(ABC):
         for option in ("reasoning", "max_output_tokens", "cache", "images"):
             if model and getattr(model, option) is not None and option not in self.model_options:
                 raise OutpostError("configuration", f"{self.name} has no {option} setting. Remove it.")
+        if self.options.bootstrap and self._npm_release is None:
+            raise OutpostError(
+                "configuration",
+                f"{self.name} is no built-in CLI, so `bootstrap` has no version of it to install. "
+                "Remove that key, and put the program in the sandbox's image.",
+            )
+        if self.options.bootstrap and self.options.binary:
+            raise OutpostError(
+                "configuration",
+                f"{self.name} has both `bootstrap` and `binary`, and each chooses its program. Remove one.",
+            )
         bound = copy.copy(self)
         bound.model = model
         return bound
+
+
+def release_of(adapter: Adapter | type[Adapter]) -> Release | None:
+    """The tested release of a built-in CLI, which a subclass of its adapter shares. None for any other."""
+    return adapter._npm_release
 
 
 def check_asking(adapter: Adapter, *, live_input: bool) -> None:

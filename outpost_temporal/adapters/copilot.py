@@ -9,6 +9,7 @@ from outpost_temporal.adapters.acp import Acp
 from outpost_temporal.adapters.acp_dialect import Dialect, Json, ToolUse, reported_tokens
 from outpost_temporal.adapters.asking import Oversight
 from outpost_temporal.adapters.contract import Auth, Command, ModelApi, Turn
+from outpost_temporal.adapters.releases import COPILOT
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
@@ -40,6 +41,7 @@ class _Dialect(Dialect):
 
 class Copilot(Acp):
     executable = "copilot"
+    _npm_release = COPILOT
     _dialect = _Dialect()
     oversight = Oversight(
         seen=("shell", "write_file", "edit_file"), unseen=("read_file", "list_files", "search", "load_skill")

@@ -10,6 +10,7 @@ from outpost_temporal.adapters.acp import Acp
 from outpost_temporal.adapters.acp_dialect import Dialect, Json, ToolUse, reported_tokens, shell
 from outpost_temporal.adapters.asking import Oversight
 from outpost_temporal.adapters.contract import Auth, Command, ModelApi, Turn
+from outpost_temporal.adapters.releases import GEMINI
 from outpost_temporal.domain.usage import Tokens
 
 _ASKED = {
@@ -54,6 +55,7 @@ class _Dialect(Dialect):
 
 class GeminiCli(Acp):
     executable = "gemini"
+    _npm_release = GEMINI
     _dialect = _Dialect()
     oversight = Oversight(seen=tuple(_ASKED.values()), unseen=("list_files", "search", "load_skill"))
     api = ModelApi("gemini", "https://generativelanguage.googleapis.com")

@@ -13,6 +13,7 @@ from outpost_temporal.adapters.acp_dialect import Dialect, Json, ToolUse, report
 from outpost_temporal.adapters.asking import Oversight
 from outpost_temporal.adapters.contract import Auth, Command, ModelApi, Turn
 from outpost_temporal.adapters.copilot import takes_responses
+from outpost_temporal.adapters.releases import OPENCODE
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
@@ -50,6 +51,7 @@ class _Dialect(Dialect):
 
 class OpenCode(Acp):
     executable = "opencode"
+    _npm_release = OPENCODE
     _dialect = _Dialect()
     oversight = Oversight(
         seen=("shell", "write_file", "edit_file", "web_fetch"),

@@ -1,6 +1,7 @@
 """`doctor`. Each check returns what it found, or raises with the remedy."""
 
 import asyncio
+import copy
 import re
 import shlex
 import shutil
@@ -35,6 +36,7 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.receiver import Receiver
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.domain.text import digest, line
+from outpost_temporal.engines.cli_agent.bootstrap import Bootstrap, release_to_bootstrap
 from outpost_temporal.files import remove_tree
 from outpost_temporal.sandbox.capabilities import NeedsService
 from outpost_temporal.sandbox.output import Completed, complete
@@ -209,6 +211,12 @@ class _Examination:
             await remove_tree(site.root)
 
     async def _cli(self, label: str, processes: Processes, adapter: Adapter) -> None:
+        if release := release_to_bootstrap(adapter, processes.sandbox):
+            state_dir, mask = self._config.settings.state_dir, self._catalog.masker()
+            bootstrap = Bootstrap(release, processes, state_dir, {}, mask)
+            adapter = copy.copy(adapter)
+            if not await self._check(f"{label} bootstrap", _bootstrap(bootstrap, adapter)):
+                return
         is_found = await self._check(f"{label} binary", self._binary(processes, adapter))
         if not is_found or _is_in_repository(adapter) or (tested := find_tested(adapter)) is None:
             return
@@ -255,6 +263,15 @@ async def _workers(client: Client, queue: str, place: PlaceFlags) -> str:
     if not names:
         raise _failure(f"None polls task queue {queue!r}. Start one with `{command_line(place, 'worker')}`.")
     return f"{len(names)} on task queue {queue!r}: {', '.join(names)}"
+
+
+async def _bootstrap(bootstrap: Bootstrap, adapter: Adapter) -> str:
+    """Install the CLI as a dispatch would, and point `adapter` at it for the checks that follow."""
+    release, program = bootstrap.release, (await bootstrap.program()).path
+    adapter.options = adapter.options.model_copy(update={"binary": program, "bootstrap": False})
+    if program == release.command:
+        return f"the image has {program}, so nothing was installed"
+    return f"{release.command} {release.version} was installed, and is in the worker's cache"
 
 
 async def _notify(receiver: Receiver) -> str:

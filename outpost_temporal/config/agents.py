@@ -73,6 +73,7 @@ class CliTable(_Table):
     permissions: Permissions | None = None
     questions: StrictBool | None = None
     ask_wait_s: Wait | None = None
+    bootstrap: StrictBool | None = None
 
     def build(self, folder: Path) -> Agent:
         return self._agent(self._adapter(folder), folder)

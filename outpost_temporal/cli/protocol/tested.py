@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from outpost_temporal.adapters.builtin import BUILTIN
-from outpost_temporal.adapters.contract import Adapter
+from outpost_temporal.adapters.contract import Adapter, release_of
 from outpost_temporal.testing.script import Call
 
 WORD = "outpost-rehearsal"
@@ -42,25 +42,14 @@ class TestedCli:
         return file.read_text("utf-8").splitlines()
 
 
+_REHEARSALS = {
+    "claude": Rehearsal("claude-sonnet-5-5", Call("Bash", {"command": _COMMAND})),
+    "codex": Rehearsal("gpt-5.5", Call("exec_command", {"cmd": _COMMAND, "login": False}), "/v1"),
+}
 TESTED = {
-    cli.name: cli
-    for cli in (
-        TestedCli(
-            "claude",
-            "@anthropic-ai/claude-code",
-            "2.1.358",
-            Rehearsal("claude-sonnet-5-5", Call("Bash", {"command": _COMMAND})),
-        ),
-        TestedCli(
-            "codex",
-            "@openai/codex",
-            "0.177.3",
-            Rehearsal("gpt-5.5", Call("exec_command", {"cmd": _COMMAND, "login": False}), "/v1"),
-        ),
-        TestedCli("gemini", "@google/gemini-cli", "0.72.0"),
-        TestedCli("copilot", "@github/copilot", "1.0.102"),
-        TestedCli("opencode", "opencode-ai", "1.19.5"),
-    )
+    name: TestedCli(name, release.package, release.version, _REHEARSALS.get(name))
+    for name, adapter in BUILTIN.items()
+    if (release := release_of(adapter))
 }
 
 
