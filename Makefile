@@ -162,7 +162,7 @@ deploy-tools: .tools/compose/bin/docker-compose .tools/offline/node/ready .tools
 .tools/offline/wheels/ready: .venv/installed
 	rm -rf $(@D)
 	$(BIN)/pip download --quiet --dest $(@D) --constraint constraints.txt --only-binary :all: \
-		--python-version 3.11 . hatchling pip
+		--python-version 3.11 '.[kubernetes]' hatchling pip
 	touch $@
 
 # An S3 server for the tests of a shared store. This needs micromamba.

@@ -4,6 +4,6 @@ FROM $BASE
 
 WORKDIR /app
 COPY . .
-RUN git --version && python3 -m pip install --no-cache-dir --constraint constraints.txt .
+RUN git --version && python3 -m pip install --no-cache-dir --constraint constraints.txt '.[kubernetes]'
 
 CMD ["python3", "worker.py"]

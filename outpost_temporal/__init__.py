@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from outpost_temporal.pull_requests import PullRequestRun
     from outpost_temporal.sandbox.docker import DockerSandbox
     from outpost_temporal.sandbox.host import HostSandbox
+    from outpost_temporal.sandbox.kubernetes.sandbox import KubernetesSandbox
     from outpost_temporal.serve import run_worker
     from outpost_temporal.workspace.repository import Repository
 
@@ -55,6 +56,7 @@ __all__ = [
     "Harness",
     "Hooks",
     "HostSandbox",
+    "KubernetesSandbox",
     "Limits",
     "McpServer",
     "Model",

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
 from itertools import dropwhile
 from pathlib import Path
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import structlog
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -19,6 +19,8 @@ from temporalio.service import ConnectConfig, ServiceClient
 from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from outpost_temporal import wire
+from outpost_temporal.activities.backlog import tuner_for
 from outpost_temporal.activities.handlers import Handlers
 from outpost_temporal.activities.health import listen, serving_health
 from outpost_temporal.activities.intake import keep_taking_issues
@@ -188,7 +190,7 @@ class OutpostPlugin(SimplePlugin):
         return nullcontext()
 
     async def _host_beside(self, worker: Worker, run: Callable[[Worker], Awaitable[None]]) -> None:
-        """Poll the host's own queue, and sweep, for as long as the user's worker runs."""
+        """Poll the host's own queue and the backlog, and sweep, for as long as the user's worker runs."""
         client = worker.client
         if receiver := self._catalog.receiver():
             receiver.check()
@@ -209,27 +211,38 @@ class OutpostPlugin(SimplePlugin):
         sweeper = asyncio.create_task(keep_sweeping(client, host))
         intake = asyncio.create_task(keep_taking_issues(client, host))
         try:
-            async with self._host_worker(worker, host):
+            own = self._inner_worker(
+                worker,
+                host.queue,
+                activities=self._handlers.for_this_host(),
+                max_concurrent_activities=100_000,  # Steering and stopping must never wait for a slot.
+            )
+            backlog = self._inner_worker(
+                worker,
+                wire.backlog_of(self.task_queue),
+                activities=self._handlers.for_the_backlog(),
+                tuner=tuner_for(host.capacity),
+            )
+            async with own, backlog:
                 await run(worker)
         finally:
             sweeper.cancel()
             intake.cancel()
             await host.drain()
 
-    def _host_worker(self, worker: Worker, host: Host) -> Worker:
+    def _inner_worker(self, worker: Worker, task_queue: str, **options: Any) -> Worker:
         # A worker inherits its client's plugins, so this one gets a client that has only their effects.
         client = worker.client.config(active_config=True)
         client["plugins"] = []
         outer = worker.config(active_config=True)
         return Worker(
             Client(**client),
-            task_queue=host.queue,
-            activities=self._handlers.for_this_host(),
+            task_queue=task_queue,
             interceptors=outer["interceptors"],
             identity=outer["identity"],
             build_id="host",  # Spares the SDK hashing every loaded module again.
-            max_concurrent_activities=100_000,  # Steering and stopping must never wait for a slot.
             max_heartbeat_throttle_interval=timedelta(seconds=self._settings.heartbeat_timeout_s / 5),
+            **options,
         )
 
 

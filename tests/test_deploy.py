@@ -57,7 +57,7 @@ async def build(name, setup, variables):
     await output("docker", "build", "--force-rm", "--network", "none", *flags, ".", **docker.environment())
 
 
-async def build_images():
+async def build_agent_image():
     node = "cp -a /offline/node/runtime /opt/node; cp -a /offline/node/cache /opt/cache"
     npm = {
         "PATH": "/opt/node/bin:/usr/bin:/bin",
@@ -65,9 +65,13 @@ async def build_images():
         "npm_config_cache": "/opt/cache",
         "npm_config_registry": (OFFLINE / "node/registry").read_text().strip(),
     }
+    await build("agent", node, npm)
+
+
+async def build_worker_image():
     python = "cp -a /offline/wheels /opt/wheels; python3 $(echo /opt/wheels/pip-*.whl)/pip install pip"
     pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/opt/wheels", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
-    await asyncio.gather(build("agent", node, npm), build("worker", python, pip))
+    await build("worker", python, pip)
 
 
 @pytest.mark.needs("deploy-tools")
@@ -111,7 +115,7 @@ services:
         files = ["--file", deploy / "compose.yaml", "--file", deploy / "test.yaml"]
         return await output(COMPOSE, "--project-name", rig.queue, *files, *words, **docker.environment())
 
-    await build_images()
+    await asyncio.gather(build_agent_image(), build_worker_image())
     rig.push_async_callback(compose, "down", "--timeout", "0")
     await compose("up", "--detach", "--no-deps", "--no-build", "--pull", "never", "worker")
     latch = rig.latch()

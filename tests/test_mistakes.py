@@ -76,7 +76,7 @@ AGENT = '[agents.coder]\nprovider = "anthropic"\nmodel = "m"\n'
         (AGENT + 'tools = ["shel"]', "did you mean 'shell'"),
         (AGENT + 'tools = ["absent:tool"]', "No module named 'absent'"),
         (AGENT + 'api_key_env = "sk-pasted-key"', "api_key_env"),
-        ('[sandbox]\nimage = "agent"', 'give kind = "host" or'),
+        ('[sandbox]\nimage = "agent"', 'give kind = "host", "docker" or'),
         ('[sandbox]\nkind = "docker"\nimage = "agent"\nuser = "0"', "sandbox.user: it must not be root"),
         (
             '[sandbox]\nkind = "docker"\nimage = "a"\n[agents.c]\ncli = "claude"\nauth = "login"',

@@ -19,7 +19,7 @@ from outpost_temporal.activities.stalls import Stalls
 from outpost_temporal.agents.catalog import Catalog
 from outpost_temporal.domain import calls
 from outpost_temporal.domain.calls import Address, Call
-from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
 from outpost_temporal.domain.guards import require_guards
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
@@ -85,6 +85,10 @@ def _failure(error: Exception, mask: Masker) -> ApplicationError:
     message = cut(mask(str(error)), 8000)
     if isinstance(error, OutpostError):
         return wire.to_failure(OutpostError(error.code, message))
+    if isinstance(error, SandboxLost):
+        _log.warning("the sandbox is lost", reason=message)
+        kind = wire.SANDBOX_LOST if activity.info().workflow_id else "sandbox"
+        return ApplicationError(message, type=kind, non_retryable=True)
     if isinstance(error, Retry | RPCError):
         if not (isinstance(error, Retry) and error.routine):
             _log.warning("will retry", reason=message)

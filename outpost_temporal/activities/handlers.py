@@ -97,6 +97,9 @@ class Handlers:
             *serve(catalog, calls.Close, self._close),
         ]
 
+    def for_the_backlog(self) -> list[Activity]:
+        return serve(self._catalog, calls.Place, self._place_in_turn)
+
     def _for_either_queue(self) -> list[Activity]:
         return [
             *serve(self._catalog, calls.MakePlan, self._plan),
@@ -162,15 +165,25 @@ class Handlers:
         return calls.Location(path=repository.path and repository.path.resolve(), url=repository.url)
 
     async def _place(self, call: calls.Place, address: Address) -> calls.Placed:
+        self._require_entries(call)
+        if call.reserve and not await self.host.capacity.reserve(address):
+            raise Retry("This host is at its capacity.", 1, routine=True)
+        return calls.Placed(host=self.host.queue)
+
+    async def _place_in_turn(self, call: calls.Place, address: Address) -> calls.Placed:
+        """If the place was taken while the poll was open, it waits here. A retry would send it to the back."""
+        self._require_entries(call)
+        while not await self.host.capacity.reserve(address):
+            await self.host.capacity.room_for_backlog()
+        return calls.Placed(host=self.host.queue)
+
+    def _require_entries(self, call: calls.Place) -> None:
         try:
             self._catalog.agent(call.agent)
             if call.repository:
                 self._catalog.repository(call.repository)
         except UnknownEntry as error:
             raise Retry(f"This host cannot take the dispatch. {error}") from None
-        if call.reserve and not await self.host.reserve(address):
-            raise Retry("This host is at its capacity.", 1, routine=True)
-        return calls.Placed(host=self.host.queue)
 
     async def _end_journal(self, address: Address) -> None:
         journal = journal_of(self.host.store, address.name, address.epoch)
@@ -214,7 +227,7 @@ class Handlers:
         _log.info("opening", agent=call.plan.agent, repository=call.plan.repository)
         async with leave_unknown_names_to_peers():
             with lifecycle.retry_during_takeover(call):
-                dispatch = await self.host.admit(address, call)
+                dispatch = await lifecycle.admit(self.host, address, call)
         return await lifecycle.open_workspace(dispatch, call) if dispatch else calls.Opened(full=True)
 
     async def _run_turn(self, call: calls.RunTurn, address: Address) -> calls.TurnEnded:
@@ -227,7 +240,8 @@ class Handlers:
 
     async def _tell(self, call: calls.Tell, address: Address) -> Done:
         dispatch = self.host.require(address)
-        await dispatch.mailbox.post(call)
+        dispatch.processes.folders.changed(await dispatch.mailbox.post(call))
+        await dispatch.processes.sync()
         await instructions.keep_steers(dispatch.records, call.steers)  # Second, so the store delays no steer.
         return Done()
 

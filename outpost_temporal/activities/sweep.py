@@ -14,7 +14,9 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal.activities.notifying import tell_termination
+from outpost_temporal.activities.orphans import Orphans, take_over
 from outpost_temporal.domain.calls import Save
+from outpost_temporal.domain.errors import SandboxLost
 from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import lifecycle, saving
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -37,6 +39,7 @@ _log = structlog.get_logger()
 async def keep_sweeping(client: Client, host: Host) -> None:
     """Every `sweep_s`, start each chore that is not still running. So one that fails or hangs holds up no other."""
     running: dict[str, asyncio.Task[None]] = {}
+    orphans = Orphans(host, lambda manifest: has_ended(client, manifest.dispatch_id, manifest.first_run_id))
 
     def start(name: str, chore: Callable[[], Awaitable[None]]) -> None:
         if name not in running:
@@ -50,12 +53,25 @@ async def keep_sweeping(client: Client, host: Host) -> None:
         for name in host.names():
             start(name, partial(_sweep, client, host, name))
 
+    async def look_at_orphan(name: str) -> None:
+        if dispatch := await orphans.look_at(name):
+            await _sweep(client, host, dispatch.site.root.name)
+
+    async def start_orphans() -> None:
+        for name in await orphans.names():
+            start(f"the sandbox of {name}", partial(look_at_orphan, name))
+
+    async def tell_sandbox(dispatch: LocalDispatch) -> None:
+        with suppress(SandboxLost):  # The dispatch's next step finds that too.
+            await dispatch.processes.sync()
+
     async def show_presence() -> None:
         while True:
             for name in host.names():
                 with suppress(Exception):  # The dispatch's own sweep logs why it cannot be read.
                     if dispatch := host.find(name):
                         dispatch.processes.keep_watched()
+                        start(f"the jobs of {name}", partial(tell_sandbox, dispatch))
             await asyncio.sleep(host.settings.orphan_s / 4)
 
     try:
@@ -65,6 +81,7 @@ async def keep_sweeping(client: Client, host: Host) -> None:
             start("the dispatches", start_dispatches)
             start("the trash", host.empty_trash)
             start("the sandboxes", host.remove_leftover_sandboxes)
+            start("the remote sandboxes", start_orphans)
             await asyncio.sleep(host.settings.sweep_s)
     finally:
         for task in running.values():
@@ -99,24 +116,37 @@ async def _sweep(client: Client, host: Host, name: str, only: str | None = None)
         # The workflow may have closed the dispatch itself while the server was being asked.
         if host.find(name) is None:
             return
-        if ended:  # First, since all that follows needs the store.
-            await lifecycle.halt(dispatch, engine_of(dispatch))
-        if not await _abandon_if_moved(host, dispatch) and ended:
-            await _save_and_close(client, host, dispatch)
+        try:
+            if ended and not dispatch.processes.remote:  # First, since all that follows needs the store.
+                await lifecycle.halt(dispatch, engine_of(dispatch))
+            if not await _abandon_if_moved(host, dispatch) and ended:
+                await _save_and_close(client, host, dispatch)
+        except SandboxLost:
+            await _start_over(client, host, dispatch)
+
+
+async def _start_over(client: Client, host: Host, dispatch: LocalDispatch) -> None:
+    """An ended dispatch has lost its remote sandbox. Restore the last checkpoint in another, and save that."""
+    if dispatch.epoch and not dispatch.processes.installed:  # Another host has won the same epoch.
+        await lifecycle.abandon(host, dispatch)
+    elif successor := await take_over(host, dispatch.manifest):
+        await _sweep(client, host, successor.site.root.name)
 
 
 async def _abandon_if_moved(host: Host, dispatch: LocalDispatch) -> bool:
     async with asyncio.timeout(ASK_S):
         moved = await dispatch.records.fence.passed()
-    if moved and host.find(dispatch.site.name):
+    if moved and host.find(dispatch.site.root.name):
         await lifecycle.abandon(host, dispatch)
         _log.info("fenced off", dispatch=dispatch.manifest.dispatch_id)
     return moved
 
 
 async def _save_and_close(client: Client, host: Host, dispatch: LocalDispatch) -> None:
-    await engine_of(dispatch).spent(dispatch, None)  # This stores the conversation, for a continuation.
     await lifecycle.finish_takeover(dispatch)
+    if dispatch.processes.remote:  # It is stopped only once it is known to be this host's.
+        await lifecycle.halt(dispatch, engine_of(dispatch))
+    await engine_of(dispatch).spent(dispatch, None)  # This stores the conversation, for a continuation.
     saved = await saving.save(dispatch, Save())
     await tell_termination(client, host.settings.task_queue, dispatch.manifest, saved)
     await lifecycle.close(host, dispatch)

@@ -140,6 +140,9 @@ class Agent:
         in_use = {
             "variables": any(agent.plain_variables for agent in self.family),
             "asking": any(agent._asks for agent in self.family),
+            "bootstrap": any(
+                isinstance(each.harness, Adapter) and each.harness.options.bootstrap for each in self.family
+            ),
         }
         return tuple(name for name, used in in_use.items() if used)
 

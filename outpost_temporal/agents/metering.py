@@ -11,7 +11,7 @@ from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.pricing import can_count_usd
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.sandbox.capabilities import RelaysToGateway, SharesLoopback, egress_of
+from outpost_temporal.sandbox.capabilities import RelaysToGateway, SharesLoopback, egress_of, gateway_address
 from outpost_temporal.sandbox.protocol import Sandbox
 
 _LOOKUP_S = 10
@@ -24,6 +24,22 @@ def own_url(agent: Agent, environ: Mapping[str, str]) -> str | None:
     name = (adapter.api and adapter.api.url_variable) or ""
     passed_on = environ.get(name) if name in agent.env else agent.plain_variables.get(name)
     return adapter.options.base_url or passed_on
+
+
+def upstream_of(agent: Agent, environ: Mapping[str, str]) -> str | None:
+    """Where the gateway sends this agent's requests. None if it is no CLI that can use the gateway."""
+    adapter = agent.harness
+    return (
+        own_url(agent, environ) or adapter.api.url if isinstance(adapter, Adapter) and adapter.api else None
+    )
+
+
+def key_variable(agent: Agent, sandbox: Sandbox) -> str | None:
+    """The variable with a CLI's API key, if it has one."""
+    if not isinstance(agent.harness, Adapter):
+        return None
+    signing_in = credentials(agent.harness, isolated=sandbox.isolated)
+    return signing_in.variable if signing_in.auth == "api_key" else None
 
 
 def obstacle(agent: Agent, sandbox: Sandbox, environ: Mapping[str, str]) -> str | None:
@@ -44,6 +60,8 @@ def obstacle(agent: Agent, sandbox: Sandbox, environ: Mapping[str, str]) -> str 
 
 
 def reaches_gateway(sandbox: Sandbox) -> bool:
+    if gateway_address(sandbox):
+        return True
     if isinstance(sandbox, RelaysToGateway):
         return sandbox.can_relay
     return isinstance(sandbox, SharesLoopback) and sandbox.shares_loopback

@@ -278,6 +278,21 @@ async def worker(place: PlaceFlags, port: Port = None) -> None:
 
 
 @command
+async def gateway(
+    place: PlaceFlags,
+    host: Annotated[str, Option(help="The address to listen at.")] = "0.0.0.0",
+    port: Annotated[int, Option(min=1, max=65534, help="Its port. The egress probe gets the next.")] = 8471,
+) -> None:
+    """Serve keys, metering and egress to the pods of a config's agents.
+
+    A worker starts the gateway for its own machine by itself.
+    """
+    from outpost_temporal.cli import gateway
+
+    await gateway.gateway(place, host, port)
+
+
+@command
 async def doctor(
     place: PlaceFlags,
     live: Annotated[
@@ -285,7 +300,7 @@ async def doctor(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Check Temporal, git, Docker and the config. Spends no tokens, unless --live.
+    """Check Temporal, git, the sandboxes and the config. Spends no tokens, unless --live.
 
     Run it where the worker runs, as its user and with its variables.
     """

@@ -2,7 +2,7 @@
 
 from outpost_temporal.domain.outcome import Code, OutpostError
 
-__all__ = ["Code", "OutpostError", "Retry", "ToolError"]
+__all__ = ["Code", "OutpostError", "Retry", "SandboxLost", "ToolError"]
 
 
 class ToolError(Exception):
@@ -16,3 +16,7 @@ class Retry(Exception):
         super().__init__(message)
         self.after_s = after_s
         self.routine = routine
+
+
+class SandboxLost(Retry):
+    """A remote sandbox no longer exists. The workflow has another made, from the last checkpoint."""

@@ -37,6 +37,8 @@ SUPPORTED: frozenset[str] = frozenset(
         "api_url",
         "issues",
         "copy_from",
+        "remote",
+        "bootstrap",
     }
 )
 """The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""

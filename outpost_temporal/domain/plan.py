@@ -204,6 +204,8 @@ class Plan(Value):
     """The entries of other agents whose credentials may be in work that has not been pushed yet."""
     unmetered: bool = added(False)
     """Whether the guard `gateway` is there only for another of the dispatch's agents."""
+    queues: bool = added(False)
+    """Whether hosts have a `capacity`, so that it takes its place in the backlog before it gets one."""
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -212,6 +214,11 @@ class Plan(Value):
     @property
     def uses_gateway(self) -> bool:
         return "gateway" in self.guards and not self.unmetered
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its sandbox shares no folder with its host, so that either can be lost without the other."""
+        return "remote" in self.guards
 
     @property
     def notifies(self) -> bool:

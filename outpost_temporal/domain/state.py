@@ -115,12 +115,20 @@ class State(BaseModel):
         """Give up on the current host. With a shared store, a new epoch then fences that host off."""
         assert self.plan is not None
         self.relocation.needs_host = True
-        self.relocation.agent_must_be_told = self.work.opened is not None
         if self.plan.host_timeout_s:
-            self.address = self.address.model_copy(update={"epoch": self.address.epoch + 1})
+            self.next_epoch()
+        if not self.plan.is_remote:  # The next host may find a remote sandbox as this one left it.
+            self.note_restored(f"Host {self.plan.host} was lost.")
+
+    def next_epoch(self) -> None:
+        self.address = self.address.model_copy(update={"epoch": self.address.epoch + 1})
+
+    def note_restored(self, cause: str) -> None:
+        """Take in that the workspace is lost, and with it what the agent did and spent since the last checkpoint."""
+        self.relocation.agent_must_be_told = self.work.opened is not None
         self.relocation.forfeited = self.ledger.slice
         if self.work.opened:
-            self.warn(f"Host {self.plan.host} was lost. The dispatch went on from its last checkpoint.")
+            self.warn(f"{cause} The dispatch went on from its last checkpoint.")
 
     def record(self, spent: Spent, delivery: Delivery = "injected") -> None:
         """Take in the outcome of the latest effect: its cost, its time, and the steers that it delivered."""

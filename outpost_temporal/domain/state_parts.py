@@ -62,6 +62,8 @@ class Relocation(Part):
     """Names the latest reset, if the workflow was reset to before it had a workspace."""
     forfeited: dict[str, int | float] = added({})
     """The slice of the budget that a lost host held. Nobody knows how much of it was spent."""
+    lost_sandbox: str | None = added(None)
+    """How a remote sandbox was lost, until the same host has made another."""
 
 
 class Gates(Part):

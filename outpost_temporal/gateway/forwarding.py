@@ -55,6 +55,7 @@ async def forward(
                 ):
                     charge.reset_at = time.time() + min(wait_s, YEAR_S)
                 charge.settle(Usage())
+                await charge.flush()
                 await _pass_error(exchange, reply, handover.key)
     except (asyncio.CancelledError, OSError):
         charge.settle(charge.meter.usage(abandoned=True))
@@ -95,12 +96,14 @@ async def _stream(exchange: Exchange, reply: httpx2.Response, charge: Charge) ->
     async for chunk in reply.aiter_bytes():
         charge.meter.feed(chunk, streamed=streamed)
         charge.update()
+        await charge.flush()
         if streamed:
             await exchange.write(chunk)
         else:
             held.append(chunk)
     charge.meter.end(streamed=streamed)
     charge.settle(charge.meter.usage())
+    await charge.flush()
     await exchange.write(b"".join(held))
     await exchange.end()
 

@@ -28,19 +28,21 @@ class Grant(Value):
 
     token_hashes: tuple[str, ...]
     """More than one if a start was retried, since either attempt's process may be the one that runs."""
-    door: str | None
-    """The only door at which the token is good, or None for the gateway's port on loopback."""
+    door: str | None = None
+    """The only door at which the token is good, or None for the gateway's port."""
     format: Literal["anthropic", "openai", "gemini"]
     upstream: str
     allowance: Allowance
     price: Price | dict[str, Price] | None = None
     refuses_fetching: bool = False
-    spend: Path
-    """The turn's spend record, in the dispatch's folder."""
+    spend: Path | None = None
+    """For a state folder's gateway: the turn's spend record, in the dispatch's folder."""
+    key_variable: str | None = None
+    """For the fleet's gateway: which of its own variables holds the key."""
 
     @property
     def is_live(self) -> bool:
-        return self.spend.parent.exists()
+        return self.spend is not None and self.spend.parent.exists()
 
 
 class Door(Value):
@@ -111,19 +113,18 @@ class Folder:
     def names(self, kind: type[Record], pattern: str = "*") -> list[str]:
         return [file.stem for file in self.path.glob(self._file(kind, pattern).name)]
 
-    def grant_of(self, token: str) -> tuple[str, Grant] | None:
-        """The grant for which this token is good, with its name."""
-        match = _TOKEN.fullmatch(token)
-        if match and (grant := self.read(Grant, match[1])) and hash_of(token) in grant.token_hashes:
-            return match[1], grant
-        return None
-
     def _file(self, kind: type[Grant | Door], name: str) -> Path:
         return self.path / f"{name}.{kind.__name__.lower()}"
 
 
 def new_token(grant: str) -> str:
     return f"outpost.{grant}.{secrets.token_hex(24)}"
+
+
+def grant_in(token: str) -> str | None:
+    """The name of the grant that a token claims to be good for."""
+    match = _TOKEN.fullmatch(token)
+    return match[1] if match else None
 
 
 def hash_of(token: str) -> str:

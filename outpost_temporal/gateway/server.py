@@ -16,8 +16,9 @@ from outpost_temporal.files import write_atomically
 from outpost_temporal.gateway.doors import OpenDoor
 from outpost_temporal.gateway.exchange import Exchange, Refused, serve
 from outpost_temporal.gateway.models import Models
-from outpost_temporal.gateway.records import Door, Folder, Grant, Handover, Hello, own_version
+from outpost_temporal.gateway.records import Door, Folder, Grant, Handover, Hello, Refusal, own_version
 from outpost_temporal.gateway.sockets import short_path
+from outpost_temporal.gateway.spend import SpendFile, SpendRecord
 
 IDLE_S = 10
 """How long it stays with nothing to serve."""
@@ -36,9 +37,11 @@ class Gateway:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._models = Models(folder, self._handover)
+        self._models = Models(self)
         self._handovers: dict[str, Handover] = {}
         self._doors: dict[str, OpenDoor] = {}
+        self._listeners: dict[str, set[asyncio.StreamWriter]] = {}
+        """For each door, the workers to tell of each refusal."""
         self._servers: dict[str, asyncio.Server] = {}
         self._opening = asyncio.Lock()
         self._workers: set[asyncio.StreamWriter] = set()
@@ -105,12 +108,23 @@ class Gateway:
             if (door := self._folder.read(Door, name)) is None:
                 return
             if name not in self._doors:
-                self._doors[name] = OpenDoor(door, functools.partial(self._handover, name))
+                recorded = door.refusals.read_bytes().count(b"\n") if door.refusals.exists() else 0
+                record = functools.partial(self._record_refusal, name, door)
+                self._doors[name] = OpenDoor(
+                    door.hosts, functools.partial(self._handover, name), record, recorded
+                )
+                self._listeners[name] = set()
                 self._servers[name] = await _listen_at(
                     door.socket, functools.partial(self._serve_client, name)
                 )
                 door.socket.chmod(0o666)  # For the sandbox's user. The state folder keeps all others out.
-            self._doors[name].update(door)
+            self._doors[name].update(door.hosts)
+
+    async def _record_refusal(self, name: str, door: Door, refusal: Refusal) -> None:
+        with suppress(OSError), door.refusals.open("a") as file:
+            file.write(f"{refusal.model_dump_json()}\n")
+        for listener in self._listeners.get(name, ()):
+            listener.write(b"\n")
 
     def _forget_the_ended(self) -> None:
         for name in {*self._handovers, *self._doors}:
@@ -119,7 +133,18 @@ class Gateway:
                 self._models.forget(name)
                 if door := self._doors.pop(name, None):
                     door.cut()
+                    del self._listeners[name]
                     self._servers.pop(name).close()
+
+    async def grant(self, name: str) -> Grant | None:
+        return self._folder.read(Grant, name)
+
+    def record(self, name: str, grant: Grant) -> SpendRecord:
+        assert grant.spend is not None
+        return SpendFile(grant.spend)
+
+    async def handover(self, name: str, grant: Grant) -> Handover:
+        return await self._handover(name)
 
     async def _handover(self, name: str) -> Handover:
         """What a worker has handed over for a grant or a door. A new gateway gives the workers a moment for that."""
@@ -144,12 +169,11 @@ class Gateway:
                 self._handovers[handover.name] = handover
                 self._needed_until = max(self._needed_until, time.monotonic() + IDLE_S + handover.orphan_s)
                 writer.write(b"ok\n")
-                if door := self._doors.get(handover.name):
-                    door.listeners.add(writer)
+                self._listeners.get(handover.name, set()).add(writer)
         except ConnectionError:
             pass
         finally:
-            for listeners in (self._workers, *(door.listeners for door in self._doors.values())):
+            for listeners in (self._workers, *self._listeners.values()):
                 listeners.discard(writer)
             writer.close()
 

@@ -1,7 +1,8 @@
 """A turn's spend record. The gateway appends to it, and both the gateway and the worker add it up."""
 
 import uuid
-from collections.abc import Collection
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,8 +30,10 @@ class Entry(Value):
     """When to try again, if the provider named a time so far off that it counts as a spent quota."""
 
 
-class SpendRecord:
-    def __init__(self, path: Path) -> None:
+class SpendRecord(ABC):
+    """The sums of a turn's entries. A subclass knows where those are kept."""
+
+    def __init__(self) -> None:
         self.finished = Usage()
         """The sum of the requests that have ended."""
         self.requests = 0
@@ -45,26 +48,17 @@ class SpendRecord:
         """The same."""
         self.was_ever_cut_off = False
         self._unfinished: dict[str, Usage] = {}
-        self._path = path
-        self._offset = 0
 
-    def append(self, entry: Entry) -> None:
-        # The first newline ends any line that a full disk has cut short.
-        with self._path.open("ab") as file:
-            file.write(f"\n{entry.model_dump_json(exclude_defaults=True)}\n".encode())
+    @abstractmethod
+    def append(self, entry: Entry) -> None: ...
 
-    def refresh(self) -> None:
-        """Take in what has been appended since the last call."""
-        with suppress(FileNotFoundError):
-            if self._path.stat().st_size == self._offset:
-                return
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                lines, end, _ = file.read().rpartition(b"\n")
-            self._offset += len(lines) + len(end)
-            for line in filter(None, lines.split(b"\n")):
-                with suppress(ValidationError):  # The request's earlier entry then stands.
-                    self._take(read_recorded(Entry, line))
+    @abstractmethod
+    async def flush(self) -> None:
+        """Return once others can read all that was appended."""
+
+    @abstractmethod
+    async def catch_up(self) -> None:
+        """Take in what others have appended since the last call."""
 
     @property
     def is_settled(self) -> bool:
@@ -73,9 +67,13 @@ class SpendRecord:
 
     def total(self, in_flight: Collection[str] = ()) -> Usage:
         """All that is charged, but for the requests that are known to be still `in_flight`."""
-        self.refresh()
         cut = (usage for request, usage in self._unfinished.items() if request not in in_flight)
         return sum(cut, self.finished)
+
+    def _take_lines(self, lines: Iterable[bytes]) -> None:
+        for line in filter(None, lines):
+            with suppress(ValidationError):  # The request's earlier entry then stands.
+                self._take(read_recorded(Entry, line))
 
     def _take(self, entry: Entry) -> None:
         if entry.over_budget:
@@ -92,6 +90,38 @@ class SpendRecord:
             self._unfinished[entry.request] = entry.usage
 
 
+class SpendFile(SpendRecord):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._offset = 0
+
+    def append(self, entry: Entry) -> None:
+        # The first newline ends any line that a full disk has cut short.
+        with self._path.open("ab") as file:
+            file.write(f"\n{entry.model_dump_json(exclude_defaults=True)}\n".encode())
+
+    async def flush(self) -> None:
+        pass
+
+    async def catch_up(self) -> None:
+        self.refresh()
+
+    def total(self, in_flight: Collection[str] = ()) -> Usage:
+        self.refresh()
+        return super().total(in_flight)
+
+    def refresh(self) -> None:
+        with suppress(FileNotFoundError):
+            if self._path.stat().st_size == self._offset:
+                return
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                lines, end, _ = file.read().rpartition(b"\n")
+            self._offset += len(lines) + len(end)
+            self._take_lines(lines.split(b"\n"))
+
+
 class Charge:
     """One request's entries in the spend record."""
 
@@ -104,6 +134,9 @@ class Charge:
         self._noted: Tokens | None = None
         self._settled = free
         self._is_step = is_step
+
+    async def flush(self) -> None:
+        await self._record.flush()
 
     def update(self) -> None:
         """Record any new count. It is called before a chunk is passed on, so no client is ahead of the record."""

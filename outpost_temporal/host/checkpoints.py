@@ -1,4 +1,4 @@
-"""A workspace's commits and uncommitted files in the shared store, so that another host can take over."""
+"""A workspace's commits and uncommitted files in the store, so that another host or sandbox can take over."""
 
 import asyncio
 
@@ -28,8 +28,8 @@ class LeftOut(Record):
 
 
 async def checkpoint(dispatch: LocalDispatch) -> None:
-    """Store the workspace as it is now. Does nothing without a shared store, or if nothing has changed."""
-    if dispatch.records.store.shared:
+    """Store the workspace as it is now. Does nothing if it cannot be lost, or if nothing has changed."""
+    if dispatch.can_be_lost:
         await retry_until_stored(lambda: _checkpoint(dispatch))
 
 
@@ -64,8 +64,8 @@ async def _checkpoint(dispatch: LocalDispatch) -> None:
 
 async def _note_left_out(dispatch: LocalDispatch, problems: list[str]) -> None:
     by_epoch, masked = await _left_out(dispatch), [dispatch.mask(problem) for problem in problems]
-    if masked != by_epoch.get(dispatch.epoch, []):
-        record = LeftOut(by_epoch=by_epoch | {dispatch.epoch: masked})
+    if masked != by_epoch.get(dispatch.sandbox_epoch, []):
+        record = LeftOut(by_epoch=by_epoch | {dispatch.sandbox_epoch: masked})
         await dispatch.records.store.put(dispatch.records.ref("left-out"), record)
 
 

@@ -26,8 +26,8 @@ async def run_setup(dispatch: LocalDispatch) -> None:
             raise OutpostError(
                 "workspace", f"The setup command `{line(command)}` {ending}: {output}\n{remedy}"
             )
-    if commands and not dispatch.epoch:  # After a move, the workspace already holds the agent's work.
-        await note_setup(dispatch.site)
+    if commands and not dispatch.sandbox_epoch:  # After a move, the workspace already holds the agent's work.
+        await note_setup(dispatch.processes)
 
 
 async def run_check(dispatch: LocalDispatch, call: RunCheck) -> Check:
@@ -35,6 +35,7 @@ async def run_check(dispatch: LocalDispatch, call: RunCheck) -> Check:
     records, key = dispatch.records, f"check{call.round}" if call.round else "check"
 
     async def work() -> Check:
+        await dispatch.processes.sync()
         if not dispatch.processes[f"{key}-0"].started:
             await reset_to_saved(dispatch)
             await dispatch.workspace.remember_git_state()

@@ -11,17 +11,22 @@ from outpost_temporal.files import write_atomically
 from outpost_temporal.harness.mcp import Connection
 from outpost_temporal.host.agent_config import AgentConfig, configured_sandbox
 from outpost_temporal.host.effects import Effects
+from outpost_temporal.host.inventory import Inventory
+from outpost_temporal.host.local_networking import LocalNetworking
 from outpost_temporal.host.mailbox import Mailbox
 from outpost_temporal.host.manifest import MANIFEST, Manifest
 from outpost_temporal.host.networking import Networking
 from outpost_temporal.host.position import PositionFile
 from outpost_temporal.host.records import Records
+from outpost_temporal.host.remote_networking import RemoteNetworking
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.store.store import Store
 from outpost_temporal.workspace.clone import Workspace
 from outpost_temporal.workspace.source import Source
+
+SANDBOX_EPOCH = "sandbox-epoch"
 
 
 class LocalDispatch:
@@ -38,11 +43,14 @@ class LocalDispatch:
         self.name, self.epoch = manifest.address.name, manifest.address.epoch
         self.settings = settings
         self.mask = catalog.masker()
-        self.site = Site(root.name, root, manifest.borrowed)
+        # A remote sandbox outlasts a move, and so has one name for all epochs.
+        self.site = Site(self.name if manifest.plan.is_remote else root.name, root, manifest.borrowed)
         self.records = Records(store, manifest.address, self.mask)
         self.position = PositionFile(root)
         self.processes = Processes(sandbox, self.site, settings.orphan_s)
-        self.networking: Networking = Networking(
+        self.inventory = Inventory(self.records.store, root.parent.name)
+        networking = RemoteNetworking if manifest.plan.is_remote else LocalNetworking
+        self.networking: Networking = networking(
             manifest, self.processes, self.records, settings, lambda: self.config.worker_environment
         )
         self.effects = Effects(root / "effects")
@@ -53,6 +61,17 @@ class LocalDispatch:
         self._catalog = catalog
 
     @property
+    def can_be_lost(self) -> bool:
+        """Whether the dispatch could go on without this workspace, and so keeps checkpoints."""
+        return self.records.store.shared or self.manifest.plan.is_remote
+
+    @property
+    def sandbox_epoch(self) -> int:
+        """The epoch in which the sandbox was made. It is earlier than `epoch` if this host took it over alive."""
+        note = self.site.root / SANDBOX_EPOCH
+        return int(note.read_text()) if self.processes.remote and note.exists() else self.epoch
+
+    @property
     def config(self) -> AgentConfig:
         manifest, isolated = self.manifest, self.processes.sandbox.isolated
         return AgentConfig(
@@ -61,7 +80,10 @@ class LocalDispatch:
 
     async def replace_plan(self, plan: Plan) -> None:
         """Record that another agent has taken over. Other worker processes learn of it by `refresh`."""
-        data = self.manifest.model_copy(update={"plan": plan}).model_dump_json(by_alias=True).encode()
+        manifest = self.manifest.model_copy(update={"plan": plan})
+        if plan.is_remote:
+            await self.inventory.put(manifest)
+        data = manifest.model_dump_json(by_alias=True).encode()
         await asyncio.to_thread(write_atomically, self.site.root / MANIFEST, data, durable=True)
         self.refresh()
 

@@ -30,8 +30,8 @@ class Fence:
         self._seen_at = 0.0
 
     async def passed(self) -> bool:
-        """Whether another host has taken the dispatch over."""
-        tenure = await self._store.get(Owner, self._name) if self._store.shared else None
+        """Whether a later epoch has begun: on another host, or on this one with a new sandbox."""
+        tenure = await self._store.get(Owner, self._name)
         return tenure is not None and tenure.epoch > self._epoch
 
     async def check(self) -> None:
@@ -44,7 +44,7 @@ class Fence:
 
     async def take(self) -> None:
         """Make this host the owner, and wait until the previous one's lease has run out."""
-        if self._store.shared:
+        if self._store.shared or self._epoch:
             await self.check()
             await self._store.put(self._name, Owner(epoch=self._epoch))
             await asyncio.sleep(1.5 * _LEASE_S if self._epoch else 0)

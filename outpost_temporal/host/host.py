@@ -1,7 +1,6 @@
 """A state folder, and the dispatches that live in it."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,20 +9,21 @@ from outpost_temporal.domain.calls import Address, Open
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.outcome import RESET
 from outpost_temporal.domain.text import digest
-from outpost_temporal.files import locked, remove_tree, write_atomically
+from outpost_temporal.files import remove_tree, write_atomically
+from outpost_temporal.host.capacity import Capacity
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.fence import Fence
 from outpost_temporal.host.identity import host_id
+from outpost_temporal.host.inventory import Inventory
 from outpost_temporal.host.manifest import MANIFEST, Manifest
 from outpost_temporal.host.observers import Observer, Observers
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.host.start import Starter
 from outpost_temporal.sandbox.builtin import as_builtin
 from outpost_temporal.sandbox.capabilities import SweepsLeftovers
+from outpost_temporal.sandbox.protocol import RemoteSandbox
 from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.turns import Begun
-
-_RESERVED_S = 60
 
 
 class Host:
@@ -40,6 +40,8 @@ class Host:
         self.store = settings.open_store()
         self._work = state / "work" / digest(namespace_id, settings.task_queue)[:8]
         self.observers = Observers(state / "observers", self.store, observers, catalog.masker())
+        self.inventory = Inventory(self.store, self._work.name)
+        self.capacity = Capacity(self._work, settings.capacity)
         self._dispatches: dict[str, LocalDispatch] = {}
         try:
             for folder in (state, self.store.folder, self._work.parent, self._work):
@@ -59,35 +61,19 @@ class Host:
         """The name in a shared store of the `Begun` of this id."""
         return f"begun/{digest(self._namespace_id, dispatch_id)}"
 
-    async def reserve(self, address: Address) -> bool:
-        """Hold a place for a dispatch until it opens its workspace. False if the host is at its capacity."""
-        if self.settings.capacity is None:
-            return True
-        async with locked(self._work / ".capacity"):
-            taken = {path.parent.name for path in self._work.glob(f"[!.]*/{MANIFEST}")}
-            for mark in self._work.glob(".reserved-*"):
-                with suppress(FileNotFoundError):
-                    if time.time() - mark.stat().st_mtime < _RESERVED_S:
-                        taken.add(mark.name.removeprefix(".reserved-"))
-                    else:
-                        mark.unlink()
-            # A dispatch that comes back must not be kept out by its own old folder, which is removed later.
-            own = any(site.startswith(address.name) for site in taken)
-            if has_room := own or len(taken) < self.settings.capacity:
-                (self._work / f".reserved-{address.site}").touch()
-            return has_room
-
     async def admit(self, address: Address, call: Open) -> LocalDispatch | None:
         """Create a dispatch's folder, or find it. None if the host is full."""
         if call.brief is not None:
             await self._refuse_after_reset(address, call)
         if dispatch := self.find(address.site):
             return dispatch
-        if not await self.reserve(address):
+        if not await self.capacity.reserve(address):
             return None
         try:
             manifest = await self._manifest(address, call)
             await Fence(self.store, address).take()
+            if call.plan.is_remote:
+                await self.inventory.put(manifest)
             journal = journal_of(self.store, address.name)
             self.observers.follow(
                 address.name, call.dispatch_id, await journal.refresh() if address.epoch else 0
@@ -99,7 +85,7 @@ class Host:
             if self.store.shared and not address.epoch:
                 await self.store.put(self.beginning(call.dispatch_id), Begun(dispatch=address.name))
         finally:
-            (self._work / f".reserved-{address.site}").unlink(missing_ok=True)
+            self.capacity.release(address)
         return self.require(address)
 
     async def _refuse_after_reset(self, address: Address, call: Open) -> None:
@@ -118,6 +104,10 @@ class Host:
             self.catalog.source(repository, self.settings.mirrors, call.plan.entries.agent),
             self.catalog.sandbox(call.plan.entries.agent),
         )
+        if call.plan.is_remote != isinstance(sandbox, RemoteSandbox):
+            raise Retry(
+                f"Agent {call.plan.agent} has another kind of sandbox here. Change it back, or cancel."
+            )
         await source.verify()
         start = await Starter(self.store, source, repository).settle(address, call)
         return Manifest(
@@ -159,9 +149,9 @@ class Host:
 
     async def evict(self, dispatch: LocalDispatch) -> None:
         """Delete a dispatch's folder. It is renamed first, so that a crash cannot leave half a dispatch."""
-        trash = self._work / f".trash-{dispatch.site.name}"
+        trash = self._work / f".trash-{dispatch.site.root.name}"
         dispatch.site.root.rename(trash)
-        self._dispatches.pop(dispatch.site.name, None)
+        self._dispatches.pop(dispatch.site.root.name, None)
         await remove_tree(trash)
 
     async def empty_trash(self) -> None:

@@ -21,9 +21,9 @@ class StoredObjects(Record):
 
 
 async def store_large_files(dispatch: LocalDispatch) -> None:
-    """Store the objects that are new since the last call. Only for a shared store."""
+    """Store the objects that are new since the last call."""
     records = dispatch.records
-    if not (made := await asyncio.to_thread(dispatch.workspace.large_files.made)):
+    if not (made := await dispatch.workspace.large_files.made()):
         return
     async with locked(dispatch.site.root / "large-files.lock"):
         stored, new = await _stored(records.store, dispatch.name), {}
@@ -53,6 +53,7 @@ async def restore_large_files(dispatch: LocalDispatch) -> None:
     for oid, parts in (await _stored(dispatch.records.store, dispatch.name)).items():
         large_files.make_room()
         await _retrieve(dispatch.records.store, dispatch.name, oid, parts, large_files.given(oid))
+        large_files.share([oid])
 
 
 async def recover_large_files(store: Store, name: str, source: Source) -> None:

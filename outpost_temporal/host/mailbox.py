@@ -19,10 +19,12 @@ class Mailbox:
         self.progress: Progress | None = None
         """The other direction: the latest report on the turn, which its activity signals to the workflow."""
 
-    async def post(self, message: Tell) -> None:
+    async def post(self, message: Tell) -> Path:
+        """Returns the message's file."""
         path, data = self._path(message.key, message.number), message.model_dump_json().encode()
         await asyncio.to_thread(write_atomically, path, data, durable=True, replace=False)
         self.arrived.set()
+        return path
 
     def message(self, key: int, number: int) -> Tell | None:
         """The message with this number for turn `key`, if it has come."""

@@ -17,7 +17,8 @@ from outpost_temporal.domain.request import Options
 from outpost_temporal.host.continuation import branch_for, previous_of, unscreened_agents, with_handoff
 from outpost_temporal.host.host import Host
 from outpost_temporal.host.start import Starter
-from outpost_temporal.sandbox.protocol import Sandbox
+from outpost_temporal.sandbox.capabilities import gateway_address
+from outpost_temporal.sandbox.protocol import RemoteSandbox, Sandbox
 from outpost_temporal.schemas import schema_fault
 from outpost_temporal.store.prune import note_lineage
 from outpost_temporal.workspace.content import content_guards
@@ -49,7 +50,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
     await note_lineage(host.store, name, previous)  # Now, so that `prune` spares it while this waits.
     guards = [*options.guards, *agent.guards, *repository.guards, *await content_guards(source, branch)]
     if previous:
-        guards += [guard for guard in previous.guards if guard not in ("gateway", "egress")]
+        guards += [guard for guard in previous.guards if guard not in ("gateway", "egress", "remote")]
     budget = grant(options.budget, agent.budget, priced=agent.priced)
     through_gateway, warnings = await plan_gateway(agent, sandbox, catalog.environ(agent_name), budget)
     fallbacks = await _plan_fallbacks(catalog, agent_name, options, budget)
@@ -65,6 +66,10 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         guards.append("handoff")
     if catalog.receiver(agent_name):
         guards.append("notify")
+    if isinstance(sandbox, RemoteSandbox):
+        guards.append("remote")
+    if gateway_address(sandbox) and not host.store.shared:
+        raise _refusal("A sandbox's gateway keeps allowances and spend in a shared store. Set `store`.")
     return Plan(
         agent=catalog.known_as(agent_name),
         repository=catalog.known_as(repository_name),
@@ -90,6 +95,7 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         fallback_on=agent.fallback_on if fallbacks.successors else (),
         unscreened=unscreened,
         unmetered="gateway" in fallbacks.guards and "gateway" not in through_gateway,
+        queues=host.settings.capacity is not None,
     )
 
 

@@ -12,6 +12,7 @@ from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import for_publishing
 from outpost_temporal.host.checkpoints import checkpoint
 from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.keeping import keep_files
 from outpost_temporal.host.large_files import store_large_files
 from outpost_temporal.host.screening import screen
 from outpost_temporal.store.store import Record
@@ -70,6 +71,9 @@ async def save(dispatch: LocalDispatch, call: Save) -> Saved:
         except OutpostError as error:
             earlier = await landed(dispatch, "earlier-landing") or Saved()
             saved = _keeping_the_clone(dispatch, earlier, Failure.of(error))
+        if saved.kept and saved.failure and not saved.prompt:
+            message = saved.failure.message + await keep_files(dispatch)
+            saved = saved.model_copy(update={"failure": Failure(code=saved.failure.code, message=message)})
         if not saved.prompt:
             name = "partial-landing" if saved.kept else "landing"
             await dispatch.records.store.put(dispatch.records.ref(name), Landing(saved=saved))
@@ -96,7 +100,7 @@ async def _save(dispatch: LocalDispatch, call: Save) -> Saved:
             bundle, capture, await _message(dispatch, call.answer), earlier.head
         ):
             return _with_warnings(await _land(dispatch, None, earlier), warnings)
-    if records.store.shared:
+    if dispatch.can_be_lost:
         await store_large_files(dispatch)
         await records.store.write(records.ref("work"), await asyncio.to_thread(bundle.read_bytes))
     captured = await records.store.get(Captured, records.ref("captured")) or Captured(warnings=[])

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import math
-import os
 import re
 import shlex
 import stat
@@ -104,6 +103,11 @@ class SandboxAccess:
         is_result = re.fullmatch(r"result-[0-9a-f]{10}\.txt", file) is not None
         return is_result and folder == str(self._processes.root / "control")
 
+    @property
+    def _is_apart(self) -> bool:
+        """Whether the worker must not, or cannot, open the workspace's files itself."""
+        return self._processes.sandbox.isolated or self._processes.remote is not None
+
     async def read(self, path: str) -> bytes:
         """The content of a regular file, up to 16 MiB."""
         if self.is_kept_result(path):
@@ -113,7 +117,7 @@ class SandboxAccess:
                 )
             except FileNotFoundError:
                 raise ToolError(f"{path} was kept in an earlier sandbox. Make the call again.") from None
-        if self._processes.sandbox.isolated:
+        if self._is_apart:
             tests = '[ -e "$1" ] || fail No such file; [ -f "$1" ] || fail It is not a file'
             process = await self._on_file(path, f'{tests}; head -c {MAX_FILE_BYTES + 1} <"$1"')
             if process.size("out") > MAX_FILE_BYTES:
@@ -136,10 +140,10 @@ class SandboxAccess:
 
     async def write(self, path: str, data: bytes) -> None:
         """Create or replace a file, with the folders above it. A mask that would replace its value keeps the value."""
-        if b"[secret " in data and os.path.isfile(self._locate(path)):
+        if b"[secret " in data and await self._is_file(path):
             old = text_of(await self.read(path))
             data = bytes_of(await asyncio.to_thread(keep_values, old, text_of(data), self.mask))
-        if self._processes.sandbox.isolated:
+        if self._is_apart:
             await self._on_file(
                 path, '[ ! -p "$1" ] || fail It is not a file; mkdir -p "${1%/*}" && cat >"$1"', data
             )
@@ -154,6 +158,15 @@ class SandboxAccess:
             await asyncio.to_thread(write)
         except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
             raise ToolError(f"{path}: {error.strerror}.") from None
+
+    async def _is_file(self, path: str) -> bool:
+        stamps = await self._processes.disk.stamps([self.relative(path)])
+        return any(stat.S_ISREG(mode) for mode, *_ in stamps.values())
+
+    async def catch_up(self, mentioning: str = "") -> None:
+        """Learn what has changed in a remote sandbox, for `job`, and for `relative` of the paths in `mentioning`."""
+        await self._processes.sync()
+        await self._processes.disk.survey(names=MASK.search(mentioning) is not None)
 
     def relative(self, path: str) -> str:
         """`path` relative to the workspace, with symlinks resolved. Raises `ToolError` if it leads outside.
@@ -177,16 +190,13 @@ class SandboxAccess:
 
     def _exists(self, path: PurePosixPath) -> bool:
         try:
-            return os.path.lexists(self._processes.site.workspace / self._resolve(str(path)))
+            return self._processes.disk.exists(self._resolve(str(path)))
         except ToolError:
             return False
 
     def _resolve(self, path: str) -> str:
-        inside, top = PurePosixPath(path), self._processes.root / "workspace"
-        if inside.is_relative_to(top):
-            inside = inside.relative_to(top)
-        workspace = os.path.realpath(self._processes.site.workspace)
-        real = None if "\0" in path else Path(os.path.realpath(Path(workspace, inside)))
+        workspace = self._processes.root / "workspace"
+        real = None if "\0" in path else self._processes.disk.resolve(workspace / path)
         if real is None or not real.is_relative_to(workspace):
             raise ToolError(f"{path} is outside the workspace. Use a path inside it, relative to its top.")
         if ".git" in (part.lower() for part in real.relative_to(workspace).parts):

@@ -6,6 +6,7 @@ from pydantic import Discriminator, Tag
 
 from outpost_temporal.sandbox.docker import DockerSandbox
 from outpost_temporal.sandbox.host import HostSandbox
+from outpost_temporal.sandbox.kubernetes.sandbox import KubernetesSandbox
 from outpost_temporal.sandbox.protocol import Sandbox
 
 
@@ -14,15 +15,18 @@ def _tag(sandbox: object) -> str:
 
 
 BuiltinSandbox = Annotated[
-    Annotated[HostSandbox, Tag("<host>")] | Annotated[DockerSandbox, Tag("<docker>")],
+    Annotated[HostSandbox, Tag("<host>")]
+    | Annotated[DockerSandbox, Tag("<docker>")]
+    | Annotated[KubernetesSandbox, Tag("<kubernetes>")],
     Discriminator(
-        _tag, custom_error_type="kind", custom_error_message='give kind = "host" or kind = "docker"'
+        _tag, custom_error_type="kind", custom_error_message='give kind = "host", "docker" or "kubernetes"'
     ),
 ]
 
 
 def as_builtin(sandbox: Sandbox) -> BuiltinSandbox | None:
     """The sandbox, if its data says all about it. A user's own class does not, even if it extends one of these."""
-    if isinstance(sandbox, HostSandbox | DockerSandbox) and type(sandbox) in (HostSandbox, DockerSandbox):
+    kinds = (HostSandbox, DockerSandbox, KubernetesSandbox)
+    if isinstance(sandbox, kinds) and type(sandbox) in kinds:
         return sandbox
     return None

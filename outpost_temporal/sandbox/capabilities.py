@@ -5,7 +5,7 @@ Callers test for these and never for a class, so a user's sandbox can have any o
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from outpost_temporal.sandbox.protocol import Site
 
@@ -79,6 +79,39 @@ class EnforcesEgress(Protocol):
 
     @property
     def setup_egress(self) -> tuple[str, ...] | None: ...
+
+
+@runtime_checkable
+class ReachesSharedGateway(Protocol):
+    """A remote sandbox from which a gateway of the whole fleet can be reached: see `outpost-temporal gateway`."""
+
+    @property
+    def gateway(self) -> str | None:
+        """Its `HOST:PORT`, as a process in the sandbox reaches it."""
+
+
+@runtime_checkable
+class FiltersPorts(Protocol):
+    """A remote sandbox that can have `egress`. Outpost tests that the filter works before it relies on it."""
+
+    async def allow_port(self, site: Site, port: int, *, allowed: bool) -> None:
+        """Once any port of the gateway is allowed, the sandbox can reach nothing but those that are."""
+
+
+class GatewayAddress(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def netloc(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def gateway_address(sandbox: object) -> GatewayAddress | None:
+    if not (isinstance(sandbox, ReachesSharedGateway) and sandbox.gateway):
+        return None
+    host, _, port = sandbox.gateway.rpartition(":")
+    return GatewayAddress(host.strip("[]"), int(port))
 
 
 def egress_of(sandbox: object) -> tuple[str, ...] | None:

@@ -15,12 +15,18 @@ import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import resources
 from typing import Literal
 
-from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
 from outpost_temporal.files import locked, read_untrusted, write_atomically
-from outpost_temporal.sandbox.protocol import Sandbox, SandboxGone, Site
+from outpost_temporal.sandbox.disk import Disk, LocalDisk
+from outpost_temporal.sandbox.folders import Folders, SharedFolders
+from outpost_temporal.sandbox.protocol import RemoteSandbox, Sandbox, SandboxGone, Site
+from outpost_temporal.sandbox.remote.disk import RemoteDisk
+from outpost_temporal.sandbox.remote.folders import RemoteFolders
+from outpost_temporal.sandbox.remote.shell import RemoteShell, wait_out_outages
 
 Stream = Literal["out", "err"]
 Shell = Literal["sh", "bash"]
@@ -29,6 +35,7 @@ STREAMS: tuple[Stream, ...] = ("out", "err")
 _SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root keeps others out.
 _PROBE_AFTER_S = 3
 _STOP_TIMEOUT_S = 60
+_LONGEST_TICK_S = 1
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,10 @@ class Processes:
         self.site = site
         self.root = sandbox.root(site)
         self.orphan_s = orphan_s
+        self.remote = remote = RemoteShell(sandbox, site) if isinstance(sandbox, RemoteSandbox) else None
+        """The way into a sandbox that shares no folder with the worker. None for any other."""
+        self.folders: Folders = RemoteFolders(remote, site) if remote else SharedFolders()
+        self.disk: Disk = RemoteDisk(remote, self.root) if remote else LocalDisk(site, self.root)
 
     def __getitem__(self, key: str) -> "Process":
         return Process(self, key)
@@ -79,28 +90,44 @@ class Processes:
         """Whether the sandbox has been opened and not yet closed."""
         return (self.site.root / "installed").exists()
 
-    async def install(self) -> None:
-        """Make the site's folders, and open its sandbox."""
+    async def install(self, epoch: int = 0) -> None:
+        """Make the site's folders, and open its sandbox. A remote one may be taken over from an earlier epoch."""
+        site = self.site
+        if self.remote and self.installed:
+            return  # If it has gone since, a new one would lack all that the worker has noted of it.
 
         def lay_out() -> None:
-            for folder in (self.site.workspace, self.site.home, self.site.output, self.site.control):
+            for folder in (site.workspace, site.home, site.output, site.control):
                 folder.mkdir(exist_ok=True)
-            self.site.control.chmod(0o755)
-            if self.site.borrowed and not (self.site.root / "objects").is_symlink():
-                (self.site.root / "objects").symlink_to(self.site.borrowed[0])
-            self.publish("process.sh", resources.files(__package__).joinpath("process.sh").read_bytes())
+            site.control.chmod(0o755)
+            if site.borrowed and not self.remote and not site.objects.is_symlink():
+                site.objects.symlink_to(site.borrowed[0])
 
         await asyncio.to_thread(lay_out)
-        await self.sandbox.open(self.site)
-        (self.site.root / "installed").touch()
+        try:
+            await self.sandbox.open(site)
+        except SandboxGone as error:
+            raise (SandboxLost(str(error)) if self.remote else error) from None
+        await self.folders.attach(epoch)
+        self.publish("process.sh", resources.files(__package__).joinpath("process.sh").read_bytes())
+        await self.folders.sync()
+        (site.root / "installed").touch()
 
-    async def uninstall(self) -> None:
+    async def uninstall(self) -> bool:
+        """Close the sandbox. False if it was never opened, and its service cannot say whether any part of it exists."""
         try:
             await self.sandbox.close(self.site)
         except Retry:
-            if self.installed:  # If it was never opened, there is nothing to close.
+            if self.installed:
                 raise
+            return False
         (self.site.root / "installed").unlink(missing_ok=True)
+        return True
+
+    async def sync(self) -> None:
+        """Bring the worker's and a remote sandbox's folders in step. Call it before a `Process` is looked at."""
+        if self.remote and self.installed:
+            await self.folders.sync()
 
     def was_rebuilt(self) -> bool:
         """Whether the sandbox has been replaced since this was last asked."""
@@ -122,17 +149,27 @@ class Processes:
     def publish(self, name: str, data: bytes) -> None:
         """Put a file where the sandbox can read it."""
         write_atomically(self.site.control / name, data, mode=_SHARED)
+        self.share(name)
+
+    def share(self, name: str) -> None:
+        """See that the sandbox has this file or folder of `control` as it is now, before the next command starts."""
+        self.folders.changed(self.site.control / name)
 
     async def control(
         self, action: str, key: str, *details: str, environment: Mapping[str, str] = {}
     ) -> None:
-        """Run one action of `process.sh`. If the sandbox has died, it is opened again first."""
+        """Run one action of `process.sh`. If a sandbox around shared folders has died, it is opened again first."""
         script = str(self.root / "control/process.sh")
         arguments = ["sh", script, action, str(self.root), self.site.name, key, *details]
         number = _number(self.site.name, 11) + (_number(key, 7) if key else "")
+        spawn = partial(self.sandbox.spawn, self.site, arguments, {**environment, "OUTPOST_NUMBER": number})
+        if self.remote:
+            await self.folders.sync()
+            await wait_out_outages(spawn)
+            return
         for attempt in range(3):
             try:
-                await self.sandbox.spawn(self.site, arguments, {**environment, "OUTPOST_NUMBER": number})
+                await spawn()
                 return
             except SandboxGone as error:
                 if attempt == 2 or not self.installed:
@@ -144,13 +181,17 @@ class Processes:
 
     async def stop(self, key: str = "", reason: str = "stopped") -> None:
         """End the tree of one process, or of all, and return when it is gone."""
-        receipt = f"stopped-{uuid.uuid4().hex}"
+        done = self[f"stopped-{uuid.uuid4().hex}"]
+        receipt = f"{done.key}.status"
+        self.folders.follow(done.key)
         await self.control("stop", key, reason, receipt)
         closed = False
         async for waited_s in _ticks():
-            if os.path.lexists(self.site.output / receipt):
+            await self.folders.poll()
+            if done.exit:
+                await self.folders.sync()
                 return
-            if waited_s > _STOP_TIMEOUT_S / 4 and self.sandbox.isolated and not closed:
+            if waited_s > _STOP_TIMEOUT_S / 4 and self.sandbox.isolated and not (closed or self.remote):
                 # At its limit of processes, a sandbox has no room for the one that would stop the others.
                 await self.sandbox.close(self.site)
                 await self.control("stop", key, reason, receipt)
@@ -201,8 +242,9 @@ class Process:
         """While it waits for a person, its deadline and its idle limit do not run."""
         if is_held and not self._held.exists():
             self._processes.publish(self._held.name, b"")
-        elif not is_held:
+        elif not is_held and self._held.exists():
             self._held.unlink(missing_ok=True)
+            self._processes.share(self._held.name)
 
     @property
     def exit(self) -> Exit | None:
@@ -240,6 +282,7 @@ class Process:
                 script = f"exec {launch.shell} {file} 2>&1\n"
             processes.publish(f"{self.key}.sh", script.encode())
 
+        processes.folders.follow(self.key)
         if not (self._control / f"{self.key}.sh").exists():  # An earlier start may be about to read it.
             await asyncio.to_thread(lay_out)
         orphan_s = min(processes.orphan_s, launch.orphan_s or math.inf)
@@ -256,6 +299,7 @@ class Process:
         """Yield every few milliseconds, and at once on `news`, until it has exited."""
         looked_s, probed_s, aged_s, age_s = 0.0, 0.0, 0.0, 0
         async for now_s in _ticks(news):
+            await self._processes.folders.poll()
             if self.exit:
                 return
             yield
@@ -330,9 +374,13 @@ class Process:
 
     def discard(self) -> None:
         """Delete the raw output, which may hold secrets. The key cannot be used again."""
-        for stream in STREAMS:
+        inputs = [self._control / f"{self.key}.{suffix}" for suffix in ("sh", "command", "in")]
+        streams = [self._output / f"{self.key}.{stream}" for stream in STREAMS]
+        # A host that takes a remote sandbox over copies all that is left in `control`.
+        for file in [*streams, *(inputs if self._processes.remote and self.exit else ())]:
             with suppress(OSError):
-                (self._output / f"{self.key}.{stream}").unlink()
+                file.unlink()
+            self._processes.folders.changed(file)
 
     def _note(self, name: str) -> str:
         return read_untrusted(self._output / f"{self.key}.{name}", 32).decode("ascii", "replace").strip()
@@ -345,10 +393,14 @@ def _number(name: str, digits: int) -> str:
 
 
 async def _ticks(news: asyncio.Event | None = None) -> AsyncIterator[float]:
-    """Yield the seconds since the first tick: quickly at first, since most commands are short."""
-    start = time.monotonic()
+    """Yield the seconds since the first tick: quickly at first, since most commands are short.
+
+    A long gap between two ticks, as while a remote sandbox cannot be reached, counts as a short one.
+    """
+    elapsed_s, ticked_at = 0.0, time.monotonic()
     while True:
-        elapsed_s = time.monotonic() - start
+        now = time.monotonic()
+        elapsed_s, ticked_at = elapsed_s + min(now - ticked_at, _LONGEST_TICK_S), now
         yield elapsed_s
         pause_s = min(0.05, max(0.002, elapsed_s / 10))
         if news is None:

@@ -1,9 +1,9 @@
-"""What Outpost asks of a sandbox: to start a process that can see a dispatch's folders."""
+"""What Outpost asks of a sandbox: to start a process beside a dispatch's folders, or beside copies of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,21 @@ class Site:
         return self.root / "control"
 
     @property
+    def objects(self) -> Path:
+        return self.root / "objects"
+
+    @property
     def gateway_socket(self) -> Path:
         """Where the gateway listens for this site, if its sandbox has a relay."""
         return self.control / "gateway"
 
 
 class SandboxGone(Exception):
-    """Raise it from `spawn` to have the sandbox opened again, around the same folders."""
+    """Raise it when a site's sandbox no longer exists.
+
+    One that shares the worker's folders is then opened again around them. A remote one is replaced, and the work is
+    restored from the last checkpoint.
+    """
 
 
 class Sandbox(Protocol):
@@ -70,3 +78,21 @@ class Sandbox(Protocol):
 
     async def close(self, site: Site) -> None:
         """Free what `open` took."""
+
+
+@runtime_checkable
+class RemoteSandbox(Sandbox, Protocol):
+    """A sandbox that shares no folder with the worker. It is known by having `execute`.
+
+    It has five folders of its own under `root`, which `open` makes. Processes write `workspace`, `home` and `output`,
+    and only read `control` and `objects`. Outpost copies what has to travel. A site has the same `name` on every host,
+    so an `open` that finds the sandbox by that name lets another host take it over alive.
+
+    Any error of `spawn` or `execute` but `SandboxGone` and `OutpostError` is an outage: the call is repeated.
+    """
+
+    async def execute(self, site: Site, script: str, input: bytes) -> bytes:
+        """Run a `sh` script to its end with `input` as stdin, and return its stdout, whatever its exit status.
+
+        It must be able to read and write all five folders.
+        """

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import structlog
 
-from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
@@ -50,6 +50,8 @@ async def retry_until_stored(work: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await work()
+        except SandboxLost:
+            raise
         except Retry as error:
             _log.warning("waiting for the store", reason=str(error))
         await asyncio.sleep(pause_s := min(5, 2 * pause_s))

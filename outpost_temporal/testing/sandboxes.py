@@ -1,13 +1,17 @@
 """The conformance suite for a sandbox."""
 
 import asyncio
+import random
+import shutil
 import tempfile
 import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from outpost_temporal.domain.errors import SandboxLost
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.files import remove_tree
+from outpost_temporal.sandbox.listing import Listing
 from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch, Processes
 from outpost_temporal.sandbox.protocol import Sandbox, Site
@@ -33,7 +37,8 @@ async def check_sandbox(sandbox: Sandbox) -> None:
                 await asyncio.wait_for(check(processes), 60)
             except TimeoutError:
                 require(False, f"{check.__name__.strip('_')} must end within a minute")
-        await processes.stop()
+        if processes.remote is None:
+            await processes.stop()
     finally:
         await sandbox.close(site)
         await sandbox.close(site)
@@ -53,11 +58,14 @@ async def _streams(processes: Processes) -> None:
 
 
 async def _folders(processes: Processes) -> None:
-    done = await _run(
-        processes, Launch("git --version && mkdir -m 700 made ../home/made && cp ../objects/object .")
-    )
+    if processes.remote:
+        shutil.copytree(processes.site.borrowed[0], processes.site.objects)
+        processes.folders.changed(processes.site.objects / "object")
+    script = "git init -q && git status && mkdir -m 700 made ../home/made && cp ../objects/object ."
+    done = await _run(processes, Launch(script))
     require(done.exit_code == 0, f"git must run, and the site's folders must be there: {done.stderr}")
-    require((processes.site.workspace / "object").exists(), "the workspace must be the worker's folder")
+    found = await processes.disk.read(["object"], lambda _path, file, _size: file.read())
+    require(found == {"object": b"lent"}, "the worker must see the workspace's files")
     if processes.sandbox.isolated:
         done = await _run(
             processes, Launch("touch ../control/x || touch ../objects/x || test -e ../installed")
@@ -93,6 +101,47 @@ async def _live_input(processes: Processes) -> None:
         require(done.stdout == "12", "writes to stdin must arrive once and in order")
 
 
+async def _listing(processes: Processes) -> None:
+    script = "mkdir -p 'a b/é' && printf 1 >'a b/é/-x\ny' && ln -s 'a b' link && mkfifo pipe"
+    await _run(processes, Launch(script))
+    disk, listing, workspace = processes.disk, Listing(), processes.root / "workspace"
+    await disk.scan(listing, [""])
+    await disk.survey()
+    is_exact = {"a b/é/-x\ny", "link"} <= listing.files.keys() and listing.special == ["pipe"]
+    require(is_exact, f"a listing must be exact, which takes `find`, `xargs` and `stat`: {listing}")
+    require(disk.resolve(workspace / "link/é") == workspace / "a b/é", "links must be seen")
+
+
+async def _large_data(processes: Processes) -> None:
+    data = random.Random(1).randbytes(9 * 2**20)
+    await _run(processes, Launch("cat", stdin=data), "large")
+    require(processes["large"].read("out", 0, 2 * len(data)) == data, "9 MiB must go in and come out intact")
+
+
+async def _taking_over(processes: Processes) -> None:
+    """It comes last, since `processes` then no longer holds a remote sandbox."""
+    if processes.remote is None:
+        return
+    await processes["running"].start(
+        Launch("echo begun; until [ -e taken ]; do sleep 0.05; done; echo ended")
+    )
+    await _run(processes, Launch("until [ -s ../output/running.out ]; do sleep 0.05; done"))
+    (elsewhere := processes.site.root / "elsewhere").mkdir()
+    second = Processes(processes.sandbox, Site(processes.site.name, elsewhere), orphan_s=60)
+    await second.install(epoch=1)
+    await _run(second, Launch("touch taken"))
+    done = await _run(second, Launch("false"), "running")
+    require(
+        done.stdout == "begun\nended\n", "open() on another host must find the sandbox by the site's name"
+    )
+    await second.uninstall()
+    try:
+        await _run(second, Launch("true"))
+    except SandboxLost:
+        return
+    require(False, "after close(), execute() must raise SandboxGone")
+
+
 _CHECKS: tuple[Callable[[Processes], Awaitable[None]], ...] = (
     _streams,
     _folders,
@@ -100,4 +149,7 @@ _CHECKS: tuple[Callable[[Processes], Awaitable[None]], ...] = (
     _detached,
     _stopping,
     _live_input,
+    _listing,
+    _large_data,
+    _taking_over,
 )

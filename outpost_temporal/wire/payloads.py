@@ -24,6 +24,8 @@ NAMES_SIGNAL = "outpost_names"
 CHECK_MEMO = "outpost_check"
 CLAIM_UPDATE = "claim"
 WAKE_SIGNAL = "outpost_wake"
+SANDBOX_LOST = "sandbox_lost"
+"""The type of an activity's failure that stands for `SandboxLost`."""
 SEARCH_ATTRIBUTES = tuple(
     SearchAttributeKey.for_keyword(f"Outpost{name}") for name in ("Agent", "Repository", "Phase")
 )
@@ -87,3 +89,8 @@ def _result_in(failure: ApplicationError) -> Result[Any] | None:
 
 def _raw(text: str) -> RawValue:
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=text.encode()))
+
+
+def backlog_of(task_queue: str) -> str:
+    """The task queue in which dispatches wait for a host with room. A worker polls it only while it has some."""
+    return f"{task_queue}-backlog"

@@ -9,7 +9,7 @@ from temporalio.common import RawValue, RetryPolicy
 
 from outpost_temporal import wire
 from outpost_temporal.domain.calls import Address, Call, Output, Sweep
-from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.errors import OutpostError, SandboxLost
 from outpost_temporal.domain.plan import HEARTBEAT_TIMEOUT_S
 from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import YEAR_S
@@ -70,6 +70,8 @@ async def execute(
                 raise asyncio.CancelledError from None
             case exceptions.TimeoutError():
                 raise TimedOut from None
+            case exceptions.ApplicationError(type=wire.SANDBOX_LOST, message=cause):
+                raise SandboxLost(cause) from None
             # If the next attempt would start after the deadline, Temporal reports the last failure and no timeout.
             case exceptions.ApplicationError(message=fault) if (
                 error.retry_state == exceptions.RetryState.TIMEOUT and may_give_up()

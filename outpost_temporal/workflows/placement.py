@@ -8,6 +8,7 @@ from temporalio import workflow
 
 from outpost_temporal import wire
 from outpost_temporal.domain.calls import Call, Open, Opened, Output, Ping, Place
+from outpost_temporal.domain.errors import OutpostError, SandboxLost
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.state import State
 from outpost_temporal.domain.waits import Why, host_away
@@ -20,6 +21,8 @@ _HOST_TIMEOUT_S = 300
 _AWAY_S = 5
 """A host that takes longer than this to answer was away, and not hanging."""
 _MAX_FRESH_STARTS = 3
+_MAX_LOST_SANDBOXES = 5
+"""In a row, with no step done in between."""
 _NO_ROOM = Why(
     "No host has taken the dispatch yet.",
     "Wait for room, or start a worker that has its agent and its repository, or raise capacity.",
@@ -27,7 +30,10 @@ _NO_ROOM = Why(
 
 
 class Placement:
-    """Runs a dispatch's activities on its host, and moves the dispatch when that host is full or lost."""
+    """Runs a dispatch's activities on its host, and moves the dispatch when that host is full or lost.
+
+    A remote sandbox that is lost is replaced in the same way, under a new epoch, but on the same host.
+    """
 
     def __init__(
         self,
@@ -38,7 +44,7 @@ class Placement:
     ) -> None:
         self._state = state
         self._cutoff = cutoff
-        self._fresh_starts = 0
+        self._fresh_starts = self._lost_sandboxes = 0
         self._awaiting_host = awaiting_host
         self._check_cancelled = check_cancelled
         self._moving = asyncio.Lock()
@@ -63,11 +69,24 @@ class Placement:
         """
         while True:
             async with self._moving:
-                if self._state.relocation.needs_host:
+                if self._state.relocation.needs_host or self._state.relocation.lost_sandbox:
                     await self._move()
             epoch = self._state.address.epoch
-            with suppress(TimedOut):
-                return await self._on_host(call, summary)
+            try:
+                output = await self._on_host(call, summary)
+            except TimedOut:
+                pass
+            except SandboxLost as loss:
+                if epoch == self._state.address.epoch:
+                    self._lose_sandbox(loss)
+                continue
+            except OutpostError:
+                if epoch == self._state.address.epoch or not self._plan.is_remote:
+                    raise
+                continue  # It failed because its epoch was over.
+            else:
+                self._lost_sandboxes = 0
+                return output
             # Of several calls in flight, only the first to give up moves the dispatch.
             if (
                 epoch == self._state.address.epoch
@@ -79,6 +98,10 @@ class Placement:
     async def open(self) -> Opened:
         """Open the workspace on the planned host or, if that is full or lost, on the next that has room."""
         state, info = self._state, workflow.info()
+        # Whichever worker made the plan, a new dispatch must not pass those that are waiting.
+        if self._plan.queues and not self.used and self._sole_host is None and workflow.patched("backlog"):
+            await self._find_host(queue=wire.backlog_of(info.task_queue))
+            state.relocation.needs_host = False
         while True:
             if state.relocation.needs_host:
                 await self._find_host()
@@ -100,28 +123,58 @@ class Placement:
                 if not await self._host_returns(summary):
                     state.leave_host()
                 continue
+            except SandboxLost as loss:
+                state.relocation.needs_host = False
+                self._lose_sandbox(loss)
+                continue
             state.relocation.needs_host = opened.full
             if not state.relocation.needs_host:
                 self.opened_on = self._plan.host
                 workflow.upsert_memo({wire.HOST_MEMO: self._plan.host})
+                self._note_whether_restored(opened)
                 return opened
+
+    def _lose_sandbox(self, loss: SandboxLost) -> None:
+        self._state.relocation.lost_sandbox = str(loss)
+        self._state.next_epoch()
+        self._lost_sandboxes += 1
+        if self._lost_sandboxes >= _MAX_LOST_SANDBOXES:
+            self._lost_sandboxes = 0
+            raise OutpostError(
+                "sandbox",
+                f"The sandbox was lost {_MAX_LOST_SANDBOXES} times in a row. {loss} Check its limits, and its cluster.",
+            )
+
+    def _note_whether_restored(self, opened: Opened) -> None:
+        """Only the host can tell whether it has found a remote sandbox alive."""
+        state, before = self._state, self._state.work.opened
+        if before and before.sandbox_epoch != opened.sandbox_epoch:
+            state.note_restored(state.relocation.lost_sandbox or "The sandbox was lost with its host.")
+        state.relocation.lost_sandbox = None
 
     async def _move(self) -> None:
         """Find a new host and, if the dispatch had a workspace, restore it there."""
         if self._state.work.opened:
             opened = await self.open()
             self._state.warn(*opened.warnings)
-            self._state.work.opened = self._state.work.opened.model_copy(update={"folder": opened.folder})
+            whereabouts = {"folder": opened.folder, "sandbox_epoch": opened.sandbox_epoch}
+            self._state.work.opened = self._state.work.opened.model_copy(update=whereabouts)
             self._start_afresh()
-        else:
+        elif self._state.relocation.needs_host:
             await self._find_host(reserve=False)
             self._state.relocation.needs_host = False
 
-    async def _find_host(self, *, reserve: bool = True) -> None:
-        state, plan = self._state, self._plan
-        # Without a shared store, only one host has the conversation to go on with.
-        queue = plan.host if plan.previous and plan.host_timeout_s is None else None
-        with self._awaiting_host(host_away(queue) if queue else _NO_ROOM):
+    @property
+    def _sole_host(self) -> str | None:
+        """Without a shared store, only one host has the conversation to go on with."""
+        plan = self._plan
+        return (
+            plan.host if plan.host_timeout_s is None and (plan.previous or self._state.work.opened) else None
+        )
+
+    async def _find_host(self, *, reserve: bool = True, queue: str | None = None) -> None:
+        state, plan, queue = self._state, self._plan, queue or self._sole_host
+        with self._awaiting_host(host_away(plan.host) if self._sole_host else _NO_ROOM):
             call = Place(agent=plan.entries.agent, repository=plan.entries.repository, reserve=reserve)
             summary, left_s = "Find a host with room", self._cutoff.left_s
             try:

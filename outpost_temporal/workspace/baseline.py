@@ -6,12 +6,13 @@ import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from functools import partial
+from typing import IO, Self
 
-from outpost_temporal.files import open_untrusted
-from outpost_temporal.sandbox.protocol import Site
-from outpost_temporal.workspace.disk import Stamp, git_mode, read_snapshot, write_snapshot
+from outpost_temporal.sandbox.disk import Disk
+from outpost_temporal.sandbox.listing import Stamp
+from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.workspace.disk import git_mode, read_snapshot, write_snapshot
 from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.inspection import GITLINK
 from outpost_temporal.workspace.source import Source
@@ -19,12 +20,12 @@ from outpost_temporal.workspace.source import Source
 _AFTER_CHECKOUT, _AFTER_SETUP = "after-checkout.json", "after-setup.json"
 
 
-async def note_checkout(site: Site) -> None:
-    await asyncio.to_thread(write_snapshot, site.workspace, site.root / _AFTER_CHECKOUT)
+async def note_checkout(processes: Processes) -> None:
+    await write_snapshot(processes.disk, processes.site.root / _AFTER_CHECKOUT)
 
 
-async def note_setup(site: Site) -> None:
-    await asyncio.to_thread(write_snapshot, site.workspace, site.root / _AFTER_SETUP)
+async def note_setup(processes: Processes) -> None:
+    await write_snapshot(processes.disk, processes.site.root / _AFTER_SETUP)
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,13 @@ class Baseline:
     """The same, if there was no `setup`."""
     links: dict[str, str]
     """The commit of each submodule, by its path."""
-    _site: Site
+    _disk: Disk
     _source: Source
     _base: str
 
     @classmethod
-    async def load(cls, site: Site, source: Source, base: str) -> Self:
+    async def load(cls, processes: Processes, source: Source, base: str) -> Self:
+        site = processes.site
         files, after_setup, folders = await asyncio.gather(
             asyncio.to_thread(read_snapshot, site.root / _AFTER_CHECKOUT),
             asyncio.to_thread(read_snapshot, site.root / _AFTER_SETUP),
@@ -51,7 +53,7 @@ class Baseline:
             entries = await _entries(source, base)
             files = {path: (int(mode, 8), 0, 0, 0) for path, (mode, _) in entries.items() if mode != GITLINK}
         links = {path: oid for path, (mode, oid) in folders.items() if mode == GITLINK}
-        return cls(files, after_setup or files, links, site, source, base)
+        return cls(files, after_setup or files, links, processes.disk, source, base)
 
     async def changed(self, now: Mapping[str, Stamp]) -> set[str]:
         """Those of the files `now` that are new, or whose bytes or mode may differ from the checkout's.
@@ -63,11 +65,9 @@ class Baseline:
         alike = [path for path in changed if _may_be_the_same(self.files.get(path), now[path])]
         if alike:
             entries = await _entries(self._source, self._base)
-            changed -= await asyncio.to_thread(
-                lambda: {
-                    path for path in alike if path in entries and self._has_bytes_of(path, entries[path][1])
-                }
-            )
+            algorithm = "sha256" if len(self._base) == 64 else "sha1"
+            ids = await self._disk.read(entries.keys() & alike, partial(_blob_id, algorithm))
+            changed -= {path for path, oid in ids.items() if oid == entries[path][1]}
         return changed
 
     async def blob_ids(self) -> set[str]:
@@ -78,12 +78,6 @@ class Baseline:
         text = await ask_git(self._source.path, "cat-file", "blob", f"{self._base}:{path}")
         return os.fsencode(text or "")
 
-    def _has_bytes_of(self, path: str, oid: str) -> bool:
-        try:
-            return _blob_id(self._site.workspace / path, "sha256" if len(oid) == 64 else "sha1") == oid
-        except OSError:
-            return False
-
 
 def _may_be_the_same(before: Stamp | None, now: Stamp) -> bool:
     if before is None or not stat.S_ISREG(now[0]) or git_mode(before) != git_mode(now):
@@ -92,13 +86,10 @@ def _may_be_the_same(before: Stamp | None, now: Stamp) -> bool:
     return size == now[1] or inode == 0
 
 
-def _blob_id(path: Path, algorithm: str) -> str | None:
-    if (file := open_untrusted(path)) is None:
-        return None
-    with file:
-        digest = hashlib.new(algorithm, f"blob {os.fstat(file.fileno()).st_size}\0".encode())
-        while chunk := file.read(2**20):
-            digest.update(chunk)
+def _blob_id(algorithm: str, _path: str, file: IO[bytes], size: int) -> str:
+    digest = hashlib.new(algorithm, f"blob {size}\0".encode())
+    while chunk := file.read(2**20):
+        digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from outpost_temporal.domain.text import line, well_formed
-from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.sandbox.listing import Stamp
+from outpost_temporal.sandbox.process import Processes
 from outpost_temporal.workspace.baseline import Baseline
-from outpost_temporal.workspace.disk import Stamp, folders_of, git_mode, is_within, stamp_of
+from outpost_temporal.workspace.disk import folders_of, git_mode, is_within
 from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored, unreadable_ignore_files
 from outpost_temporal.workspace.inspection import ABSENT, GITLINK, Inspection
 from outpost_temporal.workspace.markers import newly_marked
@@ -43,18 +44,19 @@ class Capture:
 @dataclass(frozen=True)
 class Capturer:
     script: SaveScript
-    site: Site
+    processes: Processes
     source: Source
     base: str
     copies: Sequence[str]
     submodules: Submodules
 
     async def capture(self) -> Capture:
+        disk = self.processes.disk
         clone, baseline = await asyncio.gather(
-            Inspection.of(self.script), Baseline.load(self.site, self.source, self.base)
+            Inspection.of(self.script), Baseline.load(self.processes, self.source, self.base)
         )
         capture = Capture(clone.head)
-        listing, ignored = await list_unignored(self.script, self.site.workspace, _tracked(baseline, clone))
+        listing, ignored = await list_unignored(self.script, disk, _tracked(baseline, clone))
         links, roots, capture.problems = await self.submodules.links(baseline, clone, listing)
 
         # From here on, only the files that belong in this repository's own tree count.
@@ -84,8 +86,9 @@ class Capturer:
             "Git does not store these paths",
             _unlike(tree, files, in_base, changed - tree.refused.keys(), removed),
         )
+        now = await disk.stamps(changed)
         capture.problems += naming(
-            "These files kept changing", await asyncio.to_thread(self._unstable, files, changed)
+            "These files kept changing", [path for path in changed if now.get(path) != files[path]]
         )
         if unread := unreadable_ignore_files(files):
             capture.problems += naming("These files of ignore rules cannot be read", unread)
@@ -99,7 +102,7 @@ class Capturer:
         )
 
         hidden = await hidden_by_own_rules(
-            ignored, self.site, baseline.after_setup, self.source.path, self.base
+            ignored, self.processes, baseline.after_setup, self.source.path, self.base
         )
         by_setup = [path for path in tree.diff if baseline.after_setup.get(path) != baseline.files.get(path)]
         only_in_git = [
@@ -115,11 +118,7 @@ class Capturer:
             ),
             *naming(
                 "Git no longer tracks these ignored files, so the branch deletes them",
-                [
-                    path
-                    for path in removed
-                    if is_within(path, ignored) and stamp_of(self.site.workspace / path)
-                ],
+                await disk.stamps(path for path in removed if is_within(path, ignored)),
             ),
             *naming("`setup` changed these files, so they are on the branch", by_setup),
             *naming(
@@ -135,9 +134,6 @@ class Capturer:
         if clone.restarted:
             capture.warnings.append("The agent removed or broke its .git, with any commits that it had made.")
         return capture
-
-    def _unstable(self, files: dict[str, Stamp], changed: Collection[str]) -> list[str]:
-        return [path for path in changed if stamp_of(self.site.workspace / path) != files[path]]
 
     def _check_filters(self, capture: Capture, clone: Inspection, tree: Tree) -> None:
         """Git stores a file as it is if its filter is not defined. For an encrypting filter, that is a leak."""
@@ -158,7 +154,7 @@ class Capturer:
             path: value for (path, name), value in tree.attributes.items() if name == "conflict-marker-size"
         }
         files = {path: entry for path, entry in tree.diff.items() if entry.mode not in (ABSENT, GITLINK)}
-        marked = await newly_marked(self.site.workspace, baseline, files, sizes)
+        marked = await newly_marked(self.processes.disk, baseline, files, sizes)
         capture.unfinished += naming("These files have conflict markers", marked)
 
 

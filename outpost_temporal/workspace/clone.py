@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -21,11 +22,12 @@ from outpost_temporal.workspace.content import content_of
 from outpost_temporal.workspace.copies import relocate_copies
 from outpost_temporal.workspace.lfs import LargeFiles
 from outpost_temporal.workspace.mirror import Mirror
+from outpost_temporal.workspace.objects import send_objects
 from outpost_temporal.workspace.patches import DIFF, READ_BYTES
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.scripts import SaveScript, ScriptFailed, Scripts
 from outpost_temporal.workspace.source import Base, Source
-from outpost_temporal.workspace.staging import Staging, identity
+from outpost_temporal.workspace.staging import STAGED, Staging, identity
 from outpost_temporal.workspace.submodules import Submodules
 
 _MAX_RESETS = 5
@@ -73,11 +75,14 @@ class Workspace:
 
     async def clone(self) -> list[str]:
         """Check out the base, and return warnings. To repeat it is safe only before the agent starts."""
-        await self._source.pin(self._site.name, self._base.commit)
+        await self._source.pin(self._site.root.name, self._base.commit)
         # If the agent removes its .git, git looks in the folders above, where the user's own may be. This stops it.
         (self._site.root / ".git").write_text("This is the top of a dispatch's folder, and no repository.\n")
         warnings = await Staging(self._site, self._source, self._base, self._repository).stage()
         warnings += await relocate_copies(self._processes, self._source, self._repository)
+        for name in STAGED:
+            self._processes.share(name)
+        await send_objects(self._processes, self._source, self._base.commit, with_refs=True)
         content = await content_of(self._source, self._base.commit)
         unplanned = [name for name in content if name not in self._guards]
         warnings += [_UNPLANNED[name] for name in unplanned]
@@ -92,7 +97,7 @@ class Workspace:
                 warnings.append(_UNFILTERED)
             if "submodules" in content and "submodules" in self._guards and self._repository.submodules:
                 warnings += await self._submodules.check_out(self.large_files)
-            await note_checkout(self._site)
+            await note_checkout(self._processes)
             if (self._site.control / "copy").exists():
                 await self._scripts.run("clone.sh", "copy")
         except ScriptFailed as error:
@@ -135,7 +140,7 @@ class Workspace:
             inputs={"message": message.encode()},
             environment=await self._committer(),
         )
-        return await asyncio.to_thread(self._take_out, file, target)
+        return await self._take_out(file, target)
 
     async def keep_content(self, tips: Sequence[str]) -> None:
         """Give the source what the new commits need beside git's own objects. They are in it, on no branch yet."""
@@ -151,7 +156,8 @@ class Workspace:
         """Make the files and the agent's HEAD those of a saved commit. Ignored files stay, so the workspace is warm."""
         await self._saving.run("recall")
         await self._submodules.undo_changes()
-        if commit != self._base.commit:  # A merge may have brought in other large files.
+        if commit != self._base.commit:  # A merge may have brought in other commits and large files.
+            await send_objects(self._processes, self._source, commit, beyond=self._base.commit)
             await self._provide_large_files(commit)
         wanted = await self._source.git("rev-parse", f"{commit}^{{tree}}")
         for _ in range(_MAX_RESETS):  # Taking an ignore rule away uncovers the files that it hid.
@@ -177,13 +183,13 @@ class Workspace:
             "checkpoint", path, capture.head, capture.tree, before or "", environment=await self._committer()
         )
         commit = re.fullmatch(rb"([0-9a-f]{40,64})\n", printed)
-        taken = await asyncio.to_thread(self._take_out, file, target)
+        taken = await self._take_out(file, target)
         return Checkpoint(commit[1].decode() if commit and taken else None, capture.problems)
 
     async def patch(self, since: str) -> tuple[bytes, list[str]]:
         """The files as they are now, as a patch on a commit, and what that leaves out. The agent may be at work."""
-        clone = self._site.workspace / ".git"
-        if clone.is_symlink() or not (clone / "objects").is_dir():  # A capture would make it anew.
+        stamps = await self._processes.disk.stamps([".git", ".git/objects"])
+        if sum(stat.S_ISDIR(mode) for mode, *_ in stamps.values()) < 2:  # A capture would make it anew.
             raise OutpostError("workspace", "The agent has removed its .git. Try again when it has ended.")
         script = SaveScript(self._scripts, "diff", self._base.commit)
         capture = await self._capture(script)
@@ -204,7 +210,7 @@ class Workspace:
         await asyncio.to_thread(self.large_files.adopt_old_clone)
         copies = self._repository.copies
         return await Capturer(
-            script, self._site, self._source, self._base.commit, copies, self._submodules
+            script, self._processes, self._source, self._base.commit, copies, self._submodules
         ).capture()
 
     async def _committer(self) -> dict[str, str]:
@@ -219,13 +225,15 @@ class Workspace:
     def _output_file() -> str:
         return f"{uuid.uuid4().hex}.bundle"
 
-    def _take_out(self, name: str, target: Path) -> bool:
+    async def _take_out(self, name: str, target: Path) -> bool:
         """Move a file from where the sandbox wrote it to where it cannot be changed. False if there is none."""
-        if (bundle := open_untrusted(self._site.output / name)) is None:
+        file, draft, folders = self._site.output / name, target.with_suffix(".draft"), self._processes.folders
+        await folders.fetch(file)
+        if (bundle := open_untrusted(file)) is None:
             return False
-        draft = target.with_suffix(".draft")
         with bundle, draft.open("wb") as copy:
-            shutil.copyfileobj(bundle, copy)
+            await asyncio.to_thread(shutil.copyfileobj, bundle, copy)
         draft.replace(target)
-        (self._site.output / name).unlink()
+        file.unlink()
+        folders.changed(file)
         return True

@@ -1,76 +1,15 @@
-"""What is on disk in a workspace, as the worker sees it without asking git."""
+"""Paths and stamps of a workspace's files, and snapshots of them."""
 
+import asyncio
 import json
-import os
 import stat
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from outpost_temporal.files import write_atomically
-
-Stamp = tuple[int, int, int, int]
-"""A file's mode, size, inode and ctime. Any write changes the ctime, which unlike the mtime cannot be set back."""
-
-
-@dataclass
-class Listing:
-    """Paths are relative to the workspace. Nothing named `.git` is listed, and links are not followed."""
-
-    files: dict[str, Stamp] = field(default_factory=dict)
-    """Regular files and symbolic links."""
-    special: list[str] = field(default_factory=list)
-    """Sockets, pipes and devices, which git cannot hold."""
-    repositories: list[str] = field(default_factory=list)
-    """The subfolders that have a `.git`."""
-    unreadable: list[str] = field(default_factory=list)
-    not_entered: list[str] = field(default_factory=list)
-
-    def scan(self, root: Path, folders: Iterable[str], enter: Callable[[str], bool] = lambda _: True) -> None:
-        """Add what is in `folders`, and in those of their subfolders that `enter` accepts. "" is the top."""
-        pending = list(folders)
-        while pending:
-            folder = pending.pop()
-            try:
-                for subfolder in self._scan_one(root, folder):
-                    (pending if enter(subfolder) else self.not_entered).append(subfolder)
-            except (FileNotFoundError, NotADirectoryError):
-                continue  # A background job has removed it.
-            except OSError:
-                self.unreadable.append(folder)
-
-    def _scan_one(self, root: Path, folder: str) -> list[str]:
-        prefix, subfolders = f"{folder}/" if folder else "", []
-        descriptor = os.open(root / folder, os.O_RDONLY | os.O_DIRECTORY)  # Makes each `stat` quicker.
-        try:
-            for name in os.listdir(descriptor):
-                if name == ".git":
-                    self.repositories += [folder] if folder else []
-                    continue
-                try:
-                    status = os.lstat(name, dir_fd=descriptor)
-                except FileNotFoundError:
-                    continue
-                if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    self.files[prefix + name] = _stamp(status)
-                elif stat.S_ISDIR(status.st_mode):
-                    subfolders.append(prefix + name)
-                else:
-                    self.special.append(prefix + name)
-        finally:
-            os.close(descriptor)
-        return subfolders
-
-
-def stamp_of(path: Path) -> Stamp | None:
-    with suppress(OSError):
-        return _stamp(path.lstat())
-    return None
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_mode, status.st_size, status.st_ino, status.st_ctime_ns
+from outpost_temporal.sandbox.disk import Disk
+from outpost_temporal.sandbox.listing import Listing, Stamp
 
 
 def git_mode(stamp: Stamp) -> str:
@@ -96,11 +35,17 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return folders
 
 
-def write_snapshot(workspace: Path, target: Path) -> None:
+async def write_snapshot(disk: Disk, target: Path) -> None:
     """Note every file as it is now. `target` must be where the sandbox cannot write."""
     listing = Listing()
-    listing.scan(workspace, [""])
-    write_atomically(target, json.dumps(listing.files).encode(), durable=True)
+    await disk.scan(listing, [""])
+    await asyncio.to_thread(
+        lambda: write_atomically(target, json.dumps(listing.files).encode(), durable=True)
+    )
+    if listing.files and not any(ctime % 10**9 for *_, ctime in listing.files.values()):
+        await asyncio.sleep(
+            1.05
+        )  # Times are in whole seconds here, so a write in the same one would not show.
 
 
 def read_snapshot(path: Path) -> dict[str, Stamp] | None:

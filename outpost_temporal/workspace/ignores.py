@@ -9,8 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from outpost_temporal.sandbox.protocol import Site
-from outpost_temporal.workspace.disk import Listing, Stamp, folders_of, stamp_of
+from outpost_temporal.sandbox.disk import Disk
+from outpost_temporal.sandbox.listing import Listing, Stamp
+from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.workspace.disk import folders_of
 from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.scripts import SaveScript, nul_list
 
@@ -24,7 +26,7 @@ class Rule(NamedTuple):
 
 
 async def list_unignored(
-    script: SaveScript, workspace: Path, tracked: Collection[str]
+    script: SaveScript, disk: Disk, tracked: Collection[str]
 ) -> tuple[Listing, dict[str, Rule]]:
     """The files that are `tracked` or not ignored, and the rule for each path that was left out.
 
@@ -39,11 +41,9 @@ async def list_unignored(
         asked.update(new)
         ignored.update(await _rules_for(script, new))
 
-    await asyncio.to_thread(listing.scan, workspace, [""], known_folders.__contains__)
+    await disk.scan(listing, [""], known_folders)
     await leave_out_ignored()
-    await asyncio.to_thread(
-        listing.scan, workspace, [path for path in listing.not_entered if path not in ignored]
-    )
+    await disk.scan(listing, [path for path in listing.not_entered if path not in ignored])
     await leave_out_ignored()
     for path in ignored:
         listing.files.pop(path, None)
@@ -72,17 +72,23 @@ async def _rules_for(script: SaveScript, paths: list[str]) -> dict[str, Rule]:
 
 
 async def hidden_by_own_rules(
-    ignored: Mapping[str, Rule], site: Site, before_agent: Mapping[str, Stamp], source: Path, base: str
+    ignored: Mapping[str, Rule],
+    processes: Processes,
+    before_agent: Mapping[str, Stamp],
+    source: Path,
+    base: str,
 ) -> list[str]:
     """Those of the `ignored` paths that only a rule which the agent wrote keeps off the branch."""
     own: set[Rule] = set()
-    for file in {rule.file for rule in ignored.values()}:
+    files = {rule.file for rule in ignored.values()}
+    stamps = await processes.disk.stamps([*files, *(mark for file in files for mark in _marks_beside(file))])
+    for file in files:
         if posixpath.basename(file) != ".gitignore":
             given = ""
             with suppress(FileNotFoundError):
-                given = os.fsdecode((site.control / "git/info/exclude").read_bytes())
-        elif _is_not_the_agents(site.workspace / file, before_agent.get(file)):
-            continue
+                given = os.fsdecode((processes.site.control / "git/info/exclude").read_bytes())
+        elif stamps.keys() & _marks_beside(file) or stamps.get(file) == before_agent.get(file):
+            continue  # A tool has made it, or it is as the agent found it.
         else:
             given = await ask_git(source, "cat-file", "blob", f"{base}:{file}") or ""
         patterns = {line.strip() for line in given.removeprefix("\ufeff").split("\n")}
@@ -92,6 +98,5 @@ async def hidden_by_own_rules(
     return [path for path, rule in ignored.items() if rule in own]
 
 
-def _is_not_the_agents(ignore_file: Path, before_agent: Stamp | None) -> bool:
-    made_by_a_tool = any(stamp_of(ignore_file.with_name(mark)) for mark in _MARKS_OF_TOOLS)
-    return made_by_a_tool or stamp_of(ignore_file) == before_agent
+def _marks_beside(ignore_file: str) -> list[str]:
+    return [posixpath.join(posixpath.dirname(ignore_file), mark) for mark in _MARKS_OF_TOOLS]

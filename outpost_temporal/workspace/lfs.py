@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -87,6 +87,7 @@ class LargeFiles:
         }
         lacking, cause = await _obtain(store, wanted, commit)
         await asyncio.to_thread(self._give, store, wanted - lacking)
+        self.share(pointer.oid for pointer in files.values())
         what = "These Git LFS files are only pointers in the workspace"
         limits = f"a checkout gets at most {MAX_FILES:,} files and {MAX_BYTES / 2**30:g} GiB"
         return [
@@ -116,24 +117,24 @@ class LargeFiles:
     def _give(self, store: LfsStore, pointers: Collection[Pointer]) -> None:
         self.make_room()
         for pointer in pointers:
-            file, target = store.path(pointer), self.given(pointer.oid)
-            with suppress(OSError):  # The store may be on another disk.
-                if file.stat().st_mode & 0o004:
-                    os.link(file, target)
-                    continue
-            draft = target.with_suffix(".draft")
-            shutil.copyfile(file, draft)
-            draft.chmod(0o444)
-            draft.replace(target)
+            _link_or_copy(store.path(pointer), self.given(pointer.oid))
 
-    def made(self) -> dict[str, Path]:
+    def share(self, oids: Iterable[str]) -> None:
+        """Say that these objects have been put in their `given` places."""
+        for oid in oids:
+            if self.given(oid).exists():
+                self._processes.share(f"lfs/{oid}")
+
+    async def made(self) -> dict[str, Path]:
         """The objects that only the sandbox has, by their ids. Their content is not checked."""
-        files = self._made.glob("objects/*/*/*")
-        return {
-            file.name: file
-            for file in files
-            if re.fullmatch("[0-9a-f]{64}", file.name) and not file.is_symlink()
-        }
+        await self._processes.folders.fetch(self._made / "objects")
+        return await asyncio.to_thread(
+            lambda: {
+                file.name: file
+                for file in self._made.glob("objects/*/*/*")
+                if re.fullmatch("[0-9a-f]{64}", file.name) and not file.is_symlink()
+            }
+        )
 
     async def keep(self, tips: Sequence[str], base: str) -> None:
         """Put the objects of the new commits in the source's store. Raises if one cannot be had."""
@@ -149,11 +150,11 @@ class LargeFiles:
 
     async def _require(self, pointers: set[Pointer], tip: str, base: str) -> None:
         store = await self.own_store()
+        made = await self.made()
         absent = await asyncio.to_thread(self._keep, store, pointers)
         # A pointer that came from another branch is no loss, and neither is text that only looks like one.
         if unknown := absent & await new_pointers(self._source, tip, [base, "--branches", "--remotes"]):
             files = await pointers_in(self._source, tip)
-            made = await asyncio.to_thread(self.made)
             needed = {pointer for pointer in unknown if pointer in files.values() or pointer.oid in made}
             lost, cause = await _obtain(store, needed, tip)
             if lost:
@@ -180,6 +181,17 @@ class LargeFiles:
             if not copy_object(self.given(pointer.oid), store.path(pointer), pointer)
             and not copy_object(object_path(self._made, pointer.oid), store.path(pointer), pointer)
         }
+
+
+def _link_or_copy(file: Path, target: Path) -> None:
+    with suppress(OSError):  # The store may be on another disk.
+        if file.stat().st_mode & 0o004:
+            os.link(file, target)
+            return
+    draft = target.with_suffix(".draft")
+    shutil.copyfile(file, draft)
+    draft.chmod(0o444)
+    draft.replace(target)
 
 
 async def _obtain(store: LfsStore, pointers: set[Pointer], commit: str) -> tuple[set[Pointer], str]:

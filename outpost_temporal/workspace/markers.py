@@ -3,12 +3,10 @@
 Only the files are asked. Git soon forgets that there was a conflict, so its state cannot tell a slip from an example.
 """
 
-import asyncio
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
-from outpost_temporal.files import read_untrusted
+from outpost_temporal.sandbox.disk import Disk
 from outpost_temporal.workspace.baseline import Baseline
 from outpost_temporal.workspace.inspection import Difference
 
@@ -17,7 +15,7 @@ _USUAL_SIZE = 7
 
 
 async def newly_marked(
-    workspace: Path, baseline: Baseline, changes: Mapping[str, Difference], sizes: Mapping[str, str]
+    disk: Disk, baseline: Baseline, changes: Mapping[str, Difference], sizes: Mapping[str, str]
 ) -> list[str]:
     """The changed files that have more markers than in the base. One that was only moved or copied does not count.
 
@@ -31,16 +29,13 @@ async def newly_marked(
             for sign in (b"<", b">")
         )
 
-    def on_disk(path: str) -> int:
-        try:
-            return count(path, read_untrusted(workspace / path, _MAX_BYTES))
-        except OSError:
-            return 0  # Git could not read it either, which is a problem already.
-
-    counts = await asyncio.to_thread(lambda: {path: found for path in changes if (found := on_disk(path))})
+    found = await disk.read(
+        changes, lambda path, file, _: count(path, file.read(_MAX_BYTES)), having="^[<>]+([[:space:]]|$)"
+    )
+    counts = {path: number for path, number in found.items() if number}
     in_base = await baseline.blob_ids() if counts else set()
     return [
         path
-        for path, found in counts.items()
-        if changes[path].oid not in in_base and found > count(path, await baseline.content(path))
+        for path, number in counts.items()
+        if changes[path].oid not in in_base and number > count(path, await baseline.content(path))
     ]

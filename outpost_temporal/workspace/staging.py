@@ -16,6 +16,9 @@ from outpost_temporal.workspace.refs import ref_files
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Base, Source
 
+STAGED = ("git", "gitconfig", "attributes", "copy")
+"""What this module may write in the control folder."""
+
 
 async def identity(source: Source, repository: Repository) -> tuple[str, str]:
     """The name and the address for commits."""

@@ -62,6 +62,7 @@ class SubmoduleCheckout:
         holder, child = await parent.holder(declaration, commit), parent.child(declaration)
         try:
             await _copy(holder, commit, self.scripts.processes.site.control / name)
+            self.scripts.processes.share(name)
             store = await LfsStore.of(holder, parent.origin, child.remote)
             self._warnings += await self.large_files.provide(store, commit, f"{path}/")
             await self.scripts.run(

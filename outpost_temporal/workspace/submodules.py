@@ -9,15 +9,16 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line, well_formed
-from outpost_temporal.files import read_untrusted, write_atomically
+from outpost_temporal.files import write_atomically
+from outpost_temporal.sandbox.listing import Listing, Stamp
 from outpost_temporal.workspace.baseline import Baseline
-from outpost_temporal.workspace.disk import Listing, Stamp, is_within, read_snapshot, stamp_of, write_snapshot
+from outpost_temporal.workspace.disk import is_within, read_snapshot, write_snapshot
 from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.history import accepted_refs
 from outpost_temporal.workspace.inspection import GITLINK, Inspection
@@ -44,6 +45,7 @@ class Submodules:
     def __init__(self, scripts: Scripts, source: Source, base: str, repository: Repository) -> None:
         self._scripts = scripts
         self._site = scripts.processes.site
+        self._disk = scripts.processes.disk
         self._source = source
         self._base = base
         self._repository = repository
@@ -65,7 +67,7 @@ class Submodules:
         pending, heads = list(_links(index).items()), {}
         while pending:
             path, commit = pending.pop()
-            if self._is_folder(path) and (found := await self._run("follow", path, commit)):
+            if await self._folders([path]) and (found := await self._run("follow", path, commit)):
                 heads[path] = found["head"][0]
                 pending += _links(found["tree"], f"{path}/").items()
         self._note_heads(heads)
@@ -75,10 +77,10 @@ class Submodules:
         if (noted := await asyncio.to_thread(read_snapshot, self._files_file)) is None:
             return
         given = _Handover(json.loads(self._heads_file.read_bytes()), noted)
-        for root in filter(self._is_folder, given.heads):
+        for root in await self._folders(given.heads):
             suspects = [f"{root}/{path}" for path in (await self._run("dirty", root)).get("dirty", [])]
-            files = [path for path in await self._changed(given, suspects) if not self._is_folder(path)]
-            if files:
+            changed = await self._changed(given, suspects)
+            if files := sorted(set(changed).difference(await self._folders(changed))):
                 names = nul_list(path.removeprefix(f"{root}/") for path in files)
                 self._scripts.processes.publish("submodule.paths", names)
                 await self._run("undo", root)
@@ -86,7 +88,7 @@ class Submodules:
     async def note_files(self) -> None:
         """Note that nothing now in the submodules is unsaved work of the agent's."""
         if self._heads_file.exists():
-            await asyncio.to_thread(write_snapshot, self._site.workspace, self._files_file)
+            await write_snapshot(self._disk, self._files_file)
 
     async def links(
         self, baseline: Baseline, clone: Inspection, listing: Listing
@@ -98,7 +100,7 @@ class Submodules:
         staged = {path: entry.oid for path, entry in clone.index.items() if entry.mode == GITLINK}
         roots = {path for path in baseline.links if path not in clone.index or path in staged}
         roots |= staged.keys() & clone.submodules
-        roots = {path for path in roots if path in clone.sparse or self._is_folder(path)}
+        roots = {path for path in roots if path in clone.sparse}.union(await self._folders(roots))
         moved: dict[str, str] = {}
         problems: list[str] = []
         if not roots:
@@ -121,7 +123,7 @@ class Submodules:
     async def _inspect(self, root: str, given: _Handover, listing: Listing) -> tuple[str | None, list[str]]:
         """A submodule's HEAD, and the agent's work in it that this commit does not hold."""
         now = Listing()
-        await asyncio.to_thread(now.scan, self._site.workspace, [root])
+        await self._disk.scan(now, [root])
         before = _inside(given.files, root)
         touched = "" if now.files == before else "touched"
         if not now.files and root not in now.repositories:
@@ -138,7 +140,7 @@ class Submodules:
             changes += [path for path in unlike_head if path not in now.files and path not in before]
         changes += [f"commit {commit[:12]} on a branch or stash of {root}" for commit in found["aside"]]
         for path, link in nested.items():
-            if not self._is_folder(path):
+            if not await self._folders([path]):
                 changes.append(path)
                 continue
             head, inner = await self._inspect(path, given, listing)
@@ -147,18 +149,21 @@ class Submodules:
                 changes.append(f"the link to {path}")
         return found["head"][0], changes
 
-    def _is_folder(self, path: str) -> bool:
-        stamp = stamp_of(self._site.workspace / path)
-        return stamp is not None and stat.S_ISDIR(stamp[0])
+    async def _folders(self, paths: Iterable[str]) -> list[str]:
+        """Those of the paths that are folders, in the same order."""
+        paths = list(paths)
+        stamps = await self._disk.stamps(paths)
+        return [path for path in paths if path in stamps and stat.S_ISDIR(stamps[path][0])]
 
-    async def _changed(self, given: _Handover, paths: Iterable[str]) -> list[str]:
-        workspace = self._site.workspace
-        return await asyncio.to_thread(
-            lambda: [path for path in paths if stamp_of(workspace / path) != given.files.get(path)]
-        )
+    async def _changed(self, given: _Handover, paths: Collection[str]) -> list[str]:
+        stamps = await self._disk.stamps(paths)
+        return [path for path in paths if stamps.get(path) != given.files.get(path)]
 
     async def _may_link(self, path: str, commit: str) -> bool:
-        text = read_untrusted(self._site.workspace / ".gitmodules", _MAX_GITMODULES_BYTES)
+        found = await self._disk.read(
+            [".gitmodules"], lambda _path, file, _size: file.read(_MAX_GITMODULES_BYTES)
+        )
+        text = found.get(".gitmodules", b"")
         declaration = (await declarations(self._source, os.fsdecode(text))).get(path)
         return declaration is not None and await self._is_published(declaration, commit)
 

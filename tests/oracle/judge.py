@@ -35,6 +35,10 @@ def tree(source, commit):
 def kept_clone(result):
     """The folder that a result says it has kept, or None."""
     match = re.search(r" in (/.+/workspace)\b", _all_said(result))
+    if match and (archive := Path(match[1], "workspace.tar")).exists():  # That of a pod.
+        if not (unpacked := archive.with_name("workspace")).exists():
+            subprocess.run(["tar", "-xf", archive], cwd=archive.parent, check=True)
+        return unpacked
     return Path(match[1]) if match else None
 
 

@@ -8,7 +8,7 @@ from outpost_temporal import Branch, OutpostError
 from tests.oracle.bases import BASES, add_bases
 from tests.oracle.judge import Judge, branches_of, git
 from tests.oracle.notes import Notes
-from tests.rig import docker
+from tests.rig import docker, kubernetes
 from tests.rig.rig import DONE, shell
 
 _PATIENCE_S = 600
@@ -26,8 +26,9 @@ class Verdict:
 class Trial:
     """A seed fixes a sequence's base and operations. Every `docker_every`th runs in Docker, and none if that is 0."""
 
-    def __init__(self, rig, *, docker_every, spawn=None):
-        self.rig, self.docker_every = rig, docker_every
+    def __init__(self, rig, *, docker_every, spawn=None, pods=None):
+        """With `pods`, all sequences run in those."""
+        self.rig, self.docker_every, self.pods = rig, docker_every, pods
         self.notes = Notes(rig.folder / "notes")
         self.verdicts = []
         add_bases(rig.repo)
@@ -37,6 +38,9 @@ class Trial:
         if docker_every:
             agents["docker"] = agents["host"] | {"sandbox": docker.sandbox_table(None, self.notes.mount)}
             environment |= docker.environment()
+        if pods:
+            agents["pod"] = agents["host"] | {"sandbox": pods.table(self.notes.mount)}
+            environment |= kubernetes.environment()
         (spawn or rig.spawn)(agents=agents, environment=environment, heartbeat_timeout_s=None)
 
     def _play(self, seen):
@@ -46,6 +50,8 @@ class Trial:
         return shell(self.notes.command(seed, f"{seed}/{seen.step}", *(["told"] if seen.step else [])))
 
     def sandbox_of(self, seed):
+        if self.pods:
+            return "pod"
         return "docker" if self.docker_every and seed % self.docker_every == 0 else "host"
 
     async def dispatch(self, seed):

@@ -9,7 +9,7 @@ import psutil
 from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.gateway.link import Attachment, running
 from outpost_temporal.gateway.records import Folder, Grant, Handover, hash_of, new_token
-from outpost_temporal.gateway.spend import SpendRecord
+from outpost_temporal.gateway.spend import SpendFile
 
 REAL_KEY = "real-key-0123456789abcdefghij"
 
@@ -36,7 +36,7 @@ class Gateway:
         self.attachments.append(attachment := Attachment(self.folder, sibling=False))
         self.hello = await attachment.hand_over(Handover(name=self.name, key=REAL_KEY, **handover or {}))
         self.url = f"http://127.0.0.1:{self.hello.port}"
-        return token, SpendRecord(spend)
+        return token, SpendFile(spend)
 
     @property
     def process(self):

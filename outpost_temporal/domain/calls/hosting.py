@@ -52,6 +52,8 @@ class Opened(Value):
     """Where the clone is on its host."""
     host_timeout_s: float | None = added(None)
     """The host's setting. The plan has it only with a shared store."""
+    sandbox_epoch: int = added(0)
+    """For a remote sandbox, the epoch in which it was made. It stays the same when a host takes that over alive."""
 
 
 class ConversationPosition(Value):

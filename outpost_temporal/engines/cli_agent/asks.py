@@ -141,7 +141,7 @@ class Asks:
                 return request.reply([NO_ANSWER] * len(request.questions))
             ask.approvals = [self._question(ask, *each) for each in enumerate(request.questions, 1)]
             return self._by_people(ask)
-        ruling = rule_on(self._dispatch, self._options.permissions, request)
+        ruling = await rule_on(self._dispatch, self._options.permissions, request)
         if ruling.effect == "allow":
             return request.reply(None)
         approval = self._approval(ask, request, ruling.reason)

@@ -99,8 +99,8 @@ class Follower:
 
     async def _catch_up(self, *, final: bool = False) -> None:
         """Take in new messages from the workflow, and new output from the process."""
-        self._take_messages()
-        size, read = self.process.size("out"), self._count_requests()
+        await self._take_messages()
+        size, read = self.process.size("out"), await self._count_requests()
         while not self.fault and (self._offset < size or final):
             more = await self._read_chunk(size, final)
             self.process.keep_watched()
@@ -115,12 +115,12 @@ class Follower:
                 dispatch=self._dispatch.name,
                 key=self._call.key,
                 usage=self._metering.record.finished if self._metering else self.tally.usage,
-                injected=self._checkpointed if self._dispatch.records.store.shared else self.injected,
+                injected=self._checkpointed if self._dispatch.can_be_lost else self.injected,
                 action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
                 asks=self.asks.pending,
             )
 
-    def _take_messages(self) -> None:
+    async def _take_messages(self) -> None:
         before = self._messages
         while message := self._dispatch.mailbox.message(self._call.key, self._messages):
             self._messages += 1
@@ -128,14 +128,14 @@ class Follower:
             self._allowance = message.allowance
             self.asks.take(message.decisions)
         if self._metering and self._messages > before:
-            self._metering.allow(self._allowance)
+            await self._metering.allow(self._allowance)
 
-    def _count_requests(self) -> bool:
+    async def _count_requests(self) -> bool:
         """Whether the gateway has recorded further requests. A side call prints nothing."""
         if self._metering is None:
             return False
         before = self._metering.record.requests
-        self._metering.record.refresh()
+        await self._metering.poll(has_printed=self.process.size("out") > self._offset)
         return self._metering.record.requests > before
 
     async def _read_chunk(self, size: int, final: bool) -> bool:

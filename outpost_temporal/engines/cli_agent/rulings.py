@@ -1,7 +1,7 @@
 """Applying an agent's permission rules to a CLI's tool call."""
 
-import os
-from pathlib import Path, PurePosixPath
+import posixpath
+from pathlib import PurePosixPath
 
 from outpost_temporal.adapters.asking import PermissionRequest
 from outpost_temporal.harness.permissions import Permissions, Ruling, strictest
@@ -10,33 +10,27 @@ from outpost_temporal.host.dispatch import LocalDispatch
 _READING = ("read_file", "list_files", "search")
 
 
-def rule_on(dispatch: LocalDispatch, permissions: Permissions | None, request: PermissionRequest) -> Ruling:
+async def rule_on(
+    dispatch: LocalDispatch, permissions: Permissions | None, request: PermissionRequest
+) -> Ruling:
     """As for the built-in loop, a path is judged as written and with symlinks resolved, and must be in the workspace.
 
     A CLI may also read its private home, where it keeps long tool results.
     """
     if permissions is None:
         return Ruling("deny", "the agent has no permissions that allow this call.")
-    tools, site, paths = [request.tool, *request.also_as], dispatch.site, []
-    workspace, home = site.workspace.resolve(), site.home.resolve()
+    tools, disk, paths = [request.tool, *request.also_as], dispatch.processes.disk, []
+    workspace, home = dispatch.processes.root / "workspace", dispatch.processes.root / "home"
+    if request.paths:
+        await disk.survey()
     for path in request.paths:
-        written = _on_worker(dispatch, path)
-        real = Path(os.path.realpath(written))
+        real = disk.resolve(written := workspace / path.replace("\0", ""))
         if real.is_relative_to(home) and all(tool in _READING for tool in tools):
             continue
         if not real.is_relative_to(workspace):
             return Ruling("deny", f"{path} is outside the workspace.")
         if ".git" in (part.lower() for part in real.relative_to(workspace).parts):
             return Ruling("deny", f"{path} belongs to git itself.")
-        spellings = (real, Path(os.path.normpath(written)))
+        spellings = (real, PurePosixPath(posixpath.normpath(written)))
         paths += [str(each.relative_to(workspace)) for each in spellings if each.is_relative_to(workspace)]
     return strictest([permissions.judge(tool, paths, request.command) for tool in tools])
-
-
-def _on_worker(dispatch: LocalDispatch, path: str) -> Path:
-    """Where the worker finds what the sandbox knows by this path."""
-    root = PurePosixPath(dispatch.processes.root)
-    whole = root / "workspace" / path.replace("\0", "")
-    return (
-        dispatch.site.root.resolve() / whole.relative_to(root) if whole.is_relative_to(root) else Path(whole)
-    )

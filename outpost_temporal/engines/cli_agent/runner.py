@@ -14,13 +14,18 @@ from outpost_temporal.domain.calls import GO_ON, RunTurn
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.secrets import MASK
 from outpost_temporal.domain.usage import Tokens
+from outpost_temporal.engines.cli_agent.bootstrap import Bootstrap, Program, release_to_bootstrap
 from outpost_temporal.engines.cli_agent.forbidden import refuse_forbidden_paths
 from outpost_temporal.engines.cli_agent.home import Home
+from outpost_temporal.engines.cli_agent.local_metering import LocalMetering
 from outpost_temporal.engines.cli_agent.metering import Metering
+from outpost_temporal.engines.cli_agent.remote_metering import RemoteMetering
 from outpost_temporal.engines.cli_agent.settled import EarlierDecisions
 from outpost_temporal.engines.loop.scope import Scope
 from outpost_temporal.host.answers import NO_ANSWER
 from outpost_temporal.host.dispatch import LocalDispatch
+from outpost_temporal.host.local_networking import LocalNetworking
+from outpost_temporal.host.remote_networking import RemoteNetworking
 from outpost_temporal.store.store import lost
 from outpost_temporal.store.turns import Probed, TurnRecord
 
@@ -53,13 +58,19 @@ class Runner:
         self.process = dispatch.processes[f"turn-{call.key}"]
         self.process.deadline_s = self.options.deadline_s
         self.metering = self._metering()
+        self._programs: dict[str, Program] = {}
+        """What to run in place of the CLI's usual name, once `bootstrap` has looked."""
 
     def _metering(self) -> Metering | None:
         """The plan decides for the dispatch, and the config for each turn as it starts."""
         dispatch = self.dispatch
         if not dispatch.manifest.plan.uses_gateway:
             return None
-        metering = Metering(dispatch, self.call.key)
+        match networking := dispatch.networking:
+            case RemoteNetworking():
+                metering: Metering = RemoteMetering(dispatch, networking, self.call.key)
+            case LocalNetworking():
+                metering = LocalMetering(dispatch, networking, self.call.key)
         if metering.has_begun or self.process.started:
             return metering if metering.has_begun else None
         hindered = obstacle(self.agent, dispatch.processes.sandbox, dispatch.config.worker_environment)
@@ -150,12 +161,21 @@ class Runner:
         return Scope(self.dispatch, tool.agent).context(str(self.call.key)).sandbox.relative(tool.cwd)
 
     async def prepare_home(self, turn: Turn, earlier: TurnRecord | None) -> None:
-        """Install credentials and config in the private home, with the transcript of the `earlier` turn."""
+        """Install the CLI if need be, and in its private home its config and the transcript of the `earlier` turn."""
         await refuse_forbidden_paths(self.dispatch, self.adapter, turn)
+        await self._bootstrap()
         if self.credentials.private_home:
             await self.home.install(self.adapter.home_files(turn))
             if earlier and earlier.files:
                 await self.home.restore(earlier.files, partial(self.adapter.relocate, turn))
+
+    async def _bootstrap(self) -> None:
+        """Before each start of the CLI, since the sandbox may have been replaced since the last."""
+        dispatch = self.dispatch
+        if release := release_to_bootstrap(self.adapter, dispatch.processes.sandbox):
+            state_dir, environment = dispatch.settings.state_dir.resolve(), self._agents_environment()
+            bootstrap = Bootstrap(release, dispatch.processes, state_dir, environment, dispatch.mask)
+            self._programs[release.command] = await bootstrap.program()
 
     def with_options(self, command: Command) -> Command:
         """Apply `binary` and `args` to a turn's command."""
@@ -172,12 +192,18 @@ class Runner:
         return dataclasses.replace(command, executable=binary) if binary and is_the_cli else command
 
     def script(self, command: Command, turn: Turn) -> str:
-        return (
-            f"cd {shlex.quote(turn.workspace)} && exec {shlex.join([command.executable, *command.arguments])}"
-        )
+        """Call it after `prepare_home`, which may change the program."""
+        program = self._program(command).path
+        return f"cd {shlex.quote(turn.workspace)} && exec {shlex.join([program, *command.arguments])}"
+
+    def _program(self, command: Command) -> Program:
+        return self._programs.get(command.executable, Program(command.executable))
+
+    def _agents_environment(self) -> dict[str, str]:
+        return self.dispatch.config.environment | self.dispatch.config.own_environment(self.agent)
 
     def environment(self, command: Command, turn: Turn) -> dict[str, str]:
-        environment = self.dispatch.config.environment | self.dispatch.config.own_environment(self.agent)
+        environment = self._agents_environment() | dict(self._program(command).environment)
         if self.credentials.private_home:
             environment[self.adapter.home_variable] = str(self.home.path)
         if turn.key and (variable := self.adapter.key_variables.get(turn.auth, self.credentials.variable)):

@@ -13,6 +13,7 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import keep_tail
 from outpost_temporal.domain.usage import Tokens, Usage
 from outpost_temporal.engines.cli_agent.follower import Follower
+from outpost_temporal.engines.cli_agent.remote_metering import final_spend
 from outpost_temporal.engines.cli_agent.runner import Runner
 from outpost_temporal.engines.cli_agent.verdict import judge, with_gateways_record, without_answer
 from outpost_temporal.host.answers import keep_answer
@@ -31,7 +32,11 @@ _LOST = Exit(137, "lost")
 
 
 async def run_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
-    return await dispatch.effects.once(str(call.key), lambda: _run(Runner(dispatch, call)))
+    async def work() -> TurnEnded:
+        await dispatch.processes.sync()
+        return await _run(Runner(dispatch, call))
+
+    return await dispatch.effects.once(str(call.key), work)
 
 
 async def spent_on_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
@@ -48,13 +53,16 @@ async def spent_on_turn(dispatch: LocalDispatch, call: RunTurn) -> TurnEnded:
 
 
 async def turn_from_lost_host(dispatch: LocalDispatch, key: int) -> TurnEnded | None:
-    """If a lost host had begun turn `key`, end it at its last checkpoint, and return how it ended."""
+    """If turn `key` was begun in a sandbox that is lost, end it at its last checkpoint, and return how it ended."""
     name = dispatch.records.ref(key)
     so_far = await dispatch.records.store.get(TurnSoFar, f"{name}.so-far") if dispatch.epoch else None
-    if so_far is None or so_far.epoch == dispatch.epoch:
+    if so_far is None or so_far.epoch >= dispatch.sandbox_epoch:
         return None
     if (record := await dispatch.records.store.get(TurnRecord, name)) is None:
-        await dispatch.records.store.put(name, record := so_far.record)
+        record = so_far.record
+        if dispatch.processes.remote and (spent := await final_spend(dispatch, key)):
+            record = record.model_copy(update={"ended": record.ended.model_copy(update={"usage": spent})})
+        await dispatch.records.store.put(name, record)
     return _with_position_saved(dispatch, record.ended)
 
 
@@ -112,7 +120,7 @@ async def _run_to_its_end(runner: Runner) -> TurnEnded:
 
 
 async def _keep_checkpoints(runner: Runner, follower: Follower, turn: Turn) -> None:
-    while runner.dispatch.records.store.shared:
+    while runner.dispatch.can_be_lost:
         await asyncio.sleep(runner.dispatch.settings.checkpoint_s)
         with suppress(Retry, OSError, OutpostError):  # The previous checkpoint remains.
             await _checkpoint_turn(runner, follower, turn)
@@ -124,7 +132,7 @@ async def _checkpoint_turn(runner: Runner, follower: Follower, turn: Turn) -> No
     The conversation is captured before the files, so the files hold all the changes that it mentions.
     """
     dispatch = runner.dispatch
-    if dispatch.records.store.shared:
+    if dispatch.can_be_lost:
         name = f"{runner.name}.so-far"
         record, before = (
             await _conclude(runner, follower, turn, _LOST),

@@ -1,5 +1,6 @@
 """Turning a model's call of a `CliTool` into a request that the workflow can admit and run."""
 
+import stat
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,9 @@ async def prepare_cli_call(
     """Check the input and run the tool's evaluators. Raises `ToolError` if the call is refused."""
     dispatch, agent, plan = scope.dispatch, tool.agent, scope.dispatch.manifest.plan
     cwd, name = sandbox.relative(inputs["cwd"]), "/".join([plan.agent, *scope.path, tool.name])
-    if not (dispatch.site.workspace / cwd).is_dir():
+    if cwd != "." and not any(
+        stat.S_ISDIR(mode) for mode, *_ in (await dispatch.processes.disk.stamps([cwd])).values()
+    ):
         raise ToolError(f"{cwd} is not a folder.")
     asked = {
         "brief": inputs["prompt"],

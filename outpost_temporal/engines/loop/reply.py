@@ -35,7 +35,7 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
     prompts = await _review(scope, call.key, written, is_answer=is_answer)
     warnings = [*session.warnings[:_MAX_WARNINGS]] if call.key == call.session else []
     warnings += [segment.warning] if segment.warning else []
-    warnings += _unfinished_jobs(scope) if is_answer and not (prompts or scope.path) else []
+    warnings += await _unfinished_jobs(scope) if is_answer and not (prompts or scope.path) else []
     for warning in warnings:
         await scope.journal(f"warning-{digest(warning)}", [events.Notice(message=warning)])
     if calls or scope.path:
@@ -56,8 +56,9 @@ async def report(session: Session, call: AskModel, segment: Segment) -> Replied:
     )
 
 
-def _unfinished_jobs(scope: Scope) -> list[str]:
+async def _unfinished_jobs(scope: Scope) -> list[str]:
     """Warnings, since the answer may count on work that will never be finished."""
+    await scope.dispatch.processes.sync()
     return [
         f"The agent answered while a background job still ran, so its work may be unfinished: {line(script, 200)}"
         for script in map(scope.dispatch.mask, scope.dispatch.processes.running_jobs()[:_MAX_WARNINGS])

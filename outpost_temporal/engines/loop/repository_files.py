@@ -33,6 +33,8 @@ class RepositoryFiles:
 
     async def instructions(self, present: Sequence[str]) -> tuple[str, str] | None:
         """The name and the text of the first of these files that says anything."""
+        if present:
+            await self._context.sandbox.catch_up()
         for name in present:
             try:
                 text = self._mask(text_of(await self._read(name))).strip()
@@ -50,6 +52,8 @@ class RepositoryFiles:
         """Those in these folders. Of two with one name, the first counts: folders often link to each other."""
         skills: dict[str, tuple[Skill, str]] = {}
         paths = await self._skill_files(folders)
+        if paths:
+            await self._context.sandbox.catch_up()
         for at, path in enumerate(paths):
             if len(skills) == MAX_SKILLS:
                 if rest := sorted({Path(each).parent.name for each in paths[at:]} - skills.keys()):

@@ -54,7 +54,7 @@ _log = structlog.get_logger()
 
 
 class Started(Record):
-    """A record that a call which must not be repeated has begun, and on which host and boot."""
+    """A record that a call which must not be repeated has begun, and in which sandbox and boot."""
 
     epoch: int
     boot: str
@@ -101,6 +101,7 @@ class _Execution:
                 [events.Tool(name=line(call.name), input=input_for_event(call.input), call_id=call.id)],
             )
             asked = self._segment.call_as_written(self._request.index, self._masking)
+            await self._catch_up(asked)
             vetted = await vet(self._session, asked, self._name, self._hook_context)
             written = vetted.as_written(self._masking)
             ending = await self._outcome_or_request(vetted, written)
@@ -145,6 +146,13 @@ class _Execution:
             plan=outcome.plan,
             prompt=await self._answer_as_written(),
         )
+
+    async def _catch_up(self, call: ToolCall) -> None:
+        """A remote workspace is searched for its links, which is slow, so not for a tool that only runs a command."""
+        if self.tool and self.tool.traits.command and not self._scope.is_guarded:
+            await self._dispatch.processes.sync()
+        else:
+            await self._context.sandbox.catch_up(call.arguments)
 
     async def _answer_as_written(self) -> str | None:
         """A result stays masked, so a person's answer that holds a secret is also stored as a prompt."""
@@ -294,9 +302,10 @@ class _Execution:
         store, name, traits = self._dispatch.records.store, f"{self._name}.started", tool.traits
         if traits.read_only or traits.idempotent:
             return True
-        here = Started(epoch=self._dispatch.epoch, boot=_boot())
+        dispatch = self._dispatch
+        here = Started(epoch=dispatch.sandbox_epoch, boot="" if dispatch.processes.remote else _boot())
         if started := await store.get(Started, name):
-            # A retry can attach to the process only on the same host, and not after a reboot.
+            # A retry can attach to the process only in the same sandbox, and not after a reboot.
             return traits.attaches and started == here
         await store.put(name, here)
         return True

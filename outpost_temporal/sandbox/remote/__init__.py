@@ -1,0 +1,1 @@
+"""Working with a sandbox that shares no folder with the worker, through its `execute` method alone."""
