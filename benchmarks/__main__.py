@@ -15,8 +15,10 @@ NAMES = [
     "startup",
 ]
 
+ALONE = ["pods"]  # The Makefile runs it beside a cluster, which would disturb the others.
+
 for name in sys.argv[1:] or NAMES:
-    if name not in NAMES:
-        sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
+    if name not in NAMES + ALONE:
+        sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES + ALONE)}.")
     print(f"\n## {name}", flush=True)
     asyncio.run(importlib.import_module(f"benchmarks.{name}").main())

@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import tempfile
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -14,6 +15,12 @@ async def fresh_rig(**options):
     with tempfile.TemporaryDirectory() as folder:
         async with await start_server() as server, Rig(server.client, Path(folder), **options) as rig:
             yield rig
+
+
+async def seconds(work):
+    began = time.monotonic()
+    await work
+    return time.monotonic() - began
 
 
 def blob_steps(count):

@@ -4,9 +4,8 @@ import asyncio
 import os
 import statistics
 import subprocess
-import time
 
-from benchmarks.bench import fresh_rig, report
+from benchmarks.bench import fresh_rig, report, seconds
 from outpost_temporal import DockerSandbox, ToolContext, tool
 from tests.rig import docker
 from tests.rig.rig import DONE, calls
@@ -22,12 +21,6 @@ async def main():
     await _workspaces(sandboxes)
 
 
-async def _seconds(work):
-    began = time.monotonic()
-    await work
-    return time.monotonic() - began
-
-
 def _run(*command):
     return asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
 
@@ -39,8 +32,8 @@ async def _commands(sandbox):
     async def compare(context: ToolContext) -> str:
         container = f"outpost-{context.key.partition('/')[0]}"
         for _ in range(60):
-            ours.append(await _seconds(context.sandbox.run("true")))
-            plain.append(await _seconds(_run("docker", "exec", container, "sh", "-c", "true")))
+            ours.append(await seconds(context.sandbox.run("true")))
+            plain.append(await seconds(_run("docker", "exec", container, "sh", "-c", "true")))
         return "ok"
 
     async with fresh_rig() as rig:
@@ -70,7 +63,7 @@ async def _workspaces(sandboxes):
         for _ in range(5):
             for name, samples in times.items():
                 await _run("sync")
-                samples.append(await _seconds(worktree() if name == "worktree" else rig.run(agent=name)))
+                samples.append(await seconds(worktree() if name == "worktree" else rig.run(agent=name)))
     floor = statistics.median(times["worktree"])
     report("git worktree add and remove, 50,000 files, median of 5", floor, "s")
     for name in sandboxes:

@@ -15,7 +15,7 @@ from temporalio.client import (
     WorkflowFailureError,
     WorkflowHandle,
 )
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import Priority, RawValue, RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
@@ -54,7 +54,13 @@ class Outpost:
 
     @overload
     async def start(
-        self, brief: str, *, response: type[Answer], id: str | None = None, **options: Unpack[RequestOptions]
+        self,
+        brief: str,
+        *,
+        response: type[Answer],
+        id: str | None = None,
+        priority: Priority | None = None,
+        **options: Unpack[RequestOptions],
     ) -> "Run[Answer]": ...
     @overload
     async def start(
@@ -63,14 +69,22 @@ class Outpost:
         *,
         response: Mapping[str, Any] | None = None,
         id: str | None = None,
+        priority: Priority | None = None,
         **options: Unpack[RequestOptions],
     ) -> "Run[Any]": ...
     async def start(
-        self, brief: str, *, response: object = None, id: str | None = None, **options: Unpack[RequestOptions]
+        self,
+        brief: str,
+        *,
+        response: object = None,
+        id: str | None = None,
+        priority: Priority | None = None,
+        **options: Unpack[RequestOptions],
     ) -> "Run[Any]":
         """Start a dispatch. By default its id is made from the brief's first words, unless the client has a codec.
 
         With `response`, a type or a JSON Schema, the result's `value` is such an answer.
+        `priority` decides its place among the dispatches that wait for a host with room.
         """
         request = make_request(brief, options, response)
         id = id or self.new_id(brief)
@@ -82,6 +96,7 @@ class Outpost:
                 task_queue=self._task_queue,
                 result_type=RawValue,
                 static_summary=code_span(brief, 150),
+                priority=priority or Priority.default,
             )
         except exceptions.WorkflowAlreadyStartedError:
             raise already_running(id) from None
@@ -93,6 +108,7 @@ class Outpost:
         pull_request: PullRequest | None = None,
         *,
         id: str | None = None,
+        priority: Priority | None = None,
         **options: Unpack[RequestOptions],
     ) -> PullRequestRun:
         """Dispatch, open a pull request for the work, and tend it until it is merged or closed.
@@ -111,6 +127,7 @@ class Outpost:
                 id=id,
                 task_queue=self._task_queue,
                 static_summary=code_span(wanted.title or brief or wanted.dispatch or "", 150),
+                priority=priority or Priority.default,
             )
         except exceptions.WorkflowAlreadyStartedError:
             raise OutpostError(

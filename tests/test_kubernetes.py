@@ -1,17 +1,23 @@
 """A pod as the sandbox, on a real cluster: what it is, what works in it, and what keeps it from starting."""
 
+import base64
 import tarfile
+import zlib
 
 import pytest
 
 from outpost_temporal import Permissions, Repository, Rule
+from outpost_temporal.client import ask_host
+from outpost_temporal.domain.calls import ReadPatch
 from outpost_temporal.testing import check_sandbox
 from tests.oracle.trial import Trial
 from tests.rig import kubernetes
+from tests.rig.clis import CLAUDE
 from tests.rig.pods import Pods
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, FIX, calls, failure_of, shell
 from tests.rig.waiting import Gate, until
+from tests.test_cli_asking import next_pending, pending
 
 pytestmark = pytest.mark.needs("kubernetes")
 
@@ -60,6 +66,24 @@ async def test_a_dispatch_works_in_a_restricted_pod_with_setup_steering_and_a_ch
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "500m", "memory": "600Mi"}
     assert pods.all() == [] and not list(rig.state.glob("store/sandboxes/*/*"))
     await rig.assert_nothing_left(run)
+
+
+@pytest.mark.needs("agents")
+async def test_a_real_cli_in_a_pod_asks_for_approval_and_its_work_so_far_can_be_read(rig):
+    pods = Pods(rig)
+    pods.worker("first", pods.cli(CLAUDE, permissions={"rules": [{"effect": "ask", "tools": ["shell"]}]}))
+    await pods.start_gateway("first")
+    run = await rig.start([CLAUDE.shell("echo approved >>first"), CLAUDE.shell("touch second"), DONE])
+    await run.approve((first := await pending(run)).id)
+    second = await next_pending(run, first)
+    status = await run.status()
+    patch = await ask_host(rig.client, status.host, status.journal, ReadPatch(repository="shop"))
+    await run.deny(second.id, reason="Not that one.")
+    result = await run.result()
+
+    assert b"+approved" in zlib.decompress(base64.b64decode(patch.data))
+    assert rig.repo.show(result.branch, "first") == "approved\n" and "Not that one." in rig.last.results[1]
+    assert "second" not in rig.repo.files(result.branch)
 
 
 async def test_links_in_a_pod_lead_neither_out_of_the_workspace_nor_past_a_rule(rig):

@@ -184,12 +184,6 @@ async def test_the_gateway_holds_a_cli_to_its_budget_with_no_worker_and_across_i
 async def test_a_command_that_runs_out_of_memory_is_reported_and_the_files_remain(rig):
     pods = Pods(rig)
     await rig.serve(sandbox=pods.sandbox(memory="64m"))
-    run = await rig.start(
-        [shell("touch early; python3 -c \"b'x' * 2**29\""), shell("kill -9 -1"), shell("ls"), DONE]
-    )
-    result = await run.result()
-    assert (
-        "137" in rig.last.results[0]
-        and "early" in rig.last.results[2]
-        and "early" in rig.repo.files(result.branch)
-    )
+    result = await rig.run([shell("touch early; python3 -c \"b'x' * 2**29\""), shell("ls"), DONE])
+    killed, listed = rig.last.results
+    assert "137" in killed and "early" in listed and "early" in rig.repo.files(result.branch)

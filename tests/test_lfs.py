@@ -7,23 +7,23 @@ from pathlib import Path
 
 import pytest
 
-from outpost_temporal import DockerSandbox, Repository
+from outpost_temporal import Repository
 from outpost_temporal.workspace import lfs
 from tests.rig import release
-from tests.rig.docker import sandbox_table
 from tests.rig.git_server import TOKEN, git_server
 from tests.rig.gitea import BIN, gitea_server
 from tests.rig.lfs import RULE, commit_large, oid, pointer, stored
 from tests.rig.repo import Repo
 from tests.rig.rig import DONE, shell
+from tests.rig.sandboxes import IN_A_POD, IN_DOCKER, sandbox_of
 from tests.test_fleet import Fleet
 
-SANDBOXES = ["host", pytest.param("docker", marks=pytest.mark.needs("docker"))]
+SANDBOXES = ["host", pytest.param("docker", marks=IN_DOCKER), pytest.param("pod", marks=IN_A_POD)]
 BINARY = bytes(range(256)) * 1000
 
 
 def agent_in(rig, sandbox):
-    return rig.agent(sandbox=DockerSandbox(**sandbox_table())) if sandbox == "docker" else rig.agent()
+    return rig.agent(sandbox=sandbox_of(rig, sandbox))
 
 
 def kept(error):

@@ -7,10 +7,11 @@ import sysconfig
 
 import pytest
 
-from outpost_temporal import Anthropic, DockerSandbox, McpServer, OpenAI, OpenAIResponses
-from tests.rig import docker, needs
+from outpost_temporal import Anthropic, McpServer, OpenAI, OpenAIResponses
+from tests.rig import needs
 from tests.rig.repo import FIXED
 from tests.rig.rig import DONE, calls, failure_of, shell
+from tests.rig.sandboxes import IN_A_POD, IN_DOCKER, sandbox_of
 from tests.rig.server import free_port
 from tests.rig.waiting import until
 from tests.rig.worker import ROOT
@@ -25,19 +26,16 @@ def agent(rig, **server):
     return rig.agent(harness={"mcp_servers": {"notes": McpServer(**server)}})
 
 
-@pytest.mark.parametrize("place", ["host", pytest.param("container", marks=pytest.mark.needs("docker"))])
+@pytest.mark.parametrize(
+    "place", ["host", pytest.param("docker", marks=IN_DOCKER), pytest.param("pod", marks=IN_A_POD)]
+)
 async def test_a_stdio_server_runs_in_the_sandbox_with_its_secret_and_its_filter(rig, monkeypatch, place):
     monkeypatch.setenv("NOTES_KEY", KEY)
     command, sandbox = [sys.executable, SERVER], None
-    if place == "container":
+    if place != "host":
         mounts = [(SERVER, "/opt/server.py"), (sysconfig.get_path("purelib"), "/opt/packages")]
-        table = docker.sandbox_table(
-            None, *({"source": a, "target": b, "read_only": True} for a, b in mounts)
-        )
-        command, sandbox = (
-            ["env", "PYTHONPATH=/opt/packages", "python3", "/opt/server.py"],
-            DockerSandbox(**table),
-        )
+        sandbox = sandbox_of(rig, place, *({"source": a, "target": b, "read_only": True} for a, b in mounts))
+        command = ["env", "PYTHONPATH=/opt/packages", "python3", "/opt/server.py"]
     await rig.serve(agent(rig, command=command, env=["NOTES_KEY"], exclude=["hid*"]), sandbox=sandbox)
     made = [
         WHOAMI,

@@ -62,6 +62,7 @@ async def test_the_largest_brief_arrives_whole(rig):
     assert rig.last.prompts == ["é" * 2**19]
 
 
+POD = '[sandbox]\nkind = "kubernetes"\nimage = "agent"\n'
 AGENT = '[agents.coder]\nprovider = "anthropic"\nmodel = "m"\n'
 
 
@@ -77,6 +78,11 @@ AGENT = '[agents.coder]\nprovider = "anthropic"\nmodel = "m"\n'
         (AGENT + 'tools = ["absent:tool"]', "No module named 'absent'"),
         (AGENT + 'api_key_env = "sk-pasted-key"', "api_key_env"),
         ('[sandbox]\nimage = "agent"', 'give kind = "host", "docker" or'),
+        (POD + "egress = []", "give its address as gateway"),
+        (POD + 'gateway = "g:1"\nsetup_egress = []', "setup_egress widens egress"),
+        (POD + 'gateway = "http://gateway"', "sandbox.gateway"),
+        (POD + 'memory = "4 GB"', "sandbox.memory"),
+        (POD + 'namespace = "My Team"', "sandbox.namespace"),
         ('[sandbox]\nkind = "docker"\nimage = "agent"\nuser = "0"', "sandbox.user: it must not be root"),
         (
             '[sandbox]\nkind = "docker"\nimage = "a"\n[agents.c]\ncli = "claude"\nauth = "login"',

@@ -5,20 +5,26 @@ import shutil
 
 import pytest
 
-from outpost_temporal import Branch, DockerSandbox, Repository
+from outpost_temporal import Branch, Repository
 from outpost_temporal.testing import Reply
-from tests.rig import docker
 from tests.rig.needs import TOOLS
 from tests.rig.repo import Repo
 from tests.rig.rig import DONE, shell
+from tests.rig.sandboxes import IN_A_POD, IN_DOCKER, sandbox_of
 
 ROT13 = "tr a-zA-Z n-za-mN-ZA-M"
 
 
-@pytest.fixture(params=["host", pytest.param("docker", marks=pytest.mark.needs("docker"))])
+@pytest.fixture(
+    params=[
+        "host",
+        pytest.param("docker", marks=IN_DOCKER),
+        pytest.param("pod", marks=[IN_A_POD, pytest.mark.slow]),
+    ]
+)
 def agent(request, rig):
     """An agent in each sandbox."""
-    return rig.agent(sandbox=DockerSandbox(**docker.sandbox_table()) if request.param == "docker" else None)
+    return rig.agent(sandbox=sandbox_of(rig, request.param))
 
 
 def added(repo, result):

@@ -76,6 +76,7 @@ async def start_all(rig, commands):
     [
         ("url", "host"),
         pytest.param("path", "docker", marks=pytest.mark.needs("docker")),
+        pytest.param("url", "pod", marks=pytest.mark.needs("kubernetes")),
         pytest.param("path", "host", marks=pytest.mark.slow),
         pytest.param("url", "docker", marks=[pytest.mark.needs("docker"), pytest.mark.slow]),
     ],

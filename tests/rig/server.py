@@ -14,11 +14,11 @@ UNTHROTTLED = [
 ]
 
 
-async def start_server(*, ui=False, port=None, database=None):
+async def start_server(*, ui=False, port=None, database=None, dynamic_config=()):
     needs.require("temporal")
     return await WorkflowEnvironment.start_local(
         dev_server_existing_path=shutil.which("temporal"),
-        dev_server_extra_args=UNTHROTTLED,
+        dev_server_extra_args=[*UNTHROTTLED, *(f"--dynamic-config-value={each}" for each in dynamic_config)],
         dev_server_log_level="never",
         dev_server_database_filename=database,
         port=port,
