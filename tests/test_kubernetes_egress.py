@@ -8,9 +8,8 @@ import pytest
 from outpost_temporal import KubernetesSandbox, Repository
 from tests.rig.kubernetes import NODE
 from tests.rig.listeners import listener
-from tests.rig.pods import Pods
+from tests.rig.pods import Pods, gateway_port
 from tests.rig.rig import DONE, failure_of, shell
-from tests.rig.server import free_port
 from tests.rig.waiting import until
 from tests.rig.worker import write_config
 from tests.test_egress import fetch
@@ -65,7 +64,7 @@ async def forward(port, to):
 
 
 async def test_once_its_filter_is_proven_a_pod_reaches_the_listed_hosts_through_the_gateway(rig):
-    pods, front, servers = Pods(rig), free_port(), {}
+    pods, front, servers = Pods(rig), gateway_port(), {}
 
     class Filtered(KubernetesSandbox):
         """Plays the network plugin: the gateway's ports answer the pod only while a policy allows them."""

@@ -1,5 +1,7 @@
 """Losing a worker with its disk, a pod, the API server or the gateway, on a real cluster."""
 
+import tarfile
+
 import pytest
 
 from outpost_temporal import Budget
@@ -187,3 +189,15 @@ async def test_a_command_that_runs_out_of_memory_is_reported_and_the_files_remai
     result = await rig.run([shell("touch early; python3 -c \"b'x' * 2**29\""), shell("ls"), DONE])
     killed, listed = rig.last.results
     assert "137" in killed and "early" in listed and "early" in rig.repo.files(result.branch)
+
+
+async def test_a_full_workspace_is_a_clear_failure_with_the_files_kept(rig):
+    pods = Pods(rig, restricted=True)
+    small = {"name": "outpost", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}}
+    await rig.serve(sandbox=pods.sandbox(pod={"volumes": [small]}))
+    error = await rig.fail([shell("echo kept >early"), shell("head -c 9000000 /dev/urandom >big"), DONE])
+
+    assert "No space left" in rig.last.results[1]
+    assert error.code == "workspace" and "No space left" in error.message and pods.all() == []
+    with tarfile.open(next(rig.state.glob("work/*/*/workspace/*.tar"))) as tar:
+        assert tar.extractfile("workspace/early").read() == b"kept\n"

@@ -7,11 +7,13 @@ import structlog
 from outpost_temporal.domain import events
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import line
-from outpost_temporal.files import locked
+from outpost_temporal.files import locked, write_atomically
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.large_files import restore_large_files, store_large_files
 from outpost_temporal.store.store import Record, retry_until_stored
 
+_RESTORED = "restored"
+"""A note with the checkpoint that was restored, until `setup` has run on it."""
 _log = structlog.get_logger()
 
 
@@ -88,6 +90,19 @@ async def restore(dispatch: LocalDispatch) -> None:
         await asyncio.to_thread(dispatch.processes.publish, f"checkpoint-{number:06}.bundle", bundle)
     if chain:
         await dispatch.workspace.restore(chain[-1])
+        if dispatch.manifest.repository.setup:
+            write_atomically(dispatch.site.root / _RESTORED, chain[-1].encode(), durable=True)
+
+
+async def undo_second_setup(dispatch: LocalDispatch) -> None:
+    """Put back the restored files that `setup` has changed, since it would overwrite the agent's edits to them.
+
+    What the first `setup` did to them is in the checkpoint already.
+    """
+    note = dispatch.site.root / _RESTORED
+    if note.exists() and (commit := note.read_text()):
+        await dispatch.workspace.return_to(commit)
+        write_atomically(note, b"", durable=True)  # A remote sandbox's copy of a note is never deleted.
 
 
 async def _chain(dispatch: LocalDispatch) -> list[str]:

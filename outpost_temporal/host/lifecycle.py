@@ -10,7 +10,7 @@ from outpost_temporal.domain.calls import Address, Open, Opened, Saved, TurnEnde
 from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
-from outpost_temporal.host.checkpoints import restore
+from outpost_temporal.host.checkpoints import restore, undo_second_setup
 from outpost_temporal.host.commands import run_setup
 from outpost_temporal.host.continuation import ending_of
 from outpost_temporal.host.dispatch import SANDBOX_EPOCH, LocalDispatch
@@ -75,6 +75,7 @@ async def open_workspace(dispatch: LocalDispatch, call: Open) -> Opened:
             ready_mark(dispatch).touch()  # The restored work is to be saved even if `setup` fails here.
         if call.setup:
             warnings = [*warnings, *await _set_up(dispatch)]
+            await undo_second_setup(dispatch)
         ready_mark(dispatch).touch()
         if dispatch.processes.remote:
             await dispatch.processes.sync()

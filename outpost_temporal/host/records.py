@@ -15,7 +15,8 @@ from outpost_temporal.store.transcript import Transcripts
 _STANDARD_PROMPTS = {
     GO_ON: "You were interrupted. Check what became of your last action, then go on with the task.",
     MOVED: "The machine that you worked on was lost. The repository was restored on another from its last checkpoint, "
-    "and set up again. Your very latest changes may be missing; ignored files and background processes are gone.",
+    "and set up again. Your very latest changes may be missing; ignored files and background processes are gone. "
+    "Check that your work is all there.",
 }
 
 

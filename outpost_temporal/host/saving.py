@@ -10,7 +10,7 @@ from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import for_publishing
-from outpost_temporal.host.checkpoints import checkpoint
+from outpost_temporal.host.checkpoints import checkpoint, undo_second_setup
 from outpost_temporal.host.dispatch import LocalDispatch
 from outpost_temporal.host.keeping import keep_files
 from outpost_temporal.host.large_files import store_large_files
@@ -91,6 +91,7 @@ async def _save(dispatch: LocalDispatch, call: Save) -> Saved:
     if not bundle.exists():
         if not ready_mark(dispatch).exists():
             return earlier
+        await undo_second_setup(dispatch)  # It may have failed, or been stopped.
         capture = await dispatch.workspace.capture()
         if capture.problems or capture.unfinished:
             return await _save_incomplete(dispatch, call, capture, earlier)

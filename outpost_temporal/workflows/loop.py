@@ -87,13 +87,13 @@ class Loop:
             allowance=state.ledger.left(),
             time_left_s=state.time_left_s,
         )
+        epoch = state.address.epoch
         reply = await self._context.on_host(call, frame.titled(f"Step {call.step}: ask the model"))
         frame.take(reply)
         if reply.transcript:
-            state.counters.step, state.relocation.agent_must_be_told = (
-                call.step,
-                state.relocation.agent_must_be_told and MOVED not in call.prompts,
-            )
+            state.counters.step = call.step
+            if MOVED in call.prompts and epoch == state.address.epoch:  # Otherwise it has moved once more.
+                state.relocation.agent_must_be_told = False
             if not frame.agent:
                 state.conversation.advance(reply.transcript)
                 state.answer.text = state.answer.text if reply.calls else reply.text

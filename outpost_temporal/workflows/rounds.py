@@ -1,7 +1,8 @@
 """Running the agent, saving its work and checking it, for as many rounds as that takes.
 
-Three things send an agent back to work after its answer: a merge or a rebase that it left unfinished, a check that
-failed, and a steer that came meanwhile. It goes on in the same conversation and workspace, on the same budget.
+Four things send an agent back to work after its answer: a merge or a rebase that it left unfinished, a workspace that
+was lost before the save, a check that failed, and a steer that came meanwhile. It goes on in the same conversation,
+on the same budget.
 """
 
 from temporalio import workflow
@@ -49,7 +50,7 @@ async def _save_and_check(context: Context) -> bool:
     if saved.failure:
         state.record_save(saved)
         raise saved.failure.error()
-    if await _reopen_for_steer(context):
+    if await _reopen_after_loss(context) or await _reopen_for_steer(context):
         return True
     return context.plan.checks and await _check(context)
 
@@ -95,6 +96,20 @@ def _can_go_on(context: Context) -> bool:
         state.counters.turn + 1
     )
     return state.can_resume and affordable
+
+
+async def _reopen_after_loss(context: Context) -> bool:
+    """An answer from before a workspace was lost says nothing of the restored one, so the agent must look again."""
+    if not (context.state.relocation.agent_must_be_told and _begin_reopening(context)):
+        return False
+    if not _can_go_on(context):
+        raise OutpostError(
+            "workspace",
+            "The workspace was lost after the agent's answer, and the agent can take no further turn to check what "
+            "was restored. That is saved. Review it, or continue the dispatch.",
+        )
+    await _reopen(context)
+    return True
 
 
 async def _reopen_for_steer(context: Context) -> bool:

@@ -45,7 +45,7 @@ class Checkpoint(NamedTuple):
     commit: str | None
     """None if the tree is that of the checkpoint before."""
     left_out: list[str]
-    """What is on disk, and cannot be in a commit."""
+    """What to warn of if it is restored: all that it cannot hold, and what a save would have said."""
 
 
 class Workspace:
@@ -116,7 +116,7 @@ class Workspace:
         capture = await self._capture_at_rest()
         with suppress(FileNotFoundError):
             lost = json.loads(self._lost_file.read_bytes())
-            capture.warnings += [f"This was lost with an earlier host. {problem}" for problem in lost]
+            capture.warnings += [each for each in lost if not each.endswith(tuple(capture.warnings))]
         return capture
 
     async def _capture_at_rest(self) -> Capture:
@@ -184,7 +184,9 @@ class Workspace:
         )
         commit = re.fullmatch(rb"([0-9a-f]{40,64})\n", printed)
         taken = await self._take_out(file, target)
-        return Checkpoint(commit[1].decode() if commit and taken else None, capture.problems)
+        left_out = [f"This was lost with an earlier host. {problem}" for problem in capture.problems]
+        left_out += [f"Before the workspace was lost: {each}" for each in capture.warnings]
+        return Checkpoint(commit[1].decode() if commit and taken else None, left_out)
 
     async def patch(self, since: str) -> tuple[bytes, list[str]]:
         """The files as they are now, as a patch on a commit, and what that leaves out. The agent may be at work."""
@@ -201,6 +203,11 @@ class Workspace:
         """Bring a fresh clone to a checkpoint, from the bundles in the control folder."""
         await self._checkpointing.run("restore", checkpoint)
         await self._submodules.follow_links()
+
+    async def return_to(self, checkpoint: str) -> None:
+        """Undo what has changed since `restore`. Ignored files stay."""
+        capture = await self._capture(self._checkpointing)
+        await self._checkpointing.run("reset", capture.tree, checkpoint, f"{checkpoint}^1")
 
     def note_lost(self, problems: Sequence[str]) -> None:
         """Have the save warn of what an earlier host's checkpoints left out."""

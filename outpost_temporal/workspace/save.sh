@@ -196,17 +196,41 @@ recommit() {
 }
 
 # checkpoint FILE HEAD TREE BEFORE: a commit of the files, with the agent's HEAD and the checkpoint before as parents.
+# Its message has what `side_work` prints, and those commits are further parents.
 checkpoint() {
     use_own_git_dir
     file=$1 head=$2 tree=$3 before=$4
+    side=$(side_work)
+    message=$(printf 'Checkpoint\n\n%s' "$side")
     if [ -n "$before" ]; then last="$before^{tree} $before^1"; else last="$base^{tree} $base"; fi
-    [ "$(git rev-parse $last)" != "$(git rev-parse "$tree" "$head")" ] || exit 0
-    commit=$(git commit-tree --no-gpg-sign -p "$head" ${before:+-p "$before"} -m Checkpoint "$tree")
+    if [ "$(git rev-parse $last)" = "$(git rev-parse "$tree" "$head")" ]; then
+        [ "$side" != "$([ -z "$before" ] || message_body "$before")" ] || exit 0
+    fi
+    parents=$(echo "$side" | sed -n 's/^\([0-9a-f]*\) .*/-p \1/p')
+    commit=$(echo "$message" | git commit-tree --no-gpg-sign -p "$head" ${before:+-p "$before"} $parents "$tree")
     git update-ref refs/outpost/checkpoint "$commit"
     git bundle create -q "$file" refs/outpost/checkpoint "^$base" ${before:+"^$before"}
     git --git-dir=.git update-ref refs/outpost/checkpoint "$commit" # Keeps the agent's `git gc` from removing it.
     echo "$commit"
 }
+
+# What the agent has in git beside HEAD, as lines of a commit and a name: its other branches, its stashes from the
+# oldest on, and what it is merging. With any of that, the first line has the name of its present branch.
+side_work() {
+    branch=$(git symbolic-ref -q HEAD || echo detached)
+    lines=$(
+        git for-each-ref --format='%(objectname) %(refname)' refs/heads | while read -r commit name; do
+            [ "$name" = "$branch" ] || grep -qsxF "$commit $name" "$control/git/packed-refs" || echo "$commit $name"
+        done
+        git rev-list -g refs/stash -- 2>/dev/null | sed 's/$/ stash/;1!G;h;$!d'
+        for name in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD; do
+            [ ! -f "$own/$name" ] || sed -n "s/^[0-9a-f]\{40,\}\$/& $name/p" "$own/$name"
+        done
+    )
+    [ -z "$lines" ] || printf 'HEAD %s\n%s\n' "$branch" "$lines"
+}
+
+message_body() { git cat-file commit "$1" | sed '1,/^Checkpoint$/d;/^$/d'; }
 
 # patch BYTES GIT-ARGUMENT...: the start of a diff.
 patch() {
@@ -222,10 +246,20 @@ restore() {
     for file in "$control"/checkpoint-*.bundle; do git bundle unbundle "$file" >/dev/null; done
     git update-ref refs/outpost/checkpoint "$1"
     git read-tree -u --reset "$1"
+    message_body "$1" | while read -r commit name; do
+        case $commit:$name in
+            HEAD:detached) git update-ref --no-deref HEAD "$1^1" ;;
+            HEAD:*) git symbolic-ref HEAD "$name" ;;
+            *:stash) git update-ref --create-reflog -m Restored refs/stash "$commit" ;;
+            *:refs/*) git update-ref "$name" "$commit" ;;
+            *) echo "$commit" >>".git/$name" ;;
+        esac
+    done
     git update-ref HEAD "$1^1"
 }
 
-# reset TREE COMMIT: the files are TREE now. Change only those that differ in COMMIT, and move the agent's HEAD there.
+# reset TREE COMMIT [HEAD]: the files are TREE now. Change only those that differ in COMMIT, and move the agent's HEAD
+# there, or to HEAD.
 reset() {
     use_own_git_dir
     (
@@ -238,7 +272,7 @@ reset() {
     )
     git read-tree --reset --no-sparse-checkout "$2"
     rm -f .git/index .git/index.lock .git/ORIG_HEAD && cp -p "$own/index" .git/index
-    git --git-dir=.git update-ref -m 'outpost: saved' HEAD "$2"
+    git --git-dir=.git update-ref -m 'outpost: saved' HEAD "${3:-$2}"
 }
 
 # Copy the state of the agent's git: its refs, config, ignore rules and so on, but no objects.

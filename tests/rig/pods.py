@@ -1,5 +1,6 @@
 """Dispatches in pods of the test cluster: a namespace for them, workers that share a store, and the fleet's gateway."""
 
+import itertools
 import json
 import shutil
 import socket
@@ -10,8 +11,14 @@ from outpost_temporal import KubernetesSandbox
 from tests.rig import kubernetes
 from tests.rig.clis import KEY
 from tests.rig.kubernetes import IMAGE, NODE, kubectl
-from tests.rig.server import free_port
 from tests.rig.waiting import until
+
+_PORTS = itertools.count(20_000, 2)
+
+
+def gateway_port():
+    """A gateway takes the next port too. Below 32768, the system gives neither to a connection."""
+    return next(_PORTS)
 
 
 class Pods:
@@ -20,7 +27,7 @@ class Pods:
         self._rig, self._restricted = rig, restricted
         self.namespace = rig.enter_context(kubernetes.namespace(restricted))
         self.store = (rig.folder / "shared store").as_uri()
-        self.port = free_port()
+        self.port = gateway_port()
         self.gateway = f"{NODE}:{self.port}"
 
     def table(self, *mounts, **keys):

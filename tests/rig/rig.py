@@ -124,7 +124,7 @@ class Rig(AsyncExitStack):
         return self.model.requests[-1]
 
     def clones(self):
-        return list(self.state.glob("work/*/*"))
+        return list(self.state.glob("work/*/*/"))
 
     async def assert_nothing_left(self, run):
         assert processes_of((await run.status()).journal) == []

@@ -39,7 +39,7 @@ from outpost_temporal.store.transcript import Segment, ToolOutcome, outcome_name
 MAX_RESULT = 100_000
 _MAX_LIVE_OUTPUT = 64_000
 _UNKNOWN = (
-    "The worker stopped during this call, so its outcome is unknown. It was not run again: "
+    "The worker or the sandbox was lost during this call, so its outcome is unknown. It was not run again: "
     "check whether it took effect before you repeat it."
 )
 _REBUILT = (

@@ -14,6 +14,8 @@ AGENT, FILES = "agent", "files"
 _NAME_LABEL, _DISPATCH_LABEL = "app.kubernetes.io/name", "outpost.dispatch"
 _USER = 1000
 _READ_ONLY = ("control", "objects")
+# With a volume of its own for `output`, a process's end can be recorded when the workspace is full.
+_OWN_VOLUMES = ("output", *_READ_ONLY)
 # As process 1, a shell that waits also reaps the orphans.
 _IDLE = ["sh", "-c", "while :; do sleep 86400 & wait; done"]
 
@@ -42,7 +44,7 @@ def pod(site: str, image: str, limits: Mapping[str, str], overrides: Mapping[str
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [agent, files],
-        "volumes": [{"name": name, "emptyDir": {}} for name in ("outpost", *_READ_ONLY)],
+        "volumes": [{"name": name, "emptyDir": {}} for name in ("outpost", *_OWN_VOLUMES)],
     }
     own = {"name": pod_name(site), "labels": {_NAME_LABEL: "outpost-sandbox", _DISPATCH_LABEL: site}}
     return {
@@ -54,7 +56,10 @@ def pod(site: str, image: str, limits: Mapping[str, str], overrides: Mapping[str
 
 
 def _container(name: str, image: str, *, read_only: bool) -> Json:
-    mounts = [{"name": each, "mountPath": str(ROOT / each), "readOnly": read_only} for each in _READ_ONLY]
+    mounts = [
+        {"name": each, "mountPath": str(ROOT / each), "readOnly": read_only and each in _READ_ONLY}
+        for each in _OWN_VOLUMES
+    ]
     return {
         "name": name,
         "image": image,
