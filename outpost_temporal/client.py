@@ -1,32 +1,28 @@
 """Starting, steering and reading dispatches from Python."""
 
-import asyncio
 import uuid
 from collections.abc import AsyncIterator, Mapping
-from datetime import timedelta
 from typing import Any, Generic, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 from temporalio import exceptions
 from temporalio.client import (
-    ActivityFailureError,
     Client,
     WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowHandle,
 )
-from temporalio.common import Priority, RawValue, RetryPolicy
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.common import Priority, RawValue
 
 from outpost_temporal import wire
-from outpost_temporal.domain.calls import Address, Call, Page, ReadJournal
-from outpost_temporal.domain.calls.base import Output
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.domain.events import Closed, Event
+from outpost_temporal.domain.events import Event
 from outpost_temporal.domain.pull_request import PullRequest, pull_request_id
 from outpost_temporal.domain.request import DEFAULT_TASK_QUEUE
 from outpost_temporal.domain.result import Result, Status
 from outpost_temporal.domain.text import code_span, line, slug
+from outpost_temporal.event_stream import UNANSWERED as UNANSWERED  # 0.1.0 had it here.
+from outpost_temporal.event_stream import EventStream
 from outpost_temporal.pull_requests import PullRequestRun
 from outpost_temporal.wire.arguments import RequestOptions, make_pull_request, make_request
 from outpost_temporal.wire.controls import Controls, already_running
@@ -34,15 +30,6 @@ from outpost_temporal.wire.controls import Controls, already_running
 __all__ = ["Outpost", "Run"]
 
 Answer = TypeVar("Answer")
-
-_POLL_S = 5
-UNANSWERED = (
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.FAILED_PRECONDITION,
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-)
-"""The ways in which a query fails when no worker is there to answer it."""
 
 
 class Outpost:
@@ -195,77 +182,11 @@ class Run(Controls, Generic[Answer]):
 
     async def events(self, *, after: int = 0) -> AsyncIterator[Event]:
         """What the agent does, from its start or from after an event's `cursor`, until the dispatch ends."""
-        status = await self._patient_status()
-        while status.host is None and status.phase != "done" and not await self._has_ended():
-            await asyncio.sleep(0.1)
-            status = await self._patient_status()
-        ended = status.phase == "done"
-        # Any worker can read a shared store, and the host may change.
-        queue = (await self.handle.describe()).task_queue if status.shared_store else status.host
-        while queue:
-            page = await self._read(queue, status.journal, after, wait_s=0 if ended else _POLL_S)
-            for event in page.events:
-                yield event
-                if isinstance(event, Closed):
-                    return
-            at_end, after = page.cursor == after, page.cursor
-            if at_end:
-                if ended:
-                    return
-                ended = await self._has_ended()
-                if status.phase != "running" and not (ended or status.shared_store):
-                    queue = (status := await self._patient_status()).host  # A full host passes a dispatch on.
-
-    async def _patient_status(self) -> Status:
-        """A dispatch that still runs will have a worker again, so that is waited for."""
-        while True:
-            try:
-                return await self._status()
-            except RPCError as error:
-                if error.status not in UNANSWERED or await self._has_ended():
-                    raise
-            await asyncio.sleep(1)
-
-    async def _has_ended(self) -> bool:
-        return (await self.handle.describe()).close_time is not None
+        async for event in EventStream(self._client, self.handle, self._status).events(after):
+            yield event
 
     async def _status(self) -> Status:
         return wire.decode(Status, await self.handle.query("status", result_type=RawValue))
 
     async def _signal(self, name: str, value: BaseModel) -> None:
         await self.handle.signal(name, wire.terse(value))
-
-    async def _read(self, host: str, journal: str, after: int, wait_s: float) -> Page:
-        call = ReadJournal(after=after, wait_s=wait_s, any_kind=True)
-        page = await ask_host(self._client, host, journal, call)
-        if page is None and wait_s == 0:
-            raise silent_host(host)
-        return page or Page(events=[], cursor=after)
-
-
-async def ask_host(client: Client, host: str, journal: str, call: Call[Output]) -> Output | None:
-    """Run a standalone activity, which adds nothing to the dispatch's history. None if no worker answers."""
-    try:
-        output = await client.execute_activity(
-            call.activity(),
-            args=[wire.terse(call), wire.terse(Address(name=journal))],
-            id=f"outpost-journal-{uuid.uuid4()}",
-            task_queue=host,
-            result_type=RawValue,
-            schedule_to_close_timeout=timedelta(seconds=2 * _POLL_S),
-            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
-        )
-        return wire.decode(call.returns(), output)
-    except RPCError as refusal:
-        if refusal.status != RPCStatusCode.UNIMPLEMENTED:
-            raise
-        remedy = "Use server 1.31 or later, with activity.enableStandalone."
-        raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
-    except ActivityFailureError as failure:
-        if error := wire.from_failure(failure.cause):
-            raise error from None
-        return None
-
-
-def silent_host(host: str) -> OutpostError:
-    return OutpostError("timeout", f"The events are on host {host}, which is silent. Start its worker.")

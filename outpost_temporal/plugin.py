@@ -25,6 +25,7 @@ from outpost_temporal.activities.handlers import Handlers
 from outpost_temporal.activities.health import listen, serving_health
 from outpost_temporal.activities.intake import keep_taking_issues
 from outpost_temporal.activities.metrics import Exporter, exporter_unless_users
+from outpost_temporal.activities.reclaiming import Reclaimer, identity_on
 from outpost_temporal.activities.status import read_status
 from outpost_temporal.activities.sweep import keep_sweeping
 from outpost_temporal.agents.agent import Agent
@@ -68,6 +69,7 @@ class PluginSettings(TypedDict, total=False):
     max_history_events: int | None
     notify: Notify | Mapping[str, object] | None
     health_port: int | None
+    watch_every_s: float
 
 
 class OutpostPlugin(SimplePlugin):
@@ -112,7 +114,7 @@ class OutpostPlugin(SimplePlugin):
             sandbox=config.sandbox,
             observe=config.build_observers(),
             data_converter=config.build_converter(),
-            **dict(config.settings),
+            **config.settings.given,
         )
 
     @property
@@ -208,27 +210,32 @@ class OutpostPlugin(SimplePlugin):
         )
         await host.store.check()
         _log.info("worker started", task_queue=self.task_queue, host=host.queue)
-        sweeper = asyncio.create_task(keep_sweeping(client, host))
-        intake = asyncio.create_task(keep_taking_issues(client, host))
-        try:
-            own = self._inner_worker(
-                worker,
-                host.queue,
-                activities=self._handlers.for_this_host(),
-                max_concurrent_activities=100_000,  # Steering and stopping must never wait for a slot.
+        with host.presence:
+            chores = (
+                keep_sweeping(client, host),
+                keep_taking_issues(client, host),
+                Reclaimer(client, host).run(),
             )
-            backlog = self._inner_worker(
-                worker,
-                wire.backlog_of(self.task_queue),
-                activities=self._handlers.for_the_backlog(),
-                tuner=tuner_for(host.capacity),
-            )
-            async with own, backlog:
-                await run(worker)
-        finally:
-            sweeper.cancel()
-            intake.cancel()
-            await host.drain()
+            tasks = [asyncio.create_task(chore) for chore in chores]
+            try:
+                own = self._inner_worker(
+                    worker,
+                    host.queue,
+                    activities=self._handlers.for_this_host(),
+                    max_concurrent_activities=100_000,  # Steering and stopping must never wait for a slot.
+                )
+                backlog = self._inner_worker(
+                    worker,
+                    wire.backlog_of(self.task_queue),
+                    activities=self._handlers.for_the_backlog(),
+                    tuner=tuner_for(host.capacity),
+                )
+                async with own, backlog:
+                    await run(worker)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await host.drain()
 
     def _inner_worker(self, worker: Worker, task_queue: str, **options: Any) -> Worker:
         # A worker inherits its client's plugins, so this one gets a client that has only their effects.
@@ -239,7 +246,7 @@ class OutpostPlugin(SimplePlugin):
             Client(**client),
             task_queue=task_queue,
             interceptors=outer["interceptors"],
-            identity=outer["identity"],
+            identity=identity_on(self._handlers.host, outer["identity"] or worker.client.identity),
             build_id="host",  # Spares the SDK hashing every loaded module again.
             max_heartbeat_throttle_interval=timedelta(seconds=self._settings.heartbeat_timeout_s / 5),
             **options,

@@ -7,8 +7,8 @@ import zlib
 import pytest
 
 from outpost_temporal import Permissions, Repository, Rule
-from outpost_temporal.client import ask_host
 from outpost_temporal.domain.calls import ReadPatch
+from outpost_temporal.event_stream import ask_host
 from outpost_temporal.testing import check_sandbox
 from tests.oracle.trial import Trial
 from tests.rig import kubernetes

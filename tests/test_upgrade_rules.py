@@ -9,7 +9,17 @@ import pytest
 from pydantic import Field
 from temporalio.exceptions import ApplicationError
 
-from outpost_temporal import Budget, Limits, OutpostError, Request, Status, events, wire
+from outpost_temporal import (
+    Budget,
+    DockerSandbox,
+    KubernetesSandbox,
+    Limits,
+    OutpostError,
+    Request,
+    Status,
+    events,
+    wire,
+)
 from outpost_temporal.domain.calls import Address, Page
 from outpost_temporal.domain.events import KINDS, KINDS_IN_0_1
 from outpost_temporal.domain.guards import SUPPORTED
@@ -28,6 +38,11 @@ RELEASES = pytest.mark.parametrize(
     "release", sorted(ROOT.glob("tests/releases/[0-9]*")), ids=lambda path: path.name
 )
 LATER = {"from_a_later_release": 1}
+KEYS_OF_PODS = {
+    f"Manifest.sandbox.{name}"
+    for name in KubernetesSandbox.model_fields.keys() - DockerSandbox.model_fields.keys()
+}
+"""They are not added to an object of 0.1.0's, but make up a new kind, which has the guard `remote`."""
 
 
 def recorded_shapes(release):
@@ -42,7 +57,11 @@ def today():
 def new_keys(today, before):
     """Those that were added to an object which the release already had."""
     objects = {path.rpartition(".")[0] for path in before}
-    return {path: today[path] for path in today.keys() - before.keys() if path.rpartition(".")[0] in objects}
+    return {
+        path: today[path]
+        for path in today.keys() - before.keys() - KEYS_OF_PODS
+        if path.rpartition(".")[0] in objects
+    }
 
 
 @RELEASES

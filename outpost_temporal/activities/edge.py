@@ -30,9 +30,14 @@ Activity = Callable[[RawValue, RawValue], Awaitable[RawValue]]
 
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 _TRIES_ON_UNEXPECTED_ERRORS = 3
-_LONG_RUNNING = (calls.Open, calls.AskModel, calls.Compact, calls.RunTool, calls.RunTurn, calls.RunCheck)
+_LONG_RUNNING = (calls.Open, *calls.WORK)
 """These do the dispatch's work, each within a limit of its own. All others should end in moments."""
 _log = structlog.get_logger()
+_running: list[tuple[str | None, str]] = []
+
+
+def is_running_here(run_id: str, activity_id: str) -> bool:
+    return (run_id, activity_id) in _running
 
 
 def serve(
@@ -61,11 +66,13 @@ def serve(
     def named(name: str) -> Activity:
         @activity.defn(name=name)
         async def run(call: RawValue, address: RawValue) -> RawValue:
-            heartbeats = asyncio.create_task(_beat())
+            info, heartbeats = activity.info(), asyncio.create_task(_beat())
+            _running.append((info.workflow_run_id, info.activity_id))
             try:
-                with structlog.contextvars.bound_contextvars(dispatch=activity.info().workflow_id):
+                with structlog.contextvars.bound_contextvars(dispatch=info.workflow_id):
                     return await handle(call, address)
             finally:
+                _running.remove((info.workflow_run_id, info.activity_id))
                 heartbeats.cancel()
 
         return run
@@ -74,9 +81,10 @@ def serve(
 
 
 async def _beat() -> None:
-    timeout = activity.info().heartbeat_timeout
-    while timeout:
-        await asyncio.sleep(timeout.total_seconds() / 10)
+    """Beat often under a short timeout, in case the event loop is busy. Each is billed, so a long one gets two."""
+    timeout_s = (activity.info().heartbeat_timeout or timedelta()).total_seconds()
+    while timeout_s:
+        await asyncio.sleep(max(timeout_s / 10, timeout_s / 2 - 4))
         activity.heartbeat(*activity.info().heartbeat_details)
 
 

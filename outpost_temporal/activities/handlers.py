@@ -38,6 +38,8 @@ from outpost_temporal.host.reviewing import read_patch
 from outpost_temporal.store.prune import ancestry
 from outpost_temporal.store.shared_journal import journal_of
 
+_BEHIND_BYTES = 64 * 1024
+"""A reader that is further from a journal's end is catching up, and need not pause."""
 _log = structlog.get_logger()
 
 
@@ -76,25 +78,25 @@ class Handlers:
         catalog = self._catalog
         return [
             *self._for_either_queue(),
-            *serve(catalog, calls.Ping, self._ping),
+            *self._with_phases(calls.Ping, self._ping),
             *serve(catalog, calls.ReadPatch, lambda call, address: read_patch(self.host, address.name, call)),
             *serve(catalog, calls.Sweep, self._sweep),
-            *serve(catalog, calls.Note, self._note),
+            *self._with_phases(calls.Note, self._note),
             *serve(catalog, calls.Open, self._open),
             *self._on_dispatch(calls.AskModel, step.ask_model),
             *self._on_dispatch(calls.Compact, compaction.compact),
             *self._on_dispatch(calls.RunTool, tool_call.run_tool),
             *self._on_dispatch(calls.ProbeUsage, probe.probe_usage),
-            *serve(catalog, calls.RunTurn, self._run_turn),
-            *serve(catalog, calls.Tell, self._tell),
-            *serve(catalog, calls.Assess, self._assess),
-            *serve(catalog, calls.Stop, self._stop),
-            *serve(catalog, calls.Save, self._save),
+            *self._with_phases(calls.RunTurn, self._run_turn),
+            *self._with_phases(calls.Tell, self._tell),
+            *self._with_phases(calls.Assess, self._assess),
+            *self._with_phases(calls.Stop, self._stop),
+            *self._with_phases(calls.Save, self._save),
             *self._on_dispatch(calls.RunCheck, commands.run_check),
             *self._on_dispatch(calls.Reopen, rounds.reopen),
             *self._on_dispatch(calls.EvaluateFallback, self._evaluate_fallback),
             *self._on_dispatch(calls.HandOver, self._hand_over),
-            *serve(catalog, calls.Close, self._close),
+            *self._with_phases(calls.Close, self._close),
         ]
 
     def for_the_backlog(self) -> list[Activity]:
@@ -118,7 +120,20 @@ class Handlers:
     def _on_dispatch(
         self, kind: type[Input], work: Callable[[LocalDispatch, Input], Awaitable[Value]]
     ) -> list[Activity]:
-        return serve(self._catalog, kind, lambda call, address: work(self.host.require(address), call))
+        return self._with_phases(kind, lambda call, address: work(self.host.require(address), call))
+
+    def _with_phases(
+        self, kind: type[Input], work: Callable[[Input, Address], Awaitable[Value]]
+    ) -> list[Activity]:
+        """An activity that first journals the changes of phase which its address brings."""
+
+        async def handle(call: Input, address: Address) -> Value:
+            if address.phases:
+                changes = [events.PhaseChanged(phase=phase) for phase in address.phases]
+                await self.host.journal(address).append("phase", changes, address.first_phase)
+            return await work(call, address)
+
+        return serve(self._catalog, kind, handle)
 
     async def _plan(self, call: calls.MakePlan, address: Address) -> Plan | GuardedPlan:
         # A terminated dispatch's work must be on its branch before another starts from there.
@@ -186,7 +201,7 @@ class Handlers:
             raise Retry(f"This host cannot take the dispatch. {error}") from None
 
     async def _end_journal(self, address: Address) -> None:
-        journal = journal_of(self.host.store, address.name, address.epoch)
+        journal = self.host.journal(address)
         await journal.append("close", [events.Closed()])
         await journal.finish()
 
@@ -202,7 +217,7 @@ class Handlers:
         return await forget(self.host, call)
 
     async def _note(self, call: calls.Note, address: Address) -> Done:
-        journal, mask = journal_of(self.host.store, address.name, address.epoch), self._catalog.masker()
+        journal, mask = self.host.journal(address), self._catalog.masker()
         decisions = [
             events.Decided.model_validate(mask.data(entry.model_dump(mode="json"))) for entry in call.audit
         ]
@@ -265,4 +280,9 @@ class Handlers:
 
     async def _read_journal(self, call: calls.ReadJournal, address: Address) -> calls.Page:
         kinds = events.KINDS if call.any_kind else events.KINDS_IN_0_1
-        return await journal_of(self.host.store, address.name).read(call.after, call.wait_s, kinds)
+        journal, host = journal_of(self.host.store, address.name), self.host
+        page = await journal.read(call.after, max(call.wait_s, call.patience_s), kinds)
+        if not call.patience_s:
+            return page
+        pause_s = 0 if await journal.refresh() > page.cursor + _BEHIND_BYTES else host.settings.watch_every_s
+        return page.model_copy(update={"pause_s": pause_s, "file": journal.file_on(host.queue)})

@@ -18,6 +18,7 @@ from temporalio.service import RPCError
 from outpost_temporal import wire
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.waits import Stalled, on_stall
+from outpost_temporal.file_watch import wait_for
 
 OVERDUE_S = 20.0
 """After this long, an activity that is usually quick counts as stalled."""
@@ -39,6 +40,7 @@ class Stall:
         self._in_place: str | None = None
         self._pause_s = _FIRST_PAUSE_S
         self._sent_at = 0.0
+        self._has_news = asyncio.Event()
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -52,10 +54,13 @@ class Stall:
 
     def _wait_in_place(self, reason: str | None) -> None:
         self._in_place = reason
+        self._has_news.set()
 
     async def _watch(self) -> None:
         began = time.monotonic()
         while True:
+            if not self._quick and self._in_place == self._shown:
+                await wait_for(self._has_news, None)
             await asyncio.sleep(self._pause_s)
             reason = self._in_place
             if self._quick:  # For it, to be still running is no sign of progress.

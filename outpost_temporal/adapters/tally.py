@@ -42,7 +42,6 @@ class Tally:
         """Whether it has said something since it was last spoken to, and since its last tool call."""
         self.quota: str | None = None
         self.reset_at: datetime | None = None
-        self.action: events.Tool | None = None
         self.active = False
         """Whether the model has said or done anything."""
         self.in_tool = False
@@ -93,7 +92,7 @@ class Tally:
                 return None
             case events.Tool():
                 self.active = self.in_tool = True
-                self.action, self.finished = event, self.finished and bool(event.subagent)
+                self.finished = self.finished and bool(event.subagent)
                 self.answered &= bool(event.subagent)
             case _ if event.subagent:
                 pass

@@ -18,7 +18,10 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.events import Event, Spend
 from outpost_temporal.domain.result import Check, Failure, Result, Status
 from outpost_temporal.domain.text import line
+from outpost_temporal.wire.changes import Changes
 
+STALE_S = 150
+"""After this long, the status of a workflow that has not changed is asked for again."""
 _POLL_S = 0.5
 _LAST_EVENTS_S = 15
 """How long an ended dispatch's host may stay silent before the result is shown without its last events."""
@@ -89,6 +92,8 @@ class _Follower:
         self._steers = steers
         self._phase, self._phase_began = "", 0.0
         self._knows_budget = False
+        self._changes = Changes(session.outpost.attach(id).handle, STALE_S)
+        self._status: Status | None = None
 
     async def follow(self) -> Result[Any]:
         ending = asyncio.create_task(outcome(self._session, self._id))
@@ -134,7 +139,7 @@ class _Follower:
         self._view.show(event)
 
     async def _keep_polling(self) -> None:
-        """Phases and approvals are the workflow's, so the host's events do not have them."""
+        """Approvals and the reasons for waits are the workflow's, so the host's events do not have them."""
         shown, asking = None, None
         try:
             while True:
@@ -177,10 +182,13 @@ class _Follower:
 
     async def _poll(self) -> Status | None:
         try:
-            status = await self._session.peek(self._id)
+            if await self._changes.happened() or self._status is None:
+                self._status = await self._session.peek(self._id)
+            status = self._status
             waiting_for = self._explain(status) if status else f"Waiting. {self._session.no_worker()}"
         except RPCError:
-            status, waiting_for = None, "Waiting for the Temporal server."
+            status = self._status = None
+            waiting_for = "Waiting for the Temporal server."
         if waiting_for and waiting_for != self._waiting_for:
             self._view.note(waiting_for)
         self._waiting_for = waiting_for

@@ -8,11 +8,11 @@ from outpost_temporal import wire
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import say, stdout
 from outpost_temporal.cli.view import JsonView, View
-from outpost_temporal.client import ask_host, silent_host
 from outpost_temporal.domain.calls import Brief, ReadBrief, ReadJournal
 from outpost_temporal.domain.request import Request
 from outpost_temporal.domain.result import Status
 from outpost_temporal.domain.text import line
+from outpost_temporal.event_stream import ask_host, silent_host
 
 
 async def show(session: Session, id: str, *, json: bool) -> None:

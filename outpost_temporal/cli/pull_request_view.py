@@ -6,7 +6,7 @@ from contextlib import suppress
 from temporalio.service import RPCError
 
 from outpost_temporal.cli import followed, report
-from outpost_temporal.cli.follow import follow
+from outpost_temporal.cli.follow import STALE_S, follow
 from outpost_temporal.cli.keyboard import Keyboard, not_delivered
 from outpost_temporal.cli.session import Session
 from outpost_temporal.cli.terminal import labelled, say, show, show_json
@@ -15,6 +15,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.pull_request import PullRequestResult, PullRequestStatus
 from outpost_temporal.domain.text import line
 from outpost_temporal.pull_requests import PullRequestRun
+from outpost_temporal.wire.changes import Changes
 
 _POLL_S = 1
 _PATIENCE_S = 8
@@ -85,11 +86,15 @@ class _Watcher:
     async def _next_round(self) -> PullRequestStatus | None:
         """Wait until a dispatch runs, or for None, until the workflow has ended."""
         follower = self._session.outpost.attach_pull_request(self._id)
+        changes, status = Changes(follower.handle, STALE_S), None
         while True:
             with suppress(RPCError):
-                if (await follower.handle.describe()).close_time:
+                has_changed = await changes.happened()
+                if changes.has_ended:
                     return None
-                if (status := await self._look(follower)) and status.phase == "working":
+                if has_changed or self.typed or status is None:
+                    status = await self._look(follower)
+                if status and status.phase == "working":
                     dispatch = await self._session.describe(status.dispatch)
                     if dispatch and dispatch.parent_id == self._id and dispatch.close_time is None:
                         return status

@@ -87,7 +87,7 @@ def load_config(path: Path) -> Config:
 def parse_config(data: object, folder: Path, what: str = "config") -> Config:
     """Check a config's tables. Relative paths are taken from `folder`."""
     file = parse(_File, data, what)
-    settings = {name: getattr(file, name) for name in Settings.model_fields}
+    settings = {name: getattr(file, name) for name in Settings.model_fields.keys() & file.model_fields_set}
     return Config(
         folder=folder,
         settings=Settings(**settings | {"state_dir": folder / file.state_dir}),

@@ -1,5 +1,6 @@
 """Limits on spend, and the ledger that holds a dispatch to them."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -31,6 +32,10 @@ class Cap(Input):
     def exceeded(self, usage: Usage) -> str | None:
         """Describe the first bound that `usage` has gone past."""
         return self._first(usage, or_equal=False)
+
+    def doubled(self, usage: Usage) -> dict[str, float]:
+        """Twice each bound, or twice what `usage` has spent of it if that is more."""
+        return {name: type(bound)(2 * max(bound, usage.towards(name))) for name, bound in self.bounds.items()}
 
     def _first(self, usage: Usage, *, or_equal: bool) -> str | None:
         for name, bound in self.bounds.items():
@@ -150,6 +155,22 @@ class Ledger(BaseModel):
         if budget.on_incomplete == "stop" and not self.settled.complete:
             return 'Some usage went unreported, and the budget says on_incomplete = "stop"'
         return None
+
+    def enough_for(self, turn: int, ceiling: Budget) -> Budget | None:
+        """A budget to suggest: twice this one, as far as `ceiling` allows. None if the turn would still be refused."""
+        budget = self.budget
+        changes: dict[str, object] = {
+            name: min(bound, getattr(ceiling, name) or bound)
+            for name, bound in budget.doubled(self.usage).items()
+        }
+        if budget.turns:
+            changes["turns"] = min(2 * budget.turns, ceiling.turns or math.inf)
+        if budget.pool and not ceiling.pool:
+            changes["pool"] = budget.pool.model_copy(update=self._pool_cap.doubled(self.others + self.usage))
+        if not self.settled.complete:
+            changes["on_incomplete"] = ceiling.on_incomplete
+        raised = budget.model_copy(update=changes)
+        return None if self.model_copy(update={"budget": raised}).refusal(turn) else raised
 
     def left(self) -> Allowance:
         """What the effect in progress, or else the next, may spend."""

@@ -199,6 +199,13 @@ class Notice(_Event):
     message: str
 
 
+class PhaseChanged(_Event):
+    """The dispatch's `status.phase` has become this. Its status says what it waits for."""
+
+    kind: Literal["phase"] = "phase"
+    phase: str
+
+
 class Closed(_Event):
     """The last event of a dispatch."""
 
@@ -243,6 +250,7 @@ Event = Annotated[
     | Compaction
     | Steered
     | Notice
+    | PhaseChanged
     | Closed,
     Field(discriminator="kind"),
 ]

@@ -15,6 +15,7 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.domain.values import Count, Input, Positive, Seconds, Value
 
 HEARTBEAT_TIMEOUT_S = 10.0
+QUIET_HEARTBEAT_TIMEOUT_S = 150.0
 RESCUE = "outpost-rescue"
 """The folder of the branches for work that could not go on its own branch."""
 UNPUSHED = "outpost-unpushed"
@@ -206,6 +207,10 @@ class Plan(Value):
     """Whether the guard `gateway` is there only for another of the dispatch's agents."""
     queues: bool = added(False)
     """Whether hosts have a `capacity`, so that it takes its place in the backlog before it gets one."""
+    quiet_heartbeat_timeout_s: float | None = added(None)
+    """In place of `heartbeat_timeout_s` for long work, since the host's next worker reclaims a dead one's."""
+    announces_phases: bool = added(False)
+    """Whether changes of phase go to the journal."""
 
     @property
     def agents(self) -> tuple[str, ...]:

@@ -105,6 +105,10 @@ class State(BaseModel):
         """Whether the agent can be told more in the conversation that it has had."""
         return bool(self.plan and self.plan.engine.resumable and self.conversation.transcript)
 
+    def announce_phase(self) -> None:
+        if self.plan and self.plan.announces_phases:
+            self.published.announce(self.phase)
+
     def rely_on(self, guards: tuple[str, ...]) -> None:
         """From now on, keep the dispatch from workers that lack these guards. Raises if this is such a worker."""
         require_guards(guards)
@@ -167,6 +171,7 @@ class State(BaseModel):
         running = self.turn.cli
         if running and (progress.dispatch, progress.key) == (self.address.name, running.call.key):
             self.ledger.running, running.action = progress.usage, progress.action
+            running.earlier_actions = progress.earlier_actions
             self.inbox.settle(progress.injected, "injected")
             self.note_cli_asks(progress.asks)
 

@@ -5,7 +5,15 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from outpost_temporal.domain.admission import Admission
 from outpost_temporal.domain.approvals import Approval
 from outpost_temporal.domain.budget import Allowance
-from outpost_temporal.domain.calls import Answered, ConversationPosition, Coordinate, Opened, RunTurn, Saved
+from outpost_temporal.domain.calls import (
+    Address,
+    Answered,
+    ConversationPosition,
+    Coordinate,
+    Opened,
+    RunTurn,
+    Saved,
+)
 from outpost_temporal.domain.frames import Frame
 from outpost_temporal.domain.plan import Previous
 from outpost_temporal.domain.policy import Audit
@@ -17,6 +25,7 @@ from outpost_temporal.domain.values import Value
 
 MAX_AUDIT = 100
 """How many decisions the state keeps. The journal has them all."""
+_MAX_NEW_PHASES = 20
 
 
 class Part(BaseModel):
@@ -142,6 +151,29 @@ class Published(Part):
     """The keys of the present needs of which the webhook has been told."""
     notices: int = added(0)
     """How many needs it has been told of."""
+    announced: Phase | None = added(None)
+    """The latest of the phases for the journal."""
+    new_phases: tuple[str, ...] = added(())
+    """Those that are not known to be in it."""
+    journaled_phases: int = added(0)
+
+    def announce(self, phase: Phase) -> None:
+        if phase != self.announced:
+            self.announced, self.new_phases = phase, (*self.new_phases, phase)
+            self._forget_phases(len(self.new_phases) - _MAX_NEW_PHASES)
+
+    def with_phases(self, address: Address) -> Address:
+        if not self.new_phases:
+            return address
+        return address.model_copy(update={"phases": self.new_phases, "first_phase": self.journaled_phases})
+
+    def note_journaled(self, address: Address) -> None:
+        """Take in that an activity with this address has succeeded."""
+        self._forget_phases(address.first_phase + len(address.phases) - self.journaled_phases)
+
+    def _forget_phases(self, count: int) -> None:
+        if count > 0:
+            self.new_phases, self.journaled_phases = self.new_phases[count:], self.journaled_phases + count
 
 
 class Counters(Part):
@@ -172,6 +204,7 @@ class RunningTurn(BaseModel):
     last_steer_sent: int = Field(default=-1, alias="told")
     allowance: Allowance
     action: str = ""
+    earlier_actions: tuple[str, ...] = added(())
 
 
 class Turn(Part):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.file_watch import wait_for, watching
 from outpost_temporal.files import locked
 
 T = TypeVar("T")
@@ -92,11 +93,14 @@ class Effects:
 
     async def _until_stopped(self, work: Callable[[], Awaitable[T]]) -> T:
         if not self.stopped:
-            task = asyncio.ensure_future(work())
+            task, news = asyncio.ensure_future(work()), asyncio.Event()
+            task.add_done_callback(lambda _: news.set())
             try:
-                while not self.stopped:
-                    if (await asyncio.wait([task], timeout=0.5))[0]:
-                        return task.result()
+                with watching([self._mark], news):
+                    while not (task.done() or self.stopped):
+                        await wait_for(news, None)
+                if task.done():
+                    return task.result()
             finally:
                 if task.cancel():
                     await asyncio.gather(task, return_exceptions=True)

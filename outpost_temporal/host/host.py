@@ -17,11 +17,13 @@ from outpost_temporal.host.identity import host_id
 from outpost_temporal.host.inventory import Inventory
 from outpost_temporal.host.manifest import MANIFEST, Manifest
 from outpost_temporal.host.observers import Observer, Observers
+from outpost_temporal.host.presence import Presence
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.host.start import Starter
 from outpost_temporal.sandbox.builtin import as_builtin
 from outpost_temporal.sandbox.capabilities import SweepsLeftovers
 from outpost_temporal.sandbox.protocol import RemoteSandbox
+from outpost_temporal.store.journal import Journal
 from outpost_temporal.store.shared_journal import journal_of
 from outpost_temporal.store.turns import Begun
 
@@ -42,6 +44,7 @@ class Host:
         self.observers = Observers(state / "observers", self.store, observers, catalog.masker())
         self.inventory = Inventory(self.store, self._work.name)
         self.capacity = Capacity(self._work, settings.capacity)
+        self.presence = Presence(state / "workers" / self._work.name)
         self._dispatches: dict[str, LocalDispatch] = {}
         try:
             for folder in (state, self.store.folder, self._work.parent, self._work):
@@ -135,6 +138,12 @@ class Host:
             with suppress(FileNotFoundError):  # Another process has just closed it.
                 self._dispatches[name].refresh()
         return self._dispatches.get(name)
+
+    def journal(self, address: Address) -> Journal:
+        """A dispatch has one before it has a folder here, and afterwards."""
+        if dispatch := self.find(address.site):
+            return dispatch.records.journal
+        return journal_of(self.store, address.name, address.epoch)
 
     def require(self, address: Address) -> LocalDispatch:
         if dispatch := self.find(address.site):

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
+from outpost_temporal.domain.budget import Allowance
 from outpost_temporal.domain.calls import Progress, Tell
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.files import write_atomically
@@ -13,11 +14,22 @@ class Mailbox:
     """Steers and budgets come in as files, since the turn may be followed by another worker process."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self.arrived = asyncio.Event()
-        """Wakes a follower in this process at once. One in another process finds the file at its next poll."""
+        """Wakes a follower in this process at once. One in another process watches the folder."""
         self.progress: Progress | None = None
         """The other direction: the latest report on the turn, which its activity signals to the workflow."""
+        self.allowance = Allowance()
+        """What the turn may spend, as of that report."""
+        self._reported = asyncio.Event()
+
+    def report(self, progress: Progress, allowance: Allowance) -> None:
+        self.progress, self.allowance = progress, allowance
+        self._reported.set()
+        self._reported.clear()
+
+    async def next_report(self) -> None:
+        await self._reported.wait()
 
     async def post(self, message: Tell) -> Path:
         """Returns the message's file."""
@@ -33,4 +45,4 @@ class Mailbox:
         return None
 
     def _path(self, key: int, number: int) -> Path:
-        return self._folder / f"{key}.letter-{number}"
+        return self.folder / f"{key}.letter-{number}"

@@ -96,6 +96,8 @@ async def make_plan(host: Host, call: MakePlan, name: str, *, searchable: bool) 
         unscreened=unscreened,
         unmetered="gateway" in fallbacks.guards and "gateway" not in through_gateway,
         queues=host.settings.capacity is not None,
+        quiet_heartbeat_timeout_s=host.settings.quiet_heartbeat_timeout_s,
+        announces_phases=True,
     )
 
 

@@ -5,10 +5,13 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from outpost_temporal.domain.events import Event
+from outpost_temporal.file_watch import wait_for, watching
 from outpost_temporal.host.records import Records
 from outpost_temporal.sandbox.process import Process, Stream
 
 _PAUSE_S = 0.2
+_NEW_PROCESS_S = 10
+"""How long a process that starts beside a silent one may go unnoticed."""
 _CHUNK = 16_000
 
 
@@ -36,8 +39,12 @@ class OutputRecorder:
         async def pump() -> None:
             while True:
                 await asyncio.sleep(_PAUSE_S)
-                for process, stream in streams():
-                    await self._record(process, stream, final=False)
+                followed, news = list(streams()), asyncio.Event()
+                with watching([file for process, stream in followed for file in process.files(stream)], news):
+                    for process, stream in followed:
+                        await self._record(process, stream, final=False)
+                    if any(process.exit is None for process, _ in followed):
+                        await wait_for(news, _NEW_PROCESS_S)
 
         pumping = asyncio.create_task(pump())
         try:

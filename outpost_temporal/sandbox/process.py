@@ -12,14 +12,16 @@ import shlex
 import stat
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import resources
+from pathlib import Path
 from typing import Literal
 
 from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
+from outpost_temporal.file_watch import wait_for, watching
 from outpost_temporal.files import locked, read_untrusted, write_atomically
 from outpost_temporal.sandbox.disk import Disk, LocalDisk
 from outpost_temporal.sandbox.folders import Folders, SharedFolders
@@ -35,7 +37,7 @@ STREAMS: tuple[Stream, ...] = ("out", "err")
 _SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root keeps others out.
 _PROBE_AFTER_S = 3
 _STOP_TIMEOUT_S = 60
-_LONGEST_TICK_S = 1
+_BUSY_TICK_S, _QUIET_TICK_S = 0.05, 2.5
 
 
 @dataclass(frozen=True)
@@ -186,7 +188,7 @@ class Processes:
         self.folders.follow(done.key)
         await self.control("stop", key, reason, receipt)
         closed = False
-        async for waited_s in _ticks():
+        async for waited_s in _ticks(asyncio.Event(), _BUSY_TICK_S):
             await self.folders.poll()
             if done.exit:
                 await self.folders.sync()
@@ -295,10 +297,28 @@ class Process:
             environment={**launch.environment, **mark},
         )
 
-    async def follow(self, news: asyncio.Event | None = None) -> AsyncIterator[None]:
-        """Yield every few milliseconds, and at once on `news`, until it has exited."""
+    def files(self, *streams: Stream) -> list[Path]:
+        """Those that change when it prints to these streams, or ends."""
+        return [self._output / f"{self.key}.{name}" for name in (*streams, "status")]
+
+    async def follow(
+        self, news: asyncio.Event | None = None, also: Sequence[Path] = ()
+    ) -> AsyncIterator[None]:
+        """Yield soon after it prints to stdout, on `news`, or when `also` change, until it has exited.
+
+        While nothing happens, it yields less and less often, but at least every 2.5 s.
+        """
+        news, processes = news or asyncio.Event(), self._processes
+        # A remote sandbox's files change here only when they are asked for.
+        longest_s = _BUSY_TICK_S if processes.remote else min(_QUIET_TICK_S, processes.orphan_s / 4)
+        with watching([*self.files("out"), *also], news):
+            async for _ in self._supervise(_ticks(news, longest_s)):
+                yield
+
+    async def _supervise(self, ticks: AsyncIterator[float]) -> AsyncIterator[None]:
+        """Pass the ticks on until it has exited. Meanwhile, do what `process.sh` cannot do if it is gone."""
         looked_s, probed_s, aged_s, age_s = 0.0, 0.0, 0.0, 0
-        async for now_s in _ticks(news):
+        async for now_s in ticks:
             await self._processes.folders.poll()
             if self.exit:
                 return
@@ -314,8 +334,8 @@ class Process:
                 )
             if self._held.exists():
                 aged_s = now_s
-            if self.age_s != age_s:
-                probed_s, aged_s, age_s = now_s, now_s, self.age_s
+            if (noted_s := self.age_s) != age_s:
+                probed_s, aged_s, age_s = now_s, now_s, noted_s
             elif now_s - aged_s > _PROBE_AFTER_S and age_s + now_s - aged_s > (self.deadline_s or math.inf):
                 await self.stop("deadline")  # Its watchdog has been killed.
             elif now_s - probed_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
@@ -392,21 +412,18 @@ def _number(name: str, digits: int) -> str:
     return str(least + int(hashlib.sha256(name.encode()).hexdigest(), 16) % (9 * least))
 
 
-async def _ticks(news: asyncio.Event | None = None) -> AsyncIterator[float]:
-    """Yield the seconds since the first tick: quickly at first, since most commands are short.
+async def _ticks(news: asyncio.Event, longest_s: float) -> AsyncIterator[float]:
+    """Yield the seconds since the first tick: quickly at first, since most commands are short, and at once on `news`.
 
     A long gap between two ticks, as while a remote sandbox cannot be reached, counts as a short one.
     """
-    elapsed_s, ticked_at = 0.0, time.monotonic()
+    elapsed_s, news_s, ticked_at = 0.0, 0.0, time.monotonic()
     while True:
-        now = time.monotonic()
-        elapsed_s, ticked_at = elapsed_s + min(now - ticked_at, _LONGEST_TICK_S), now
         yield elapsed_s
-        pause_s = min(0.05, max(0.002, elapsed_s / 10))
-        if news is None:
-            await asyncio.sleep(pause_s)
-            continue
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause_s):
-                await news.wait()
-        news.clear()
+        busy_s, quiet_s = min(_BUSY_TICK_S, max(0.002, elapsed_s / 10)), (elapsed_s - news_s) / 10
+        pause_s = min(longest_s, max(busy_s, quiet_s))
+        has_news = await wait_for(news, pause_s)
+        now = time.monotonic()
+        elapsed_s, ticked_at = elapsed_s + min(now - ticked_at, pause_s + 1), now
+        if has_news:
+            news_s = elapsed_s

@@ -3,28 +3,25 @@
 import asyncio
 import fcntl
 import json
+import math
 import os
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
 import structlog
-from pydantic import TypeAdapter
-from pydantic_core import from_json
 
-from outpost_temporal.domain.calls import Page
+from outpost_temporal.domain.calls import JournalFile, Page
 from outpost_temporal.domain.events import KINDS, Event, TextDelta
-from outpost_temporal.domain.recorded import RECORDED
 from outpost_temporal.domain.values import Value
+from outpost_temporal.file_watch import wait_for, watching
+from outpost_temporal.journal_file import HOLE, read_page
 from outpost_temporal.store.store import Store
 
-_PAGE_BYTES = 256 * 1024
 _FEW = 8
-_HOLE = b"\0"
-"""What a power cut leaves in place of bytes that had not reached the disk. No JSON holds one."""
 _JOINED_TEXT = 16_000
-_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 _log = structlog.get_logger()
 
 
@@ -36,8 +33,6 @@ class _Line(Value):
 
 
 class Journal:
-    _POLL_S = 0.02
-
     def __init__(self, store: Store, dispatch: str) -> None:
         self._path = store.folder / dispatch / "journal.jsonl"
         self._draft = self._path
@@ -72,18 +67,28 @@ class Journal:
 
     async def read(self, after: int, wait_s: float, kinds: Collection[str] = KINDS) -> Page:
         """The next events of the given kinds, waiting up to `wait_s` for the first."""
-        deadline = asyncio.get_running_loop().time() + wait_s
-        while True:
-            if await self.refresh() > after:
-                page = await asyncio.to_thread(self._read, after, kinds)
-                if page.events:
-                    return page
-                if page.cursor > after:  # All of it was passed over, and more may follow.
-                    after = page.cursor
-                    continue
-            if asyncio.get_running_loop().time() >= deadline:
-                return Page(events=[], cursor=after)
-            await asyncio.sleep(self._POLL_S)
+        began, news = time.monotonic(), asyncio.Event()
+        with watching([self._path], news):
+            while True:
+                if await self.refresh() > after:
+                    page = await asyncio.to_thread(read_page, self._path, after, kinds)
+                    if page.events:
+                        return page
+                    if page.cursor > after:  # All of it was passed over, and more may follow.
+                        after = page.cursor
+                        continue
+                if (waited_s := time.monotonic() - began) >= wait_s:
+                    return Page(events=[], cursor=after)
+                await wait_for(news, min(wait_s - waited_s, self._refresh_in_s(waited_s)))
+
+    def _refresh_in_s(self, waited_s: float) -> float:
+        """When to look again if the file has not changed."""
+        return math.inf
+
+    def file_on(self, host: str) -> JournalFile | None:
+        with suppress(FileNotFoundError):
+            return JournalFile(host=host, path=str(self._path), inode=self._path.stat().st_ino)
+        return None
 
     async def flush(self) -> None:
         """Return once other hosts could read all that was added."""
@@ -105,7 +110,7 @@ class Journal:
                 if not text.endswith(b"\n"):  # Its writer was killed.
                     os.truncate(file.fileno(), self._scanned)
                     break
-                if _HOLE not in text:
+                if HOLE not in text:
                     line = json.loads(text)
                     self._written[line["source"]] = line["index"]
                 self._scanned += len(text)
@@ -120,19 +125,6 @@ class Journal:
             file.flush()
             if lines:
                 self._written[source], self._scanned = lines[-1].index, self._scanned + len(data)
-
-    def _read(self, cursor: int, kinds: Collection[str]) -> Page:
-        events: list[Event] = []
-        with self._path.open("rb") as file:
-            file.seek(max(0, cursor - 1))
-            if cursor:
-                cursor += len(file.readline()) - 1  # Moves on only from the middle of a line.
-            for text in file.readlines(_PAGE_BYTES):
-                if text.endswith(b"\n"):
-                    cursor += len(text)
-                    if _HOLE not in text and (event := from_json(text)["event"])["kind"] in kinds:
-                        events.append(_EVENT.validate_python(event | {"cursor": cursor}, context=RECORDED))
-        return Page(events=events, cursor=cursor)
 
 
 def _joined(events: Sequence[Event], first: int) -> Iterator[tuple[int, Event]]:

@@ -21,8 +21,6 @@ def journal_of(store: Store, dispatch: str, epoch: int = 0) -> Journal:
 class SharedJournal(Journal):
     """Readers see only a copy of what was uploaded, so no cursor points at events that die with a host."""
 
-    _POLL_S = 0.1
-
     def __init__(self, store: Store, dispatch: str, epoch: int) -> None:
         super().__init__(store, dispatch)
         self._store = store
@@ -52,6 +50,7 @@ class SharedJournal(Journal):
                     data = file.read()
                 if whole := data[: data.rfind(b"\n") + 1]:
                     await self._store.write(self._chunk(offset), whole)
+                    await self.refresh()  # For the watchers that read this host's copy.
 
     async def finish(self) -> None:
         await self.flush()
@@ -66,6 +65,9 @@ class SharedJournal(Journal):
                         file.truncate(size)
                         raise Retry("The disk has no room for a copy of the journal.")
         return size
+
+    def _refresh_in_s(self, waited_s: float) -> float:
+        return min(1, 0.1 + waited_s / 10)
 
     def _chunk(self, offset: int) -> str:
         return f"{self._dispatch}/journal/{offset:012}"

@@ -28,7 +28,9 @@ SWEEP_S = 60.0
 class TimedOut(Exception):
     """No worker took an activity in time, or its deadline passed."""
 
-    def __init__(self, fault: str | None = None) -> None:
+    def __init__(self, fault: str | None = None, *, missed_heartbeat: bool = False) -> None:
+        self.missed_heartbeat = missed_heartbeat
+        """Whether a worker had taken it, and fell silent for the whole heartbeat timeout."""
         self.fault = fault
         """Why its last attempt failed, if a worker was answering to the end."""
 
@@ -68,6 +70,10 @@ async def execute(
         match error.cause:
             case exceptions.CancelledError():
                 raise asyncio.CancelledError from None
+            case exceptions.TimeoutError(
+                cause=exceptions.TimeoutError(type=exceptions.TimeoutType.HEARTBEAT)
+            ):
+                raise TimedOut(missed_heartbeat=True) from None
             case exceptions.TimeoutError():
                 raise TimedOut from None
             case exceptions.ApplicationError(type=wire.SANDBOX_LOST, message=cause):

@@ -118,6 +118,7 @@ class Context:
     async def on_host(self, call: Call[Output], summary: str) -> Output:
         self.check_cancelled()
         publish(self.state)
+        self.state.announce_phase()
         self.state.last_wait = None
         return await self.placement.run(call, summary)
 
@@ -286,6 +287,7 @@ class Context:
         try:
             with state.waits.showing(self._waiting(why)) if why else nullcontext():
                 publish(state)
+                state.announce_phase()
                 yield
         finally:
             state.phase = self._phase_when_not_waiting()

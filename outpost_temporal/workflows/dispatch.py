@@ -25,6 +25,7 @@ from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.waits import host_away
 from outpost_temporal.workflows import cutoff
 from outpost_temporal.workflows.admission import admit_dispatch, release
+from outpost_temporal.workflows.announcing import keep_announcing_waits
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.calling import execute, sweep
 from outpost_temporal.workflows.carrying import carried_state
@@ -97,12 +98,15 @@ class OutpostDispatch(Signals):
         context, task = self._context, asyncio.current_task()
         assert task is not None
         context.rewinding.notice(has_workspace=context.placement.used)
-        watching = asyncio.create_task(context.interrupt_when_reset(task))
-        telling = asyncio.create_task(keep_telling_needs(self._state))
+        chores = [
+            asyncio.create_task(context.interrupt_when_reset(task)),
+            asyncio.create_task(keep_telling_needs(self._state)),
+            asyncio.create_task(keep_announcing_waits(self._state)),
+        ]
         with self._failing(), suppress(asyncio.CancelledError):
             await self._work()
-        watching.cancel()
-        telling.cancel()
+        for chore in chores:
+            chore.cancel()
         context.rewinding.notice(has_workspace=context.placement.used)
         if context.rewinding.failure:
             self._fail(context.rewinding.failure)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from temporalio import workflow
 
 from outpost_temporal import wire
-from outpost_temporal.domain.calls import Call, Open, Opened, Output, Ping, Place
+from outpost_temporal.domain.calls import WORK, Call, Open, Opened, Output, Ping, Place
 from outpost_temporal.domain.errors import OutpostError, SandboxLost
 from outpost_temporal.domain.plan import Plan
 from outpost_temporal.domain.state import State
@@ -74,8 +74,9 @@ class Placement:
             epoch = self._state.address.epoch
             try:
                 output = await self._on_host(call, summary)
-            except TimedOut:
-                pass
+            except TimedOut as error:
+                beat_s = self._plan.heartbeat_timeout_s
+                silent_s = self._heartbeat_timeout_s(call) - beat_s if error.missed_heartbeat else 0
             except SandboxLost as loss:
                 if epoch == self._state.address.epoch:
                     self._lose_sandbox(loss)
@@ -90,7 +91,7 @@ class Placement:
             # Of several calls in flight, only the first to give up moves the dispatch.
             if (
                 epoch == self._state.address.epoch
-                and not await self._host_returns(summary)
+                and not await self._host_returns(summary, silent_s)
                 and epoch == self._state.address.epoch
             ):
                 self._state.leave_host()
@@ -185,10 +186,13 @@ class Placement:
                 raise GaveUp.at(summary, error.fault) from None
         state.plan = plan.model_copy(update={"host": placed.host})
 
-    async def _host_returns(self, summary: str) -> bool:
-        """After the step `summary` has timed out, wait for the host. False if the dispatch should move."""
+    async def _host_returns(self, summary: str, silent_s: float = 0) -> bool:
+        """After the step `summary` has timed out, wait for the host. False if the dispatch should move.
+
+        `silent_s` is how much longer than usual the host's silence took to be noticed.
+        """
         began = workflow.time()
-        returned = await self._ping()
+        returned = await self._ping(silent_s)
         if not returned:  # The next host may have to fetch the whole repository.
             self._start_afresh(at_least_s=self._plan.host_timeout_s or 0)
         elif workflow.time() - began > _AWAY_S:
@@ -203,11 +207,11 @@ class Placement:
             self._fresh_starts += 1
             self._cutoff.start(max(limits.HOST_STEPS_S, at_least_s))
 
-    async def _ping(self) -> bool:
+    async def _ping(self, silent_s: float) -> bool:
         """Wait for the host to poll again. False if it is time to give up on it."""
         plan, beat_s = self._plan, self._plan.heartbeat_timeout_s
         # The deadline covers all attempts, because a frozen host still has open polls that take some of them.
-        left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s)
+        left_s = plan.host_timeout_s and max(1, plan.host_timeout_s - 1.5 * beat_s - silent_s)
         if left_s is None and self._state.work.opened is None and plan.previous is None:
             left_s = beat_s  # It holds no work yet, so any other will do.
         last_chance = left_s is None and self._cutoff.binds()
@@ -228,21 +232,31 @@ class Placement:
             raise GaveUp("Its host did not return within host_timeout_s.")
         return False
 
+    def _heartbeat_timeout_s(self, call: Call[Output]) -> float:
+        plan = self._plan
+        if plan.quiet_heartbeat_timeout_s and isinstance(call, WORK):
+            return plan.quiet_heartbeat_timeout_s
+        return plan.heartbeat_timeout_s
+
     async def _on_host(self, call: Call[Output], summary: str) -> Output:
         self._check_cancelled()
-        queue, beat_s = self._plan.host, self._plan.heartbeat_timeout_s
+        state = self._state
+        # A host may turn an `Open` down, and the phases belong in the journal of the one that takes it.
+        address = state.address if isinstance(call, Open) else state.published.with_phases(state.address)
         try:
-            return await execute(
+            output = await execute(
                 call,
-                self._state.address,
+                address,
                 summary,
-                queue=queue,
-                heartbeat_s=beat_s,
-                pickup_timeout_s=1.5 * beat_s,
+                queue=self._plan.host,
+                heartbeat_s=self._heartbeat_timeout_s(call),
+                pickup_timeout_s=1.5 * self._plan.heartbeat_timeout_s,
                 deadline_s=self._cutoff.left_s,
-                waits=self._state.waits,
+                waits=state.waits,
             )
         except TimedOut as error:
             if error.fault:
                 raise GaveUp.at(summary, error.fault) from None
             raise
+        state.published.note_journaled(address)
+        return output

@@ -43,7 +43,7 @@ class Queue(OutpostPlugin):
 
     def __init__(self, config: Config) -> None:
         # The port belongs to the deployed worker, which may run on this machine from the same config.
-        settings = dict(config.settings.model_copy(update={"health_port": None}))
+        settings = config.settings.model_copy(update={"health_port": None}).given
         super().__init__(
             observe=config.build_observers(), data_converter=config.build_converter(), **settings
         )

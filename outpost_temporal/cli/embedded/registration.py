@@ -48,7 +48,7 @@ class Registration(Value):
             Receiver(notify, environ).check()
             names += notify.variables
         fingerprint = _fingerprint(names, environ, config.folder)
-        tables: dict[str, JsonValue] = config.settings.model_dump(mode="json")
+        tables: dict[str, JsonValue] = config.settings.model_dump(mode="json", exclude_unset=True)
         tables |= {"data_converter": config.data_converter, "sandbox": config.sandbox.model_dump(mode="json")}
         tables["observe"] = list(config.observe)
         agent, repository = choice.agent, choice.repository

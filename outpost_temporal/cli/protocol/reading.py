@@ -78,7 +78,7 @@ class Reading:
         found = {
             "the conversation's id": tally.conversation or not self._adapter.resumable,
             "the prompt's confirmation": self._confirmed or not self._session,
-            "the tool call": tally.action,
+            "the tool call": any(isinstance(event, events.Tool) for event in self._events),
             "the tool's output": any(WORD in result for result in results),
             "the answer": (tally.text or "").strip() == _ANSWER,
             f"the right usage (it read {usage}, of {Usage.of('', _SPENT)})": (

@@ -55,12 +55,16 @@ from outpost_temporal.domain.calls.loop import (
     Returned,
     RunTool,
 )
-from outpost_temporal.domain.calls.reading import Brief, Page, ReadBrief, ReadJournal
+from outpost_temporal.domain.calls.reading import Brief, JournalFile, Page, ReadBrief, ReadJournal
 from outpost_temporal.domain.calls.reviewing import FindRepository, Forget, Location, Patch, ReadPatch, Traces
+
+WORK = (AskModel, Compact, RunTool, RunTurn, RunCheck)
+"""The calls that may take hours, and whose dispatch has a folder on the host by then."""
 
 __all__ = [
     "GO_ON",
     "MOVED",
+    "WORK",
     "Address",
     "Answered",
     "AsTool",
@@ -87,6 +91,7 @@ __all__ = [
     "HandOver",
     "HandedOver",
     "Interruption",
+    "JournalFile",
     "Locate",
     "Located",
     "Location",

@@ -47,6 +47,10 @@ class Address(Value):
     epoch: int = Field(default=0, ge=0)
     guards: tuple[str, ...] = added(())
     """The plan's, so that a worker can refuse an activity before it looks at anything else."""
+    phases: tuple[str, ...] = added(())
+    """The changes of phase that the journal may lack. They ride along, since an activity of their own is billed."""
+    first_phase: int = added(0)
+    """The number of the first of them."""
 
     @property
     def site(self) -> str:

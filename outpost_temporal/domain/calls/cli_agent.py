@@ -1,6 +1,6 @@
 """The activities of a CLI agent."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -75,6 +75,10 @@ class Tell(Call[Done]):
     decisions: dict[str, Decision] = added({})
 
 
+RECENT_ACTIONS = 5
+Action = Annotated[str, Field(max_length=500)]
+
+
 class Progress(Value):
     """A signal from the host, on a turn that is running."""
 
@@ -82,9 +86,19 @@ class Progress(Value):
     key: int
     usage: Usage
     injected: list[int]
-    action: str = Field(max_length=500)
+    action: Action
     asks: tuple[Approval, ...] = added(())
     """All that it waits for a person to decide."""
+    earlier_actions: Annotated[tuple[Action, ...], Field(max_length=RECENT_ACTIONS)] = added(())
+
+    def is_urgent_after(self, reported: "Progress", allowance: Allowance) -> bool:
+        """Whether it cannot wait: a person is needed, a steer has arrived, or half of the allowance has gone since."""
+        if (self.key, self.asks, self.injected) != (reported.key, reported.asks, reported.injected):
+            return True
+        return self.usage != reported.usage and any(
+            2 * self.usage.towards(name) >= reported.usage.towards(name) + bound
+            for name, bound in allowance.bounds.items()
+        )
 
 
 class ProbeUsage(Call[Spent]):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from outpost_temporal.adapters.contract import Heard, LiveInput
 from outpost_temporal.adapters.tally import Tally
 from outpost_temporal.domain import events
 from outpost_temporal.domain.calls import Progress
+from outpost_temporal.domain.calls.cli_agent import RECENT_ACTIONS
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.steering import Steer
 from outpost_temporal.domain.text import well_formed
@@ -59,6 +61,7 @@ class Follower:
         self._session = session
         self._allowance = call.allowance
         self._checkpointed: list[int] = []
+        self._actions: deque[events.Tool] = deque(maxlen=RECENT_ACTIONS)
         self._messages = 0
         self._steers: list[Steer] = []
         self._written = 0
@@ -85,11 +88,12 @@ class Follower:
         """Report these steers as delivered. If the host can be lost, that is true only once a checkpoint has them."""
         self._checkpointed = injected
         if (progress := self._dispatch.mailbox.progress) and progress.key == self._call.key:
-            self._dispatch.mailbox.progress = progress.model_copy(update={"injected": injected})
+            self._dispatch.mailbox.report(progress.model_copy(update={"injected": injected}), self._allowance)
 
     async def run(self) -> None:
         """Return when the process has exited and all that it printed has been read."""
-        async for _ in self.process.follow(self._dispatch.mailbox.arrived):
+        mailbox = self._dispatch.mailbox
+        async for _ in self.process.follow(mailbox.arrived, also=[mailbox.folder]):
             await self._catch_up()
             if reason := self._reason_to_stop():
                 await self.process.stop(reason)
@@ -110,15 +114,21 @@ class Follower:
         pending = self.asks.pending
         await self.asks.reply()
         if read or self.asks.pending != pending:
-            action, mask = self.tally.action, self._dispatch.mask
-            self._dispatch.mailbox.progress = Progress(
-                dispatch=self._dispatch.name,
-                key=self._call.key,
-                usage=self._metering.record.finished if self._metering else self.tally.usage,
-                injected=self._checkpointed if self._dispatch.can_be_lost else self.injected,
-                action=events.summary(mask(action.name), mask.data(action.input)) if action else "",
-                asks=self.asks.pending,
-            )
+            self._report()
+
+    def _report(self) -> None:
+        mask = self._dispatch.mask
+        actions = [events.summary(mask(each.name), mask.data(each.input)) for each in self._actions]
+        progress = Progress(
+            dispatch=self._dispatch.name,
+            key=self._call.key,
+            usage=self._metering.record.finished if self._metering else self.tally.usage,
+            injected=self._checkpointed if self._dispatch.can_be_lost else self.injected,
+            action=actions.pop() if actions else "",
+            earlier_actions=tuple(actions),
+            asks=self.asks.pending,
+        )
+        self._dispatch.mailbox.report(progress, self._allowance)
 
     async def _take_messages(self) -> None:
         before = self._messages
@@ -210,6 +220,8 @@ class Follower:
             self.tally.finished = self.tally.answered = False
         for event in line.events:
             self.asks.see(event)
+            if isinstance(event, events.Tool):
+                self._actions.append(event)
             if self._is_past_cutoff and isinstance(event, events.Answer | events.Finished):
                 continue  # It has seen its commands killed, and taken that for their result.
             if seen := self.tally.take(event):
