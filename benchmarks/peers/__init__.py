@@ -111,7 +111,7 @@ async def _cpu_and_history(rig, subjects):
     for name in PEERS:
         assert transcripts[name] == transcripts[OURS], f"{name} sent the model other tool results than we did"
     best = min(samples[name].cpu_ms for name in PEERS)
-    report("Our CPU against the best peer's", samples[OURS].cpu_ms / best, "times", at_most=0.5)
+    report("Our CPU against the best peer's", samples[OURS].cpu_ms / best, "times", at_most=0.4)
     return samples
 
 

@@ -1,7 +1,7 @@
 """The seam between the built-in loop and a vendor's API."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from pydantic import JsonValue
@@ -24,6 +24,8 @@ class ModelRequest:
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+    cache: dict[object, object] = field(default_factory=dict, compare=False, repr=False)
+    """Where a provider may keep what it has worked out, for the turn's next request. It may be emptied at any time."""
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,7 @@ class Transcripts:
         self._masking = masking or Masking(Masker())
         self._recent: dict[str, Record] = {}
         self._latest: dict[str | None, tuple[Message, ...]] = {}
+        self._caches: dict[int, dict[object, object]] = {}
 
     async def add(self, name: str, record: Segment | ToolOutcome) -> None:
         await self._store.put(name, record)
@@ -140,6 +141,13 @@ class Transcripts:
         if len(self._latest) > _CONVERSATIONS_KEPT:
             del self._latest[next(iter(self._latest))]
         return messages
+
+    def cache_of(self, turn: int) -> dict[object, object]:
+        """The provider's cache for the turn whose first request has this key. Only the latest turns keep theirs."""
+        cache = self._caches[turn] = self._caches.pop(turn, {})
+        if len(self._caches) > _CONVERSATIONS_KEPT:
+            del self._caches[next(iter(self._caches))]
+        return cache
 
     async def _messages_of(self, name: str, segment: Segment) -> list[Message]:
         results = []

@@ -85,8 +85,10 @@ async def _ask(
 
     await journal_steers(dispatch.records, call.steers)
     await scope.journal(f"{call.key}-step", [events.Step(index=call.step, model=model.name)])
-    request = ModelRequest(model, session.system, messages, tools)
-    await _journal_exchange(scope, call.key, "model-request", request)
+    sent = {"model": model, "system": session.system, "messages": messages, "tools": tools}
+    await _journal_exchange(scope, call.key, "model-request", sent)
+    cache = dispatch.records.transcripts.cache_of(session.key)
+    request = ModelRequest(model, session.system, messages, tools, cache)
     try:
         reply = await requests.send(request, streamed_to_journal=True)
         await requests.require_content(reply)

@@ -16,7 +16,8 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.model_names import binds_thinking, claude_version
 from outpost_temporal.harness.providers import blocks, extras
-from outpost_temporal.harness.providers.blocks import Json, Stop
+from outpost_temporal.harness.providers.blocks import Json, Role, Stop
+from outpost_temporal.harness.providers.encoder import Encoder
 from outpost_temporal.harness.providers.failures import StreamFailed
 from outpost_temporal.harness.providers.sdk import Reader, SdkProvider
 
@@ -61,33 +62,45 @@ class Anthropic(SdkProvider):
             "max_tokens": model.max_output_tokens or _MAX_TOKENS,
         }
         body |= _thinking(model, body["max_tokens"])
-        tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": blocks.parameters(tool)}
-            for tool in request.tools
-        ]
-        prefix, ids = _Prefix(origin, model), _CallIds()
-        prefix.extend([request.system, tools])
-        messages: list[Json] = []
-        for role, content in blocks.sendable(request.messages, origin):
-            parts = [
-                _encode(block, ids, model) | fields
-                for block, fields in extras.paired(content)
-                if block.type != "reasoning" or block.origin == prefix.origin
-            ]
-            messages.append({"role": role, "content": parts})
-            prefix.extend(messages[-1])
+        encoder = _Encoder.of(request, origin)
         cache = {"cache_control": blocks.cache_control(model)}
         # The last mark writes the cache. The one before reads what the previous step wrote, which the
         # API would not find by itself more than 20 blocks back.
-        for message in messages[-3:]:
-            if message["role"] == "user":
-                message["content"][-1] |= cache
-        body["messages"] = messages
+        latest = [_marked(item, cache) if item["role"] == "user" else item for item in encoder.items[-3:]]
+        body["messages"] = [*encoder.items[:-3], *latest]
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, **cache}]
-        if tools:
-            body["tools"] = tools
-        return body, _Reader(origin, prefix.origin)
+        if encoder.tools:
+            body["tools"] = encoder.tools
+        return body, _Reader(origin, encoder.prefix.origin)
+
+
+class _Encoder(Encoder):
+    def __init__(self, request: ModelRequest, origin: str) -> None:
+        super().__init__(request, origin)
+        self.tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": blocks.parameters(tool)}
+            for tool in request.tools
+        ]
+        self.prefix = _Prefix(origin, request.model)
+        self.prefix.extend([request.system, self.tools])
+        self._ids = _CallIds()
+
+    def encode(self, role: Role, content: list[Block]) -> list[Json]:
+        parts = [
+            _encode(block, self._ids, self.model) | fields
+            for block, fields in extras.paired(content)
+            if block.type != "reasoning" or block.origin == self.prefix.origin
+        ]
+        message = {"role": role, "content": parts}
+        self.prefix.extend(message)
+        return [message]
+
+
+def _marked(message: Json, mark: Json) -> Json:
+    """A copy of the message, with the mark on its last part."""
+    *parts, last = message["content"]
+    return message | {"content": [*parts, last | mark]}
 
 
 def _thinking(model: Model, max_tokens: int) -> Json:

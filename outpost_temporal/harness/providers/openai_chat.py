@@ -11,7 +11,8 @@ from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.providers import blocks, chat_dialects, extras
-from outpost_temporal.harness.providers.blocks import Json, Stop
+from outpost_temporal.harness.providers.blocks import Json, Role, Stop
+from outpost_temporal.harness.providers.encoder import Encoder
 from outpost_temporal.harness.providers.failures import StreamFailed
 from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
 from outpost_temporal.harness.providers.sdk import Reader
@@ -40,14 +41,12 @@ class OpenAI(OpenAIProvider):
 
     def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
         model = request.model
-        messages = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        for role, content in blocks.sendable(request.messages, origin):
-            messages += _encode_user(content, model) if role == "user" else [_encode_assistant(content)]
+        system = [{"role": "system", "content": request.system}] if request.system.strip() else []
         fields = {
             "model": model.name,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "messages": messages,
+            "messages": [*system, *_Encoder.of(request, origin).items],
             "tools": [{"type": "function", "function": function(tool)} for tool in request.tools],
             "max_completion_tokens": model.max_output_tokens,
             "reasoning_effort": effort(model),
@@ -55,6 +54,13 @@ class OpenAI(OpenAIProvider):
         body = {name: value for name, value in fields.items() if value}
         chat_dialects.adapt(body, model, self.base_url)
         return body, _Reader(origin)
+
+
+class _Encoder(Encoder):
+    def encode(self, role: Role, content: list[Block]) -> list[Json]:
+        messages = [*_encode_user(content, self.model)] if role == "user" else [_encode_assistant(content)]
+        chat_dialects.adapt_messages(messages, self.model)
+        return messages
 
 
 def _encode_user(content: list[Block], model: Model) -> Iterator[Json]:

@@ -1,6 +1,7 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from outpost_temporal.domain.messages import Block, ToolResult
 from outpost_temporal.domain.model import Model
@@ -8,6 +9,7 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, Reply
 from outpost_temporal.harness.providers import blocks, extras
 from outpost_temporal.harness.providers.blocks import Json, Role, Stop
+from outpost_temporal.harness.providers.encoder import Encoder
 from outpost_temporal.harness.providers.failures import StreamFailed
 from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
 from outpost_temporal.harness.providers.sdk import Reader
@@ -23,7 +25,6 @@ class OpenAIResponses(OpenAIProvider):
 
     def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
         model = request.model
-        conversation = blocks.sendable(request.messages, origin)
         optional = {
             "instructions": request.system,
             # Strict mode is this API's default, and it would make every optional argument required.
@@ -36,27 +37,29 @@ class OpenAIResponses(OpenAIProvider):
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "input": [item for role, content in conversation for item in _encode(role, content, model)],
+            "input": [*_Encoder.of(request, origin).items],
             **{name: value for name, value in optional.items() if value},
         }
         return body, _Reader(origin)
 
 
-def _encode(role: Role, content: list[Block], model: Model) -> Iterator[object]:
-    phase: Json = {}
-    for block, fields in extras.paired(content):
-        if block.type == "text":
-            yield {"type": "message", "role": role, "content": block.text, **phase, **fields}
-            phase = {}
-        elif block.type == "tool_call":
-            call = {"call_id": block.id, "name": block.name, "arguments": blocks.input_text(block)}
-            yield {"type": "function_call", **call, **fields}
-        elif block.type == "tool_result":
-            yield {"type": "function_call_output", "call_id": block.call_id, "output": _output(block, model)}
-        elif isinstance(block.raw, dict) and "type" not in block.raw:  # How 0.1.0 stored a message's `phase`.
-            phase = block.raw
-        else:
-            yield block.raw
+class _Encoder(Encoder):
+    def encode(self, role: Role, content: list[Block]) -> Iterator[Json]:
+        phase: Json = {}
+        for block, fields in extras.paired(content):
+            if block.type == "text":
+                yield {"type": "message", "role": role, "content": block.text, **phase, **fields}
+                phase = {}
+            elif block.type == "tool_call":
+                call = {"call_id": block.id, "name": block.name, "arguments": blocks.input_text(block)}
+                yield {"type": "function_call", **call, **fields}
+            elif block.type == "tool_result":
+                output = _output(block, self.model)
+                yield {"type": "function_call_output", "call_id": block.call_id, "output": output}
+            elif isinstance(block.raw, dict) and "type" not in block.raw:
+                phase = block.raw  # This is how 0.1.0 stored a message's `phase`.
+            else:
+                yield cast(Json, block.raw)
 
 
 def _output(result: ToolResult, model: Model) -> str | list[Json]:

@@ -17,14 +17,13 @@ from types import ModuleType
 from typing import Any, ClassVar, Literal, Protocol
 from urllib.parse import urlsplit
 
-from pydantic_core import to_json
-
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.model import Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, Reply
 from outpost_temporal.harness.model_names import always_reasons
 from outpost_temporal.harness.providers.blocks import Json
+from outpost_temporal.harness.providers.encoder import serialized
 from outpost_temporal.harness.providers.failures import StreamFailed, Target
 
 _CONNECT_TIMEOUT_S = 10
@@ -134,7 +133,7 @@ class SdkProvider(ABC):
             options["headers"] = dict.fromkeys(_CREDENTIAL_HEADERS, sdk.omit)
         try:
             # Bytes are several times cheaper, but the cloud clients read the body to route the request.
-            payload = {"body": body} if self._given else {"content": to_json(body, inf_nan_mode="null")}
+            payload = {"body": body} if self._given else {"content": serialized(body)}
             events = sdk.AsyncStream[object]
             return await client.post(
                 self._path, cast_to=object, stream=True, stream_cls=events, options=options, **payload
