@@ -5,10 +5,13 @@ import sys
 NAMES = [
     "history",
     "recovery",
+    "actions",
+    "idle",
     "steering",
     "watching",
     "decoding",
     "sandbox",
+    "setup",
     "gateway",
     "peers",
     "crowd",

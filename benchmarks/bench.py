@@ -10,10 +10,13 @@ from tests.rig.server import start_server
 
 
 @asynccontextmanager
-async def fresh_rig(**options):
+async def fresh_rig(metrics_port=None, **options):
     """A server with Temporal's default limits, and a rig on it."""
     with tempfile.TemporaryDirectory() as folder:
-        async with await start_server() as server, Rig(server.client, Path(folder), **options) as rig:
+        async with (
+            await start_server(metrics_port=metrics_port) as server,
+            Rig(server.client, Path(folder), **options) as rig,
+        ):
             yield rig
 
 

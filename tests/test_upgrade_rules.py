@@ -38,11 +38,14 @@ RELEASES = pytest.mark.parametrize(
     "release", sorted(ROOT.glob("tests/releases/[0-9]*")), ids=lambda path: path.name
 )
 LATER = {"from_a_later_release": 1}
-KEYS_OF_PODS = {
-    f"Manifest.sandbox.{name}"
-    for name in KubernetesSandbox.model_fields.keys() - DockerSandbox.model_fields.keys()
+KEYS_OF_NEW_KINDS = {
+    *(
+        f"Manifest.sandbox.{name}"
+        for name in KubernetesSandbox.model_fields.keys() - DockerSandbox.model_fields.keys()
+    ),
+    *("OutpostReadJournal result.events.phase", "_Line.event.phase"),
 }
-"""They are not added to an object of 0.1.0's, but make up a new kind, which has the guard `remote`."""
+"""These are in no object that 0.1.0 had. A pod has a guard, and an event of a new kind goes only to who asks."""
 
 
 def recorded_shapes(release):
@@ -59,7 +62,7 @@ def new_keys(today, before):
     objects = {path.rpartition(".")[0] for path in before}
     return {
         path: today[path]
-        for path in today.keys() - before.keys() - KEYS_OF_PODS
+        for path in today.keys() - before.keys() - KEYS_OF_NEW_KINDS
         if path.rpartition(".")[0] in objects
     }
 

@@ -74,11 +74,16 @@ class Rig(AsyncExitStack):
         }
         return OutpostPlugin(**defaults | settings)
 
-    async def serve(self, agent=None, *, workflows=(), activities=(), **settings):
+    async def serve(self, agent=None, *, workflows=(), activities=(), interceptors=(), **settings):
         """Run a worker in this process."""
         client = await Client.connect(self.address, plugins=[self.plugin(agent, **settings)])
         worker = Worker(
-            client, task_queue=self.queue, workflows=workflows, activities=activities, build_id="test"
+            client,
+            task_queue=self.queue,
+            workflows=workflows,
+            activities=activities,
+            interceptors=interceptors,
+            build_id="test",
         )
         return await self.enter_async_context(worker)
 

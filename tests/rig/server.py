@@ -14,11 +14,13 @@ UNTHROTTLED = [
 ]
 
 
-async def start_server(*, ui=False, port=None, database=None, dynamic_config=()):
+async def start_server(*, ui=False, port=None, database=None, dynamic_config=(), metrics_port=None):
     needs.require("temporal")
+    flags = [f"--dynamic-config-value={each}" for each in dynamic_config]
+    flags += [f"--metrics-port={metrics_port}"] if metrics_port else []
     return await WorkflowEnvironment.start_local(
         dev_server_existing_path=shutil.which("temporal"),
-        dev_server_extra_args=[*UNTHROTTLED, *(f"--dynamic-config-value={each}" for each in dynamic_config)],
+        dev_server_extra_args=[*UNTHROTTLED, *flags],
         dev_server_log_level="never",
         dev_server_database_filename=database,
         port=port,

@@ -77,7 +77,6 @@ class Soak(AsyncExitStack):
     def _worker(self, number, server, agents):
         config = {
             "state_dir": self.folder / f"state-{number % self.hosts}",
-            "heartbeat_timeout_s": 3,
             "sweep_s": _SWEEP_S,
             "max_history_events": 60,
             "repositories": {"shop": self.repo.path},
