@@ -26,6 +26,7 @@ from outpost_temporal.event_stream import EventStream
 from outpost_temporal.pull_requests import PullRequestRun
 from outpost_temporal.wire.arguments import RequestOptions, make_pull_request, make_request
 from outpost_temporal.wire.controls import Controls, already_running
+from outpost_temporal.wire.updates import as_argument, send_update
 
 __all__ = ["Outpost", "Run"]
 
@@ -190,3 +191,6 @@ class Run(Controls, Generic[Answer]):
 
     async def _signal(self, name: str, value: BaseModel) -> None:
         await self.handle.signal(name, wire.terse(value))
+
+    async def _update(self, name: str, value: BaseModel) -> None:
+        await send_update(self.handle, name, as_argument(value))

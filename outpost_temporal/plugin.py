@@ -25,7 +25,9 @@ from outpost_temporal.activities.handlers import Handlers
 from outpost_temporal.activities.health import listen, serving_health
 from outpost_temporal.activities.intake import keep_taking_issues
 from outpost_temporal.activities.metrics import Exporter, exporter_unless_users
+from outpost_temporal.activities.nexus_service import with_outpost
 from outpost_temporal.activities.reclaiming import Reclaimer, identity_on
+from outpost_temporal.activities.relaying import relay_update
 from outpost_temporal.activities.status import read_status
 from outpost_temporal.activities.sweep import keep_sweeping
 from outpost_temporal.agents.agent import Agent
@@ -89,7 +91,7 @@ class OutpostPlugin(SimplePlugin):
             "outpost-temporal",
             workflows=[OutpostDispatch, OutpostPullRequest, OutpostCoordinator, OutpostNotice],
             workflow_runner=_pass_through,
-            activities=[read_status],
+            activities=[read_status, relay_update],
         )
         self._converter = data_converter
         self._settings = parse(Settings, settings, "plugin settings")
@@ -171,6 +173,7 @@ class OutpostPlugin(SimplePlugin):
             others = [each for each in config["workflows"] if each is not OutpostCoordinator]
             config["workflows"] = [*others, UnpinnedCoordinator]
         config["activities"] = [*config.get("activities", ()), *self._handlers.for_any_worker()]
+        config["nexus_service_handlers"] = with_outpost(config.get("nexus_service_handlers", ()))
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
             # For this long, a dead worker's workflows go to no other.
             config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=3)

@@ -10,6 +10,7 @@ from outpost_temporal import wire
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.pull_request import PullRequestResult, PullRequestStatus
 from outpost_temporal.wire.controls import Signalling
+from outpost_temporal.wire.updates import as_argument, send_update
 
 
 class PullRequestRun(Signalling):
@@ -41,3 +42,6 @@ class PullRequestRun(Signalling):
 
     async def _signal(self, name: str, value: BaseModel) -> None:
         await self.handle.signal(name, wire.terse(value))
+
+    async def _update(self, name: str, value: BaseModel) -> None:
+        await send_update(self.handle, name, as_argument(value))

@@ -17,6 +17,7 @@ from outpost_temporal.domain.text import line, slug
 from outpost_temporal.wire.arguments import RequestOptions, make_request
 from outpost_temporal.wire.controls import Controls, already_running
 from outpost_temporal.workflows.parents import PLUGINS_QUEUE, Child, IdFromBrief, cancel_and_wait
+from outpost_temporal.workflows.relaying import relay
 
 __all__ = ["ChildRun", "dispatch", "start_dispatch"]
 
@@ -120,3 +121,6 @@ class ChildRun(Controls, Generic[Answer]):
             await self._handle.signal(name, wire.terse(value))
         except exceptions.ApplicationError:
             raise OutpostError("conflict", f"Dispatch {self.id} has ended. Read its result.") from None
+
+    async def _update(self, name: str, value: BaseModel) -> None:
+        await relay(self.id, name, value, self._task_queue)

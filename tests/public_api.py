@@ -24,6 +24,7 @@ PUBLIC_MODULES = [
     "outpost_temporal.harness",
     "outpost_temporal.jsonl",
     "outpost_temporal.messages",
+    "outpost_temporal.nexus",
     "outpost_temporal.plugin",
     "outpost_temporal.sandbox",
     "outpost_temporal.serve",

@@ -96,6 +96,10 @@ class Approvals(BaseModel):
             if each.question
         )
 
+    def trial(self) -> "Approvals":
+        """A copy on which a decision or an answer can be tried."""
+        return Approvals(pending=dict(self.pending), decided=dict(self.decided))
+
     def ask(self, approval: Approval) -> Approval:
         if approval.id not in self.decided:
             self.pending[approval.id] = approval

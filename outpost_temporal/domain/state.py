@@ -105,6 +105,13 @@ class State(BaseModel):
         """Whether the agent can be told more in the conversation that it has had."""
         return bool(self.plan and self.plan.engine.resumable and self.conversation.transcript)
 
+    @property
+    def can_take_another_turn(self) -> bool:
+        """Whether the agent can resume, and the budget allows that or would pause for more."""
+        ledger = self.ledger
+        affordable = ledger.budget.on_exhausted == "pause" or not ledger.refusal(self.counters.turn + 1)
+        return self.can_resume and affordable
+
     def announce_phase(self) -> None:
         if self.plan and self.plan.announces_phases:
             self.published.announce(self.phase)

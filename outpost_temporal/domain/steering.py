@@ -15,6 +15,8 @@ Delivery = Literal["pending", "injected", "resumed", "undelivered"]
 MAX_STEERS = 1000
 MAX_PENDING_BYTES = 256 * 1024
 _SHOWN_BYTES = 128 * 1024
+_SHOWN, _SHOWN_WHEN_FULL = 2000, 40
+"""How many characters of an instruction the log keeps."""
 
 
 def _check_text(text: str) -> str:
@@ -59,7 +61,7 @@ class Inbox(BaseModel):
         if signal.id is not None:
             self.seen.append(digest(signal.id))
         roomy = sum(len(to_json(entry.text)) for entry in self.log) < _SHOWN_BYTES
-        shown = cut(signal.text, 2000 if roomy else 40)
+        shown = cut(signal.text, _SHOWN if roomy else _SHOWN_WHEN_FULL)
         waiting = sum(len(steer.text.encode()) for steer in self.pending)
         if waiting + len(signal.text.encode()) > MAX_PENDING_BYTES:
             self.log.append(Steering(id=name, text=shown, delivery="undelivered"))
@@ -67,6 +69,23 @@ class Inbox(BaseModel):
         self.log.append(Steering(id=name, text=shown, delivery="pending"))
         self.pending.append(Steer(number=number, text=signal.text))
         return None
+
+    def has_taken(self, signal: SteerSignal) -> bool:
+        """Whether this repeats an instruction, with its id and its text, that has arrived or still may."""
+        if signal.id is None or digest(signal.id) not in self.seen:
+            return False
+        shown = [cut(signal.text, limit) for limit in (_SHOWN, _SHOWN_WHEN_FULL)]
+        return any(
+            entry.id == signal.id and entry.text in shown and entry.delivery != "undelivered"
+            for entry in self.log
+        )
+
+    def refusal(self, signal: SteerSignal) -> str | None:
+        """Why `receive` would not queue this instruction. This changes nothing."""
+        if signal.id is not None and digest(signal.id) in self.seen:
+            return f"Steer id {signal.id!r} was used for another text, or went undelivered. Give a new id."
+        trial = Inbox(log=list(self.log), pending=list(self.pending))
+        return trial.receive(signal)
 
     def settle(self, numbers: Collection[int], delivery: Delivery) -> None:
         """Record the fate of those of `numbers` that are still pending."""

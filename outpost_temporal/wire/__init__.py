@@ -27,6 +27,8 @@ from outpost_temporal.wire.payloads import (
     whole,
 )
 
+NEXUS_SERVICE = "Outpost"
+
 __all__ = [
     "CHECK_MEMO",
     "CLAIM_UPDATE",
@@ -34,6 +36,7 @@ __all__ = [
     "EARLIER_HOST_MEMO",
     "HOST_MEMO",
     "NAMES_SIGNAL",
+    "NEXUS_SERVICE",
     "NOTICE_TYPE",
     "PROGRESS_SIGNAL",
     "PULL_REQUEST_TYPE",

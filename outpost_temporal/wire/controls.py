@@ -24,33 +24,60 @@ def already_running(id: str) -> OutpostError:
 
 
 class Signalling(ABC):
-    """The signals that a dispatch and a pull request both take."""
+    """The controls that a dispatch and a pull request both take.
 
-    async def steer(self, text: str, *, id: str | None = None) -> None:
+    Each is sent as a signal, which needs no worker and whose refusal is only a warning in the status. With
+    `confirm=True` it is sent as an update: the call waits for a worker, and a refusal raises `OutpostError`.
+    """
+
+    async def steer(self, text: str, *, id: str | None = None, confirm: bool = False) -> None:
         """Send an instruction. One whose `id` was sent before is dropped, so a retry is safe."""
-        await self._signal("steer", parse(SteerSignal, {"text": text, "id": id}, "steer"))
+        await self._send("steer", parse(SteerSignal, {"text": text, "id": id}, "steer"), confirm=confirm)
 
     async def approve(
-        self, id: str | None = None, *, by: str | None = None, reason: str | None = None
+        self,
+        id: str | None = None,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        confirm: bool = False,
     ) -> None:
         """Approve the pending approval `id`, or with none, the start of the dispatch."""
-        await self._decide("approve", id=id, by=by, reason=reason)
+        decision = parse(DecisionSignal, {"id": id, "by": by, "reason": reason}, "approve")
+        await self._send("approve", decision, confirm=confirm)
 
-    async def deny(self, id: str | None = None, *, by: str | None = None, reason: str | None = None) -> None:
-        await self._decide("deny", id=id, by=by, reason=reason)
+    async def deny(
+        self,
+        id: str | None = None,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        confirm: bool = False,
+    ) -> None:
+        decision = parse(DecisionSignal, {"id": id, "by": by, "reason": reason}, "deny")
+        await self._send("deny", decision, confirm=confirm)
 
-    async def answer(self, text: str, *, id: str | None = None, by: str | None = None) -> None:
+    async def answer(
+        self, text: str, *, id: str | None = None, by: str | None = None, confirm: bool = False
+    ) -> None:
         """Answer the pending question `id`, or with none, the only one that is pending."""
-        await self._signal("answer", parse(AnswerSignal, {"id": id, "text": text, "by": by}, "answer"))
+        answer = parse(AnswerSignal, {"id": id, "text": text, "by": by}, "answer")
+        await self._send("answer", answer, confirm=confirm)
 
-    async def set_budget(self, budget: Budget) -> None:
-        await self._signal("set_budget", budget)
+    async def set_budget(self, budget: Budget, *, confirm: bool = False) -> None:
+        await self._send("set_budget", budget, confirm=confirm)
 
-    async def _decide(self, signal: str, **decision: str | None) -> None:
-        await self._signal(signal, parse(DecisionSignal, decision, signal))
+    async def _send(self, name: str, value: BaseModel, *, confirm: bool) -> None:
+        if confirm:
+            await self._update(name, value)
+        else:
+            await self._signal(name, value)
 
     @abstractmethod
     async def _signal(self, name: str, value: BaseModel) -> None: ...
+
+    @abstractmethod
+    async def _update(self, name: str, value: BaseModel) -> None: ...
 
 
 class Controls(Signalling):
@@ -59,7 +86,7 @@ class Controls(Signalling):
         self._response = response
 
     def _completed(self, result: RawValue) -> Result[Any]:
-        return _typed(payloads.decode(Result[Any], result), self._response)
+        return typed(payloads.decode(Result[Any], result), self._response)
 
     async def _failed(self, cause: BaseException | None) -> Result[Any]:
         """The result of a cancelled dispatch. Any other failure of its workflow is raised."""
@@ -75,7 +102,7 @@ class Controls(Signalling):
     async def _status(self) -> Status: ...
 
 
-def _typed(result: Result[Any], response: Any) -> Result[Any]:
+def typed(result: Result[Any], response: Any) -> Result[Any]:
     """With `value` as the caller's type, whose own validators may ask more than its schema did."""
     if response is None or isinstance(response, Mapping) or result.outcome != "succeeded":
         return result

@@ -1,4 +1,4 @@
-"""What clients may send a dispatch. A signal that is malformed or refused becomes a warning."""
+"""What clients may send a dispatch, and what each signal or update does to its state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,50 +14,23 @@ from outpost_temporal.domain.details import details
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.parsing import parse
 from outpost_temporal.domain.plan import grant
+from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.state import State
 from outpost_temporal.domain.steering import SteerSignal
+from outpost_temporal.domain.timeliness import ENDING, why_start_decision_is_late, why_steer_is_late
 from outpost_temporal.domain.waits import Stalled
+from outpost_temporal.wire.updates import too_early
 from outpost_temporal.workflows.arguments import argument, undecoded
 from outpost_temporal.workflows.context import Context
+from outpost_temporal.workflows.controls import Control, Controlled, refuse_for
 
 
-class Signals:
-    """The signal handlers of `OutpostDispatch`. They only change state; the main coroutine acts on it."""
+class Signals(Controlled):
+    """The handlers of `OutpostDispatch`. They only change state; the main coroutine acts on it."""
 
     _state: State
     _context: Context
-
-    @workflow.signal
-    @undecoded
-    def steer(self, *arguments: RawValue) -> None:
-        with self._refusing("steer"):
-            data = argument(arguments, "steer signal")
-            signal = parse(SteerSignal, {"text": data} if isinstance(data, str) else data, "steer signal")
-            self._state.refuse("steer", signal.id, self._state.inbox.receive(signal))
-
-    @workflow.signal
-    @undecoded
-    def approve(self, *arguments: RawValue) -> None:
-        self._decide(arguments, "approve")
-
-    @workflow.signal
-    @undecoded
-    def deny(self, *arguments: RawValue) -> None:
-        self._decide(arguments, "deny")
-
-    @workflow.signal
-    @undecoded
-    def answer(self, *arguments: RawValue) -> None:
-        with self._refusing("answer"):
-            data = argument(arguments, "answer signal")
-            signal = parse(AnswerSignal, {"text": data} if isinstance(data, str) else data, "answer signal")
-            self._state.refuse("answer", signal.id, self._state.approvals.answer(signal))
-
-    @workflow.signal
-    @undecoded
-    def set_budget(self, *arguments: RawValue) -> None:
-        with self._refusing("set_budget"):
-            self._replace_budget(parse(Budget, argument(arguments, "set_budget signal"), "set_budget signal"))
+    _failure: Failure | None
 
     @workflow.signal(name=wire.PROGRESS_SIGNAL)
     @undecoded
@@ -79,32 +52,61 @@ class Signals:
     def wake(self, *arguments: RawValue) -> None:
         self._state.gates.woken = True
 
-    def _decide(self, arguments: tuple[RawValue, ...], name: str) -> None:
-        with self._refusing(name):
-            data = argument(arguments, f"{name} signal")
-            signal = parse(DecisionSignal, {} if data is None else data, f"{name} signal")
-            problem = self._state.approvals.decide(signal, approved=name == "approve")
-            self._state.refuse(name, signal.id or START, problem)
+    def _take(self, name: str, control: Control) -> None:
+        state = self._state
+        match control:
+            case SteerSignal():
+                state.refuse(name, control.id, state.inbox.receive(control))
+            case DecisionSignal():
+                problem = state.approvals.decide(control, approved=name == "approve")
+                state.refuse(name, control.id or START, problem)
+            case AnswerSignal():
+                state.refuse(name, control.id, state.approvals.answer(control))
+            case Budget():
+                self._replace_budget(control)
+
+    def _check(self, name: str, control: Control) -> None:
+        state, context, approved = self._state, self._context, name == "approve"
+        if isinstance(control, SteerSignal) and state.inbox.has_taken(control):
+            return
+        if state.stopping or self._failure or context.cancelled or context.rewinding.failure:
+            refuse_for(ENDING)
+        match control:
+            case SteerSignal():
+                refuse_for(state.inbox.refusal(control) or why_steer_is_late(state))
+            case DecisionSignal():
+                if control.id in (None, START):
+                    refuse_for(why_start_decision_is_late(state, approved=approved))
+                refuse_for(state.approvals.trial().decide(control, approved=approved))
+            case AnswerSignal():
+                refuse_for(state.approvals.trial().answer(control))
+            case Budget() if state.plan is None:
+                raise too_early("The agent's ceiling is not known yet. Try again, or send the signal.")
+            case Budget():
+                self._granted(control)
 
     def _replace_budget(self, budget: Budget) -> None:
         state = self._state
         if state.plan is None:
             state.early_budget = budget
         else:
-            pool = state.ledger.budget.pool
-            if pool and budget.pool and budget.pool.name != pool.name:
-                raise OutpostError(
-                    "configuration", f"The budget was refused: the dispatch stays in its pool, {pool.name}."
-                )
-            granted = grant(budget, state.plan.ceiling, priced=state.plan.priced)
-            state.ledger.budget = granted.model_copy(update={"pool": granted.pool or pool})
+            state.ledger.budget = self._granted(budget)
             self._context.audit(
                 "budget", "set_budget", "allowed", reason=budget.model_dump_json(exclude_unset=True)
             )
 
+    def _granted(self, budget: Budget) -> Budget:
+        """The budget that the dispatch would get for this one, or a `configuration` error."""
+        plan, pool = self._context.plan, self._state.ledger.budget.pool
+        if pool and budget.pool and budget.pool.name != pool.name:
+            raise OutpostError(
+                "configuration", f"The budget was refused: the dispatch stays in its pool, {pool.name}."
+            )
+        granted = grant(budget, plan.ceiling, priced=plan.priced)
+        return granted.model_copy(update={"pool": granted.pool or pool})
+
     @contextmanager
     def _refusing(self, signal: str) -> Iterator[None]:
-        """Record an error as the signal's refusal. To raise it would fail the dispatch."""
         try:
             yield
         except OutpostError as error:

@@ -37,6 +37,7 @@ class Context:
         """Why the forge could not be read or written at the last try."""
         self.woken = False
         self.ending = False
+        self.child_runs = False
         self.for_dispatch: list[tuple[str, BaseModel]] = []
         """Signals that have yet to be passed on."""
 
@@ -51,6 +52,11 @@ class Context:
         """The SDK swallows a cancellation if the awaited activity completes anyway."""
         if workflow.cancellation_reason() is not None and not self.ending:
             raise asyncio.CancelledError
+
+    async def finish_updates(self) -> None:
+        """Wait for those that are being relayed to a dispatch. Their callers get no answer once this run ends."""
+        if not workflow.all_handlers_finished():
+            await workflow.wait_condition(workflow.all_handlers_finished)
 
     def enter(self, phase: Phase) -> None:
         """Set the phase, and show it in the Temporal UI."""

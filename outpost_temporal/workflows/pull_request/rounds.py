@@ -39,6 +39,7 @@ async def run_round(context: Context, request: Request) -> Result[Any]:
         )
     except exceptions.WorkflowAlreadyStartedError:
         raise already_running(state.dispatch_id) from None
+    context.child_runs = True
     helpers = [asyncio.create_task(each(context, child)) for each in (_pass_signals_on, _keep_looking)]
     try:
         context.check_cancelled()
@@ -53,6 +54,7 @@ async def run_round(context: Context, request: Request) -> Result[Any]:
         raise
     finally:
         context.enter("reporting")
+        context.child_runs = False
         context.for_dispatch.clear()
         for helper in helpers:
             helper.cancel()

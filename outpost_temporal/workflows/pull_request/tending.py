@@ -34,6 +34,7 @@ async def tend(context: Context) -> Seen:
         if not worked:
             context.enter("following")
             await context.pause()
+        await context.finish_updates()
         context.check_cancelled()
         if context.history_is_long:
             workflow.continue_as_new(wire.plain({"carried": state.model_dump(mode="json", by_alias=True)}))

@@ -35,11 +35,11 @@ class OutpostPullRequest(Signals):
         self._error: OutpostError | None = None
         self._result: PullRequestResult | None = None
         try:
-            self._take(argument(arguments, "request"))
+            self._begin_from(argument(arguments, "request"))
         except OutpostError as error:
             self._error = error
 
-    def _take(self, data: object) -> None:
+    def _begin_from(self, data: object) -> None:
         context, state = self._context, self._context.state
         if workflow.info().continued_run_id and isinstance(data, dict) and "carried" in data:
             context.state = Following.model_validate(data["carried"], context=RECORDED)
@@ -112,6 +112,7 @@ class OutpostPullRequest(Signals):
             state.warn(f"The last comments were not written. {error.message}")
         if state.last:
             await context.hold_conversation(held=False)
+        await context.finish_updates()
         if late := [state.inbox.log[steer.number].id for steer in state.inbox.pending]:
             state.warn(f"The workflow ended with steers undelivered: {', '.join(late)}.")
         state.inbox.close()
