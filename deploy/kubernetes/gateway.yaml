@@ -27,7 +27,8 @@ spec:
       containers:
         - name: gateway
           image: outpost-worker
-          command: [outpost-temporal, gateway, --config, /app/outpost.toml, --host, 0.0.0.0, --port, "8471"]
+          command:
+            [outpost-temporal, gateway, --config, /app/outpost.toml, --host, 0.0.0.0, --port, "8471", --metrics-port, "8473"]
           env:
             - { name: HOME, value: /tmp }
           envFrom:
@@ -35,6 +36,8 @@ spec:
           ports:
             - { name: gateway, containerPort: 8471 }
             - { name: egress-probe, containerPort: 8472 }
+            # Scrape the pod. The Service, which agents use, leaves this port out.
+            - { name: metrics, containerPort: 8473 }
           startupProbe:
             httpGet: { path: /healthz, port: gateway }
             periodSeconds: 2

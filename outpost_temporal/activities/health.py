@@ -15,11 +15,10 @@ from temporalio.worker import Worker
 
 from outpost_temporal.activities.metrics import Exporter
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.gateway.counts import PROMETHEUS_TEXT
 from outpost_temporal.gateway.exchange import Exchange, serve
 
 _TEMPORAL_TIMEOUT = timedelta(seconds=2)
-_TEXT = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
-"""Plain text, in the version by which Prometheus knows its format."""
 _NOT_OURS = (
     "# The worker's client has a Runtime of your own, or was connected without the plugin.\n"
     "# Its metrics go wherever that runtime's TelemetryConfig sends them."
@@ -71,7 +70,9 @@ class _Pages:
         async for _ in exchange.chunks():
             pass
         status, text = await self._page(exchange.target.partition("?")[0])
-        await exchange.respond(status, [_TEXT], f"{text.rstrip()}\n".encode(), status.phrase.encode())
+        await exchange.respond(
+            status, [PROMETHEUS_TEXT], f"{text.rstrip()}\n".encode(), status.phrase.encode()
+        )
 
     async def _page(self, path: str) -> tuple[HTTPStatus, str]:
         match path:

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from weakref import WeakSet
 
 import structlog
 from temporalio import activity
@@ -26,7 +27,10 @@ OVERDUE_S = 20.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 300
 _REMEMBERED = 10_000
 _UNKNOWN = ""
+_NEXT_ATTEMPT_S = 15
+"""How long after it is due a retry may still come. After that, it went to another worker or was cancelled."""
 _log = structlog.get_logger()
+_stalled: "WeakSet[Stall]" = WeakSet()
 
 
 class Stall:
@@ -41,14 +45,23 @@ class Stall:
         self._pause_s = _FIRST_PAUSE_S
         self._sent_at = 0.0
         self._has_news = asyncio.Event()
+        self._since = 0.0
+        self._is_running = False
+        self._retry_by = 0.0
+
+    def since(self) -> float | None:
+        """When it stalled, as `time.time()` gives it. None once its attempts in this process are over."""
+        return self._since if self._is_running or time.monotonic() < self._retry_by else None
 
     @contextmanager
     def watched(self) -> Iterator[None]:
         """While an attempt runs, report a wait inside it, or that it has outlived the last failure."""
         watching, token = asyncio.create_task(self._watch()), on_stall.set(self._wait_in_place)
+        self._is_running, self._retry_by = True, 0
         try:
             yield
         finally:
+            self._is_running = False
             watching.cancel()
             on_stall.reset(token)
 
@@ -71,6 +84,7 @@ class Stall:
 
     async def failed(self, reason: str, retry_in: timedelta | None) -> None:
         """Report an attempt that will be retried, unless it is a first fault that is over in a moment."""
+        self._retry_by = time.monotonic() + (retry_in or timedelta()).total_seconds() + _NEXT_ATTEMPT_S
         passing = activity.info().attempt == 1 and (retry_in or timedelta()) < timedelta(seconds=2)
         too_soon = self._shown and time.monotonic() - self._sent_at < self._pause_s
         if not (passing or too_soon):
@@ -79,6 +93,11 @@ class Stall:
     async def _show(self, reason: str | None) -> None:
         if reason == self._shown:
             return
+        if reason is None:
+            _stalled.discard(self)
+        elif self not in _stalled:
+            self._since = time.time()
+            _stalled.add(self)
         info = activity.info()
         handle = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
         report = Stalled(call=self._call, reason=reason and cut(self._mask(reason), 1000))
@@ -109,6 +128,11 @@ class Stalls:
         self._known[_identity()] = stall
         if len(self._known) > _REMEMBERED:
             self._known.popitem(last=False)
+
+
+def stalled_since() -> list[float]:
+    """For each activity of this process that is stalled now, when that began."""
+    return [since for stall in _stalled if (since := stall.since())]
 
 
 def _identity() -> tuple[str | None, str]:

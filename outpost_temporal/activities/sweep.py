@@ -15,7 +15,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal.activities.notifying import tell_termination
 from outpost_temporal.activities.orphans import Orphans, take_over
+from outpost_temporal.activities.reporting import Reporter
 from outpost_temporal.domain.calls import Save
+from outpost_temporal.domain.counters import SWEEP_FAILURES, count
 from outpost_temporal.domain.errors import SandboxLost
 from outpost_temporal.engines.selection import engine_of
 from outpost_temporal.host import lifecycle, saving
@@ -40,6 +42,7 @@ async def keep_sweeping(client: Client, host: Host) -> None:
     """Every `sweep_s`, start each chore that is not still running. So one that fails or hangs holds up no other."""
     running: dict[str, asyncio.Task[None]] = {}
     orphans = Orphans(host, lambda manifest: has_ended(client, manifest.dispatch_id, manifest.first_run_id))
+    reporter = Reporter(client, host)
 
     def start(name: str, chore: Callable[[], Awaitable[None]]) -> None:
         if name not in running:
@@ -82,6 +85,9 @@ async def keep_sweeping(client: Client, host: Host) -> None:
             start("the trash", host.empty_trash)
             start("the sandboxes", host.remove_leftover_sandboxes)
             start("the remote sandboxes", start_orphans)
+            if reporter.is_heard:
+                start("the metrics", reporter.report_own)
+                start("the census of waits", reporter.report_waits)
             await asyncio.sleep(host.settings.sweep_s)
     finally:
         for task in running.values():
@@ -98,6 +104,7 @@ async def _logging_errors(host: Host, name: str, chore: Callable[[], Awaitable[N
     try:
         await chore()
     except Exception as error:
+        count(SWEEP_FAILURES)
         _log.warning("could not sweep", folder=name, error=host.catalog.masker()(repr(error)))
 
 

@@ -1,7 +1,7 @@
 """The commands and their flags. Each imports what does its work, so that `--help` loads none of that."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -282,6 +282,7 @@ async def gateway(
     place: PlaceFlags,
     host: Annotated[str, Option(help="The address to listen at.")] = "0.0.0.0",
     port: Annotated[int, Option(min=1, max=65534, help="Its port. The egress probe gets the next.")] = 8471,
+    metrics_port: Annotated[int | None, Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
 ) -> None:
     """Serve keys, metering and egress to the pods of a config's agents.
 
@@ -289,7 +290,7 @@ async def gateway(
     """
     from outpost_temporal.cli import gateway
 
-    await gateway.gateway(place, host, port)
+    await gateway.gateway(place, host, port, metrics_port)
 
 
 @command
@@ -307,6 +308,19 @@ async def doctor(
     from outpost_temporal.cli.doctor import doctor
 
     await doctor(place, json=json, live=live)
+
+
+@command
+async def schema(
+    name: Annotated[
+        Literal["request", "status", "result", "event", "config"],
+        Argument(metavar="NAME", help="request, status, result, event or config."),
+    ],
+) -> None:
+    """Print a JSON Schema, for other languages and for editors."""
+    from outpost_temporal.cli.schema import print_schema
+
+    print_schema(name)
 
 
 @command

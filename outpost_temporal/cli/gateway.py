@@ -20,7 +20,7 @@ from outpost_temporal.serve import set_up_logs, stop_on_signals
 _log = structlog.get_logger()
 
 
-async def gateway(place: PlaceFlags, host: str, port: int) -> None:
+async def gateway(place: PlaceFlags, host: str, port: int, metrics_port: int | None) -> None:
     set_up_logs()
     stopping, config, catalog = stop_on_signals(), config_of(place), Catalog()
     if config.settings.store is None:
@@ -32,7 +32,7 @@ async def gateway(place: PlaceFlags, host: str, port: int) -> None:
     await store.check()
     priced(None, "", Tokens())  # Loads the price list now, and not during a request.
     network = Handover(name="", proxies=Proxies.of(os.environ), certificates=certificates(os.environ))
-    async with SharedGateway(store, keys, network).listening(host, port):
+    async with SharedGateway(store, keys, network).listening(host, port, metrics_port):
         _log.info("gateway started", host=host, port=port)
         await stopping.wait()
         _log.info("gateway stopping")

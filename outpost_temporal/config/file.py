@@ -21,7 +21,9 @@ from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.workspace.repository import Repository
 
 
-class _File(Settings):
+class ConfigFile(Settings):
+    """The keys of `outpost.toml`."""
+
     data_converter: str | None = None
     observe: tuple[str, ...] = ()
     repositories: dict[Name, Repository] = Field(default_factory=dict)
@@ -86,7 +88,7 @@ def load_config(path: Path) -> Config:
 
 def parse_config(data: object, folder: Path, what: str = "config") -> Config:
     """Check a config's tables. Relative paths are taken from `folder`."""
-    file = parse(_File, data, what)
+    file = parse(ConfigFile, data, what)
     settings = {name: getattr(file, name) for name in Settings.model_fields.keys() & file.model_fields_set}
     return Config(
         folder=folder,

@@ -37,6 +37,10 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | dict) else value
 
 
+def _named(model: object) -> object:
+    return {"name": model} if isinstance(model, str) else model
+
+
 def _shape(value: object) -> str:
     if isinstance(value, str | bool):
         return "<text>"
@@ -98,15 +102,19 @@ class _SkillTable(Input):
 
 class _RoutingTable(Input):
     choose: str
-    models: dict[
-        Name,
-        Annotated[Model, BeforeValidator(lambda model: {"name": model} if isinstance(model, str) else model)],
-    ]
+    models: dict[Name, Annotated[Model, BeforeValidator(_named, json_schema_input_type=Model | Name)]]
     fallback: str | None = None
 
 
 _Instruction = Annotated[
     Annotated[str, Tag("<text>")] | Annotated[_InstructionTable, Tag("<table>")], Discriminator(_shape)
+]
+_Instructions = Annotated[
+    tuple[_Instruction, ...],
+    BeforeValidator(_listed, json_schema_input_type=tuple[_Instruction, ...] | _Instruction),
+]
+_References = Annotated[
+    tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=tuple[str, ...] | str)
 ]
 _Skill = Annotated[
     Annotated[str, Tag("<text>")] | Annotated[_SkillTable, Tag("<table>")], Discriminator(_shape)
@@ -126,12 +134,12 @@ _Context = Annotated[
 class LoopKeys(ModelKeys):
     provider: ProviderName | None = None
     client: str | None = None
-    instructions: Annotated[tuple[_Instruction, ...], BeforeValidator(_listed)] = ()
+    instructions: _Instructions = ()
     tools: tuple[str, ...] = ("files", "search", "edit", "git")
     limits: Limits | None = None
     tool_execution: ToolExecution | None = None
     permissions: Permissions | None = None
-    hooks: dict[str, Annotated[tuple[str, ...], BeforeValidator(_listed)]] = Field(default_factory=dict)
+    hooks: dict[str, _References] = Field(default_factory=dict)
     context: _Context = Summarize()
     skills: tuple[_Skill, ...] = ()
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBool, WithJsonSchema
 
 from outpost_temporal.domain.budget import Budget
 from outpost_temporal.domain.recorded import added
@@ -63,7 +63,15 @@ def default_branch(dispatch_id: str) -> str:
     return f"{OWN_BRANCHES}{name}"
 
 
-Brief = Annotated[str, AfterValidator(_check_brief)]
+Brief = Annotated[
+    str,
+    AfterValidator(_check_brief),
+    WithJsonSchema({"type": "string", "pattern": r"\S", "maxLength": MAX_BRIEF_BYTES}),
+]
+_Markers = Annotated[list[Name], Field(max_length=20)]
+_OneOrMoreMarkers = Annotated[
+    _Markers, BeforeValidator(_listed, json_schema_input_type=_Markers | Name | None)
+]
 
 
 class Branch(Input):
@@ -102,7 +110,7 @@ class Options(Input):
     deadline_s: Seconds = 3600
     idle_s: Seconds = 600
     passes: Annotated[Positive, Field(le=10_000)] = 1
-    until: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=20)] = Field(default_factory=list)
+    until: _OneOrMoreMarkers = Field(default_factory=list)
     response: Response | None = None
     continuation: Continuation | None = None
     on_quota: Literal["wait", "fail"] = "wait"

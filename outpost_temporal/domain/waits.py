@@ -42,6 +42,14 @@ _WHY_BY_PHASE = {
         "The agent's rate or concurrency limit is reached.", "Wait for a place, or cancel the dispatch."
     ),
 }
+REASON_BY_PHASE = {
+    "awaiting_approval": "approval",
+    "awaiting_budget": "budget",
+    "awaiting_quota": "quota",
+    "awaiting_host": "host",
+    "rate_limited": "rate_limit",
+}
+"""The phases in which a dispatch waits, with the label `reason` that each has in the metrics."""
 _WHILE_STALLED = "Mend the cause, and the dispatch goes on by itself. Or cancel it."
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from outpost_temporal.domain.counters import GATEWAY_REFUSALS, count
 from outpost_temporal.gateway.egress import Proxy
 from outpost_temporal.gateway.exchange import Exchange, Refused
 from outpost_temporal.gateway.records import Handover, Refusal
@@ -57,6 +58,7 @@ class OpenDoor:
             self._passing.discard(exchange.connection.writer)
 
     async def _note(self, refusal: Refusal) -> None:
+        count(GATEWAY_REFUSALS, "egress")
         self._refusals += 1
         if self._refusals == MAX_REFUSALS:
             refusal = Refusal(

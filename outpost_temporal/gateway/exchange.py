@@ -34,6 +34,10 @@ class Refused(Exception):
         self.status, self.kind = status, kind
 
 
+class OverBudget(Refused):
+    """A refusal because the dispatch's budget is spent. Its status differs from one vendor to the next."""
+
+
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> Headers:
     """The headers that a proxy passes on, less those `dropped`."""
     return [(name, value) for name, value in headers if name.lower() not in (*_HOP_BY_HOP, *dropped)]

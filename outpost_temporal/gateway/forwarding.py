@@ -7,6 +7,7 @@ from contextlib import aclosing
 import httpx2
 
 from outpost_temporal.adapters.outages import is_outage
+from outpost_temporal.domain.counters import GATEWAY_UPSTREAM_ERRORS, count
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.domain.values import YEAR_S
 from outpost_temporal.gateway import upstream
@@ -48,6 +49,7 @@ async def forward(
             if reply.is_success:
                 await _stream(exchange, reply, charge)
             else:
+                count(GATEWAY_UPSTREAM_ERRORS, _reason(reply.status_code))
                 charge.provider_down = is_outage(reply.status_code)
                 if (
                     charge.provider_down
@@ -61,6 +63,7 @@ async def forward(
         charge.settle(charge.meter.usage(abandoned=True))
         raise
     except (httpx2.HTTPError, ReplyTooLong) as error:
+        count(GATEWAY_UPSTREAM_ERRORS, "connection")
         charge.provider_down = isinstance(error, httpx2.TransportError)
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             charge.settle(Usage())
@@ -72,6 +75,13 @@ async def forward(
             ) from None
     finally:
         charge.settle(charge.meter.usage())
+
+
+def _reason(status: int) -> str:
+    """The metrics' label for an upstream's error."""
+    if status >= 500:
+        return "server"
+    return {401: "key", 403: "key", 429: "rate_limit"}.get(status, "request")
 
 
 def _headers(exchange: Exchange, grant: Grant, key: str, length: int) -> Headers:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import structlog
 
+from outpost_temporal.domain.counters import GATEWAY_UNREACHABLE, count
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.files import locked, read_untrusted
@@ -83,6 +84,13 @@ class Attachment:
             call = None
 
     async def _hand_over(self, handover: Handover) -> _Call:
+        try:
+            return await self._try_to_hand_over(handover)
+        except (Retry, OutpostError, OSError):
+            count(GATEWAY_UNREACHABLE)
+            raise
+
+    async def _try_to_hand_over(self, handover: Handover) -> _Call:
         for _ in range(3):  # A gateway hangs up instead if it is about to exit, or to be replaced.
             call = await _dial(self._folder) or await self._start()
             try:

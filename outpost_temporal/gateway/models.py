@@ -6,10 +6,11 @@ import json
 from typing import Protocol
 
 from outpost_temporal.agents.pricing import can_count_usd, priced_or_estimated
+from outpost_temporal.domain.counters import GATEWAY_REFUSALS, count
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.gateway import gemini
-from outpost_temporal.gateway.exchange import Exchange, Refused
+from outpost_temporal.gateway.exchange import Exchange, OverBudget, Refused
 from outpost_temporal.gateway.forwarding import forward
 from outpost_temporal.gateway.meter import Meter
 from outpost_temporal.gateway.records import Grant, Handover, grant_in, hash_of
@@ -30,10 +31,17 @@ def _unknown_token() -> Refused:
 def _spent(grant: Grant) -> Refused:
     """The vendor's error for an empty account, on which its CLI stops at once."""
     if grant.format == "anthropic":
-        return Refused(400, "The dispatch's budget is spent. Your credit balance is too low.")
+        return OverBudget(400, "The dispatch's budget is spent. Your credit balance is too low.")
     if grant.format == "gemini":  # Its CLI would answer a 429 by trying again, or with another model.
-        return Refused(400, "The dispatch's budget is spent.", "FAILED_PRECONDITION")
-    return Refused(429, "The dispatch's budget is spent.", "insufficient_quota")
+        return OverBudget(400, "The dispatch's budget is spent.", "FAILED_PRECONDITION")
+    return OverBudget(429, "The dispatch's budget is spent.", "insufficient_quota")
+
+
+def _count(refusal: Refused) -> None:
+    if isinstance(refusal, OverBudget):
+        count(GATEWAY_REFUSALS, "budget")
+    elif refusal.status != 502:  # That is the upstream's failure, which `forward` has counted.
+        count(GATEWAY_REFUSALS, {401: "token", 503: "unavailable"}.get(refusal.status, "request"))
 
 
 def _error_body(exchange: Exchange, refusal: Refused) -> bytes:
@@ -85,6 +93,7 @@ class Models:
                 if isinstance(error, Refused)
                 else Refused(503, "It cannot reach its store.", "api_error")
             )
+            _count(refusal)
             headers = [(b"content-type", b"application/json")]
             headers += [(b"x-should-retry", b"true" if refusal.status >= 500 else b"false")]
             await exchange.respond(refusal.status, headers, _error_body(exchange, refusal))

@@ -11,8 +11,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
+from outpost_temporal.domain.counters import GATEWAY_RESTARTS, count
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.files import write_atomically
+from outpost_temporal.gateway.counts import CountsFile
 from outpost_temporal.gateway.doors import OpenDoor
 from outpost_temporal.gateway.exchange import Exchange, Refused, serve
 from outpost_temporal.gateway.models import Models
@@ -51,6 +53,10 @@ class Gateway:
         self._replaced = asyncio.Event()
 
     async def listen(self) -> None:
+        self._counts = CountsFile(self._folder)
+        if self._folder.socket.exists():  # A gateway that ends in order removes it.
+            count(GATEWAY_RESTARTS)
+            self._counts.save()
         port = await self._listen_on_loopback()
         self._hello = Hello(version=own_version(), instance=uuid.uuid4().hex, pid=os.getpid(), port=port)
         for name in self._folder.names(Door):
@@ -66,6 +72,7 @@ class Gateway:
                 await asyncio.wait_for(self._replaced.wait(), 1)
                 return
             self._forget_the_ended()
+            self._counts.save()
             # With no worker, a dispatch's processes go on for `orphan_s`.
             stay_s = IDLE_S + max((handover.orphan_s for handover in self._handovers.values()), default=0)
             latest = time.monotonic() + stay_s
@@ -76,6 +83,7 @@ class Gateway:
     def close(self) -> None:
         """Stop listening, and send the workers away to find the next gateway."""
         self._replaced.set()
+        self._counts.save()
         self._folder.socket.unlink(missing_ok=True)
         for server in self._servers.values():
             server.close()

@@ -11,7 +11,9 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
+from outpost_temporal.domain.counters import GATEWAY_REFUSALS, count
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.gateway.counts import MetricsPage
 from outpost_temporal.gateway.doors import OpenDoor
 from outpost_temporal.gateway.exchange import Exchange, Refused, serve
 from outpost_temporal.gateway.models import Models
@@ -65,15 +67,22 @@ class SharedGateway:
         self._is_draining = False
 
     @asynccontextmanager
-    async def listening(self, host: str, port: int) -> AsyncIterator[None]:
-        """Serve `port`, and the probe's after it. On leaving, let the models' replies in flight end."""
+    async def listening(self, host: str, port: int, metrics_port: int | None = None) -> AsyncIterator[None]:
+        """Serve `port`, and the probe's after it. On leaving, let the models' replies in flight end.
+
+        The metrics have a port of their own, since every sandbox can reach the first.
+        """
+        listeners = [(port, self._serve_client), (port + 1, self._serve_probe)]
+        if metrics_port:
+            listeners.append((metrics_port, MetricsPage().accept))
         async with AsyncExitStack() as stack:
-            for each, accept in ((port, self._serve_client), (port + 1, self._serve_probe)):
+            for each, accept in listeners:
                 try:
                     stack.enter_context(closing(await asyncio.start_server(accept, host, each, backlog=1024)))
                 except OSError as error:
                     problem = f"The gateway cannot listen at {host}, port {each}: {error.strerror}."
-                    raise OutpostError("configuration", f"{problem} Give another --host or --port.") from None
+                    flag = "--metrics-port" if each == metrics_port else "--port"
+                    raise OutpostError("configuration", f"{problem} Give another --host or {flag}.") from None
             stack.callback(asyncio.create_task(self._keep_tidy()).cancel)
             yield
         self._is_draining, give_up_at = True, time.monotonic() + DRAIN_S
@@ -115,6 +124,7 @@ class SharedGateway:
             else:
                 await self._ask_model(exchange)
         except Retry:
+            count(GATEWAY_REFUSALS, "unavailable")
             await exchange.respond(503, _TEXT, b"Outpost's gateway cannot reach its store.\n")
 
     async def _ask_model(self, exchange: Exchange) -> None:
@@ -147,6 +157,7 @@ class SharedGateway:
         name = (grant_in(password) or "").partition(".")[0]
         door = await self._read_door(name) if name else None
         if door is None or door.password_hash != hash_of(password):
+            count(GATEWAY_REFUSALS, "token")
             challenge = (b"proxy-authenticate", b'Basic realm="outpost"')
             await exchange.respond(407, [*_TEXT, challenge], b"Use the proxy's address as it was given.\n")
             return

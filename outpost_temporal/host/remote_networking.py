@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from outpost_temporal.domain.counters import GATEWAY_UNREACHABLE, count
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.files import write_atomically
 from outpost_temporal.gateway.records import hash_of, new_token
@@ -43,7 +44,14 @@ class RemoteNetworking(Networking):
         if hosts is not None:
             await self._confine()
         await self.shared.put_door(SharedDoor(password_hash=hash_of(self._password), hosts=hosts))
-        await self.probe.require_answer()  # Which also has the gateway read the door again.
+        await self._require_answer()  # Which also has the gateway read the door again.
+
+    async def _require_answer(self, port: int | None = None) -> str:
+        try:
+            return await self.probe.require_answer(port)
+        except OutpostError:
+            count(GATEWAY_UNREACHABLE)
+            raise
 
     async def _confine(self) -> None:
         """Leave the sandbox only the gateway, and prove that, before anything of the repository's has run in it.
@@ -61,7 +69,7 @@ class RemoteNetworking(Networking):
         own, second = probe.address.port, probe.address.port + 1
         await wait_out_outages(lambda: sandbox.allow_port(site, own, allowed=True))
         await wait_out_outages(lambda: sandbox.allow_port(site, second, allowed=True))
-        instance = await probe.require_answer(second)
+        instance = await self._require_answer(second)
         await wait_out_outages(lambda: sandbox.allow_port(site, second, allowed=False))
         if not await probe.falls_silent(second):
             raise OutpostError(
@@ -70,7 +78,7 @@ class RemoteNetworking(Networking):
                 f"{second} of the gateway, which its policy forbids. Use a network plugin that enforces "
                 "NetworkPolicy, see that no other policy allows this, or leave egress out.",
             )
-        if await probe.require_answer() != instance:
+        if await self._require_answer() != instance:
             raise Retry("The gateway restarted while egress was being tested, so the test is repeated.")
         proven.touch()
 

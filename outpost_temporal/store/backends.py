@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from outpost_temporal.domain.counters import STORE_ERRORS, count
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import write_atomically
@@ -50,7 +51,8 @@ class Folder:
             await asyncio.to_thread(write)
 
     async def entries(self, prefix: str) -> list[Entry]:
-        return await asyncio.to_thread(lambda: sorted(self._entries(self._path / prefix)))
+        with self._reachable():
+            return await asyncio.to_thread(lambda: sorted(self._entries(self._path / prefix)))
 
     async def delete(self, names: Sequence[str]) -> None:
         def delete() -> None:
@@ -60,13 +62,15 @@ class Folder:
                     with suppress(OSError):  # It holds more.
                         (self._path / folder).rmdir()
 
-        await asyncio.to_thread(delete)
+        with self._reachable():
+            await asyncio.to_thread(delete)
 
     @contextmanager
     def _reachable(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            count(STORE_ERRORS)
             raise Retry(f"The store in {self._path} cannot be used: {error.strerror}.") from None
 
     def _entries(self, path: Path) -> Iterable[Entry]:
@@ -140,4 +144,5 @@ class Bucket:
         try:
             yield
         except (obstore.exceptions.BaseError, OSError) as error:
+            count(STORE_ERRORS)
             raise Retry(f"The store {self._url} cannot be used: {line(str(error), 300)}") from None

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from outpost_temporal.agents.agent import Agent
 from outpost_temporal.agents.metering import key_variable
+from outpost_temporal.domain.counters import GATEWAY_UNREACHABLE, count
 from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.usage import Usage
 from outpost_temporal.engines.cli_agent.metering import Metering
@@ -36,6 +37,7 @@ class RemoteMetering(Metering):
     async def _start(self, grant: Grant, agent: Agent, key: str | None) -> tuple[str, str]:
         probe = self._networking.probe
         if (instance := await probe.instance()) is None:
+            count(GATEWAY_UNREACHABLE)
             raise Retry(probe.why_not())
         variable = key_variable(agent, self._dispatch.processes.sandbox)
         await self._put_grant(grant.model_copy(update={"key_variable": variable}))
