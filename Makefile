@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/temporal/bin
 
 .PHONY: demo test quick slow tools lint soak oracle bench live constraints
 .PHONY: github-schemas llama mcp-servers temporal agents copilot gemini opencode s3 gitea new-git base-image deploy-tools
-.PHONY: kubernetes
+.PHONY: kubernetes typescript
 
 demo: .venv/installed
 	@$(MAKE) --silent temporal || true
@@ -38,7 +38,7 @@ slow: tools
 
 # Fetches every tool of the tests that takes no root, and goes on without those that it cannot get.
 FETCHABLE := temporal release
-FETCHABLE += $(if $(shell command -v npm),agents copilot mcp-servers github-schemas)
+FETCHABLE += $(if $(shell command -v npm),agents copilot mcp-servers github-schemas typescript)
 FETCHABLE += $(if $(shell command -v micromamba),s3 gitea new-git deploy-tools llama)
 
 tools: .venv/installed
@@ -199,6 +199,14 @@ mcp-servers: .tools/mcp-servers/installed
 
 .tools/mcp-servers/installed: tests/mcp-servers.txt
 	npm install --silent --prefix $(@D) $$(cat $<)
+	touch $@
+
+# The packages of examples/typescript. This needs npm.
+typescript: .tools/typescript/installed
+
+.tools/typescript/installed: examples/typescript/package.json
+	rm -rf $(@D) && mkdir -p $(@D) && cp $< $(@D)
+	npm install --silent --ignore-scripts --include=dev --prefix $(@D)
 	touch $@
 
 # GitHub's published schemas, which its stand-in is checked against. This needs npm. Two of the REST ones are kept.

@@ -81,6 +81,10 @@ NEEDS = {
     ),
     "mcp-servers": Need(_files("mcp-servers/installed"), "install npm and run `make mcp-servers`"),
     "github-schemas": Need(_files("github-schemas/installed"), "install npm and run `make github-schemas`"),
+    "typescript": Need(
+        lambda: shutil.which("node") and _files("typescript/installed")(),
+        "install Node 20.3 or later with npm, and run `make typescript`",
+    ),
     "ssh": Need(_command("ssh"), "install OpenSSH's client"),
     "new-git": Need(_files("new-git/bin/git"), "install micromamba and run `make new-git`"),
     "deploy-tools": Need(
