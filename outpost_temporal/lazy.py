@@ -1,11 +1,29 @@
-"""Exporting names without importing them, so that `--help` and clients never load what only a worker needs."""
+"""Starting quickly. Names are exported without being imported, so `--help` and clients never load a worker's code."""
 
 import ast
+import gc
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+
+
+@contextmanager
+def importing_quickly() -> Iterator[None]:
+    """Keep the garbage collector away from what the block imports. It would take a third of the time, and free nothing.
+
+    It is only for this package's own programs, since the collector belongs to the whole process.
+    """
+    loaded = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > loaded:
+            gc.freeze()
+        gc.enable()
 
 
 def import_on_use(module: str) -> Callable[[str], object]:

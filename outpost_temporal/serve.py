@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -15,11 +15,12 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
-from temporalio.worker import Worker
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import line
-from outpost_temporal.plugin import OutpostPlugin
+
+if TYPE_CHECKING:
+    from temporalio.worker import Worker
 
 __all__ = ["run_worker"]
 
@@ -47,6 +48,11 @@ async def serve(
     workflows: Sequence[type] = (),
     activities: Sequence[Callable[..., Any]] = (),
 ) -> None:
+    # Each command imports this module for its connection, and only a worker needs these.
+    from temporalio.worker import Worker
+
+    from outpost_temporal.plugin import OutpostPlugin
+
     set_up_logs()
     stopping = stop_on_signals()
     plugin = OutpostPlugin.from_config(config, state_dir=state_dir)
@@ -55,7 +61,7 @@ async def serve(
     await work_until(stopping, worker)
 
 
-async def work_until(stopping: asyncio.Event, worker: Worker) -> None:
+async def work_until(stopping: asyncio.Event, worker: "Worker") -> None:
     running, told = asyncio.create_task(worker.run()), asyncio.create_task(stopping.wait())
     await asyncio.wait([running, told], return_when=asyncio.FIRST_COMPLETED)
     told.cancel()

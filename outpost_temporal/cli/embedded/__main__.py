@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 
 from outpost_temporal.cli.embedded.folder import Folder
-from outpost_temporal.cli.embedded.pair import Pair
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.lazy import importing_quickly
 
 
 async def _serve(folder: Folder) -> None:
+    with importing_quickly():
+        from outpost_temporal.cli.embedded.pair import Pair
+
     async with Pair(folder) as pair:
         await pair.run(until_idle=True)
 

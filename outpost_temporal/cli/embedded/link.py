@@ -13,6 +13,7 @@ from typing import BinaryIO
 from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.cli.embedded.protocol import Answer, Offer, Welcome, receive, send
 from outpost_temporal.cli.embedded.registration import Registration
+from outpost_temporal.cli.embedded.server import Server
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.sandbox.host import basics
 
@@ -43,6 +44,7 @@ async def attach(folder: Folder, registration: Registration, environ: Mapping[st
         async with asyncio.timeout(_START_TIMEOUT_S):
             while (link := await _greet(folder, registration, environ)) is None:
                 if started and (started.returncode or 0) > 0:
+                    await _stop_server(folder)
                     cause = folder.worker_log.read_text(errors="replace").strip().rpartition("\n")[2]
                     raise OutpostError("process", f"{cause} (The log is {folder.worker_log}.)")
                 # While another process has the lock, a pair is on its way up or down.
@@ -74,8 +76,16 @@ async def _greet(folder: Folder, registration: Registration, environ: Mapping[st
     return Link(welcome, answer.lacking, reader, writer)
 
 
+async def _stop_server(folder: Folder) -> None:
+    """For a pair that has failed, perhaps before it took its server over."""
+    if lock := folder.try_lock():
+        with lock:
+            await Server(folder, None).stop()
+
+
 def _start(folder: Folder, lock: BinaryIO) -> subprocess.Popen[bytes]:
     """The new process inherits the lock, so there is no moment at which a second could start."""
+    Server(folder, None).begin()  # It starts while the new process imports its code.
     with folder.worker_log.open("ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", __package__, str(folder.state), str(lock.fileno())],

@@ -13,7 +13,6 @@ import psutil
 import structlog
 import temporalio
 from temporalio.client import Client
-from temporalio.testing import WorkflowEnvironment
 
 from outpost_temporal import wire
 from outpost_temporal.cli.embedded.folder import Folder
@@ -45,7 +44,7 @@ class _Record(Value):
 
 
 class Server:
-    """Only for the holder of the folder's lock. It takes over the server that a killed holder left."""
+    """Only for the holder of the folder's lock. It takes over a server that an earlier holder started."""
 
     client: Client
 
@@ -71,21 +70,25 @@ class Server:
     def alive(self) -> bool:
         return self._process() is not None
 
+    def begin(self) -> None:
+        """Have an installed server begin to start, unless one runs. `start`, in any process, then waits for it."""
+        if not self.alive and (binary := shutil.which("temporal")) and os.path.isabs(binary):
+            with suppress(OSError):  # `start` will meet the same error, and report it.
+                self._spawn(binary)
+
     async def start(self) -> None:
-        if self.alive and await self._answers():
-            _log.info("server taken over", address=self.address)
+        if await self._comes_up():
+            _log.info("server taken over", address=self.address, ui=self.ui)
             return
         await self.stop()
         binary = shutil.which("temporal") or await _download()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_START_TIMEOUT_S):
-                for _ in range(_START_ATTEMPTS):
-                    self._spawn(binary)
-                    while self.alive:
-                        if await self._answers():
-                            _log.info("server started", address=self.address, ui=self.ui)
-                            return
-                        await asyncio.sleep(0.05)
+        for _ in range(_START_ATTEMPTS):
+            self._spawn(binary)
+            if await self._comes_up():
+                _log.info("server started", address=self.address, ui=self.ui)
+                return
+            if self.alive:
+                break
         cause = self._folder.server_log.read_text(errors="replace").strip().partition("\n")[0]
         raise OutpostError(
             "process",
@@ -112,14 +115,14 @@ class Server:
 
     def _spawn(self, binary: str) -> None:
         port, ui_port = self._ports = (_free(self._ports[0]), _free(self._ports[1]))
-        command = [binary, "server", "start-dev", "--ip", _LOOPBACK, "--log-level", "error"]
+        command = [os.path.abspath(binary), "server", "start-dev", "--ip", _LOOPBACK, "--log-level", "error"]
         command += [
             "--port",
             str(port),
             "--ui-port",
             str(ui_port),
             "--db-filename",
-            str(self._folder.database),
+            str(self._folder.database.absolute()),
         ]
         command += [word for value in _UNTHROTTLED for word in ("--dynamic-config-value", value)]
         command += [f"--search-attribute={key.name}=Keyword" for key in wire.SEARCH_ATTRIBUTES]
@@ -127,6 +130,7 @@ class Server:
             # In a session of its own, it outlives a Ctrl-C for as long as the worker needs it to stop.
             child = subprocess.Popen(
                 command,
+                cwd=self._folder.path,
                 env=basics(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -137,6 +141,16 @@ class Server:
         self._record = _Record(pid=child.pid, started=started, port=port, ui_port=ui_port)
         write_atomically(self._folder.server_record, self._record.model_dump_json().encode(), durable=True)
         threading.Thread(target=child.wait, daemon=True).start()
+
+    async def _comes_up(self) -> bool:
+        """Wait until the server answers. False if there is none, if it exits, or if it takes too long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_START_TIMEOUT_S):
+                while self.alive:
+                    if await self._answers():
+                        return True
+                    await asyncio.sleep(0.05)
+        return False
 
     async def _answers(self) -> bool:
         try:
@@ -166,6 +180,8 @@ def _started(process: psutil.Process) -> float:
 
 async def _download() -> str:
     """The SDK's copy of the server. It only fetches one in order to run it."""
+    from temporalio.testing import WorkflowEnvironment
+
     cache = platformdirs.user_cache_path("outpost-temporal") / f"server-{temporalio.__version__}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
