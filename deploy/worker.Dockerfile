@@ -1,4 +1,4 @@
-# The worker, which expects its config at /app/outpost.toml. Another base needs Python 3.11+, pip and git.
+# The worker, which expects its config at /app/outpost.toml. Another base needs Python 3.11+, pip, git and CA certificates.
 ARG BASE=python:3.11-bookworm
 FROM $BASE
 

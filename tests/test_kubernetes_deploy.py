@@ -226,6 +226,8 @@ async def remote(rig):
     await load_images(rig.folder)
 
     secrets = {"ANTHROPIC_API_KEY": KEY, "GIT_TOKEN": TOKEN, **s3.environment}
+    # The client for buckets insists on certificates, which the tests' base image lacks.
+    secrets["SSL_CERT_FILE"] = "/usr/local/lib/python3.11/dist-packages/certifi/cacert.pem"
     literals = [f"--from-literal={name}={from_pods(value)}" for name, value in secrets.items()]
     kubectl("create", "secret", "generic", "outpost", "--namespace", OWN, *literals)
     kubectl("apply", "--kustomize", write_overlay(rig, f"{git.url}/shop.git"))
