@@ -48,6 +48,7 @@ fi
 
 # Update $tree, the living processes of the key. Earlier members are kept, because a child that has
 # dropped the mark cannot be found again once its parent has died.
+# $1 may name a process that is known to have no children, which spares a search if it is the only one.
 survey() {
     found="$tree $(marked)" tree=
     while
@@ -55,7 +56,7 @@ survey() {
         for pid in $found; do
             case "$tree " in *" $pid "*) ;; *) alive "$pid" && tree="$tree $pid" fresh="$fresh $pid" ;; esac
         done
-        [ -n "$fresh" ]
+        [ -n "$fresh" ] && [ "$tree" != " $1" ]
     do found=$(children $fresh); done
     [ -n "$tree" ]
 }
@@ -131,7 +132,7 @@ linger() {
     orphan=$3 max_bytes=$4 alone=0 size=0 seen=
     trap - TERM HUP INT
     wait
-    while survey && [ "$tree" != " $$" ]; do
+    while survey $$ && [ "$tree" != " $$" ]; do
         sleep 1
         [ -e "$output.pid" ] || vanish
         alone=$((alone + 1)) size=$((size + $(wc -c <&4) + $(wc -c <&5)))

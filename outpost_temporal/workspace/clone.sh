@@ -3,7 +3,7 @@
 #   clone.sh checkout BASE BRANCH
 #   clone.sh copy                     (brings in the files that `copy` names)
 
-. "$(dirname "$0")/common.sh"
+. "${0%/*}/common.sh"
 
 checkout() {
     new_git_dir .git "$1"

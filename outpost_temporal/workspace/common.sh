@@ -1,7 +1,7 @@
 # What clone.sh and save.sh share. They run in the sandbox, at the top of the workspace.
 
 set -e
-control=$(dirname "$0")
+control=${0%/*}
 
 # The user's git config is in control/gitconfig, as far as it applies. Nothing else of theirs may count.
 export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_DEFAULT_REF_FORMAT=files GIT_ALLOW_PROTOCOL=none LC_ALL=C

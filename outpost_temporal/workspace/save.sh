@@ -6,8 +6,8 @@
 # use a git folder of their own, output/NAME, with the worker's config and a copy of the agent's refs and index.
 # Long inputs are in the files control/NAME.*. Lists are separated by NUL bytes.
 
-. "$(dirname "$0")/common.sh"
-input=$control/$1 own=$(dirname "$control")/output/$1 base=$2
+. "${0%/*}/common.sh"
+input=$control/$1 own=${control%/*}/output/$1 base=$2
 shift 2
 clone=$PWD/.git
 

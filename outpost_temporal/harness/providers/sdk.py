@@ -218,8 +218,7 @@ async def _with_signs_of_life(stream: Any) -> AsyncGenerator[Json]:
     try:
         while True:
             try:
-                async with asyncio.timeout(_LIFE_POLL_S):
-                    event = await events.get()
+                event = await _next(events)
             except TimeoutError:
                 if received != (received := stream.response.num_bytes_downloaded):
                     yield {}
@@ -232,3 +231,11 @@ async def _with_signs_of_life(stream: Any) -> AsyncGenerator[Json]:
     finally:
         if pumping.cancel():
             await asyncio.gather(pumping, return_exceptions=True)
+
+
+async def _next(events: asyncio.Queue[Json | Exception | None]) -> Json | Exception | None:
+    """Raises `TimeoutError` after a short silence. Events arrive in bursts, so most need no timer."""
+    if not events.empty():
+        return events.get_nowait()
+    async with asyncio.timeout(_LIFE_POLL_S):
+        return await events.get()
