@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
@@ -25,7 +26,7 @@ from outpost_temporal.activities.handlers import Handlers
 from outpost_temporal.activities.health import listen, serving_health
 from outpost_temporal.activities.intake import keep_taking_issues
 from outpost_temporal.activities.metrics import Exporter, exporter_unless_users
-from outpost_temporal.activities.nexus_service import with_outpost
+from outpost_temporal.activities.nexus_serving import joined_with, serving_nexus
 from outpost_temporal.activities.reclaiming import Reclaimer, identity_on
 from outpost_temporal.activities.relaying import relay_update
 from outpost_temporal.activities.status import read_status
@@ -173,7 +174,7 @@ class OutpostPlugin(SimplePlugin):
             others = [each for each in config["workflows"] if each is not OutpostCoordinator]
             config["workflows"] = [*others, UnpinnedCoordinator]
         config["activities"] = [*config.get("activities", ()), *self._handlers.for_any_worker()]
-        config["nexus_service_handlers"] = with_outpost(config.get("nexus_service_handlers", ()))
+        config["nexus_service_handlers"] = joined_with(config.get("nexus_service_handlers", ()))
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
             # For this long, a dead worker's workflows go to no other.
             config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=3)
@@ -195,7 +196,7 @@ class OutpostPlugin(SimplePlugin):
         return nullcontext()
 
     async def _host_beside(self, worker: Worker, run: Callable[[Worker], Awaitable[None]]) -> None:
-        """Poll the host's own queue and the backlog, and sweep, for as long as the user's worker runs."""
+        """Poll the host's own queue, the backlog and Nexus, and sweep, for as long as the user's worker runs."""
         client = worker.client
         if receiver := self._catalog.receiver():
             receiver.check()
@@ -233,7 +234,8 @@ class OutpostPlugin(SimplePlugin):
                     activities=self._handlers.for_the_backlog(),
                     tuner=tuner_for(host.capacity),
                 )
-                async with own, backlog:
+                nexus = serving_nexus(worker, partial(self._inner_worker, worker, self.task_queue))
+                async with own, backlog, nexus:
                     await run(worker)
             finally:
                 for task in tasks:

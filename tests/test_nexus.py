@@ -1,8 +1,9 @@
 """The Nexus service, called from a second namespace through a real endpoint."""
 
+import asyncio
 import dataclasses
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import nexusrpc
 import pytest
@@ -17,8 +18,7 @@ from temporalio.worker import Interceptor, NexusOperationInboundInterceptor, Wor
 
 from outpost_temporal import Budget, Pool
 from tests.rig.nexus_caller import Plain, Typed
-from tests.rig.rig import DONE, Rig, shell
-from tests.rig.server import start_server
+from tests.rig.rig import DONE, shell
 from tests.rig.waiting import status_when, until
 
 
@@ -181,6 +181,14 @@ async def test_a_cancelled_caller_waits_until_the_work_is_saved(rig, team):
     assert isinstance(raised.value.cause, exceptions.CancelledError) and "kept" in rig.repo.files("theirs")
 
 
+@pytest.mark.parametrize("ending", ["cancel", "terminate"])
+async def test_a_dispatch_that_its_owners_stop_is_an_error_to_the_caller(rig, team, ending):
+    await serve(rig, rig.agent(requires_approval=True))
+    caller = await team.start(Typed, {})
+    await getattr((await team.dispatch_of(caller)).handle, ending)()
+    assert (await caller.result())["code"] == "process"
+
+
 async def test_keys_pools_and_tokens_reach_nothing_outside_their_endpoint(rig, team):
     meddling = await serve(rig, agents={"coder": rig.agent(), "waits": rig.agent(requires_approval=True)})
     request = {"agent": "coder", "idempotency_key": rig.queue}
@@ -203,10 +211,32 @@ async def test_keys_pools_and_tokens_reach_nothing_outside_their_endpoint(rig, t
         await run.handle.terminate()
 
 
-async def test_a_worker_runs_with_nexus_off_and_beside_a_users_service_of_the_same_name(rig, tmp_path):
+async def test_a_users_service_of_the_same_name_does_not_keep_the_worker_from_starting(rig):
     await serve(rig, handlers=[OwnOutpost()])
-    (folder := tmp_path / "off").mkdir()
-    server = await start_server(dynamic_config=["system.enableNexus=false"])
-    async with server, Rig(server.client, folder) as off:
-        await off.serve()
-        assert (await off.run()).outcome == "succeeded"
+
+
+# The end of the path of PollNexusTaskQueue as HTTP/2 compresses it, and the same with two letters swapped.
+NEXUS_POLL = bytes.fromhex("8d67a28d25f36a378d1d765a5b4b")
+UNKNOWN_METHOD = bytes.fromhex("8d67a28d25f36a378d1d765a52db")
+
+
+async def test_a_worker_runs_dispatches_and_stops_polling_where_the_server_has_no_nexus(rig):
+    """Temporal 1.31 has no switch for Nexus, so a proxy turns the poll into a method that the server lacks."""
+    polls = []
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(ConnectionError):
+            while data := await reader.read(2**20):
+                polls.extend(range(data.count(NEXUS_POLL)))
+                writer.write(data.replace(NEXUS_POLL, UNKNOWN_METHOD))
+
+    async def connect(reader, writer):
+        answers, requests = await asyncio.open_connection(*rig.address.split(":"))
+        await asyncio.gather(copy(reader, requests), copy(answers, writer))
+
+    with closing(await asyncio.start_server(connect, "127.0.0.1")) as proxy:
+        address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        client = await Client.connect(address, plugins=[rig.plugin()])
+        async with Worker(client, task_queue=rig.queue, build_id="test"):
+            assert (await rig.run()).outcome == "succeeded"
+    assert len(polls) == 1

@@ -5,11 +5,9 @@ each id, idempotency key and pool, and nothing that a caller sends can name a di
 """
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import nexusrpc
 from nexusrpc import HandlerError, HandlerErrorType
 from nexusrpc.handler import (
     CancelOperationContext,
@@ -69,12 +67,6 @@ class OutpostHandler:
     @operation_handler
     def dispatch(self) -> OperationHandler[RawValue, RawValue]:
         return _Dispatch()
-
-
-def with_outpost(handlers: Sequence[Any]) -> list[Any]:
-    """A worker's handlers, and ours unless one of them has that name: the SDK refuses two."""
-    names = [getattr(nexusrpc.get_service_definition(type(each)), "name", None) for each in handlers]
-    return list(handlers) if wire.NEXUS_SERVICE in names else [*handlers, OutpostHandler()]
 
 
 def _id_prefix() -> str:
