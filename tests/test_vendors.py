@@ -83,7 +83,7 @@ async def test_a_compatible_vendor_gets_a_conversation_that_keeps_its_rules(mode
     sent = json.dumps(model.requests[-1].body)
     assert ("thought_signature" if "gemini" in name else FULL.thinking) in sent and "skip_" not in sent
 
-    monkeypatch.setattr(chat_dialects, "adapt", lambda *_: None)
+    monkeypatch.setattr(chat_dialects, "adapt_messages", lambda *_: None)
     with pytest.raises(Exception, match="400"):
         await ask(provider, HI, foreign, results(foreign), **options)
     model.refused.clear()
