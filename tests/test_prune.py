@@ -1,10 +1,12 @@
 """`prune`, on the stores that real dispatches leave."""
 
+import io
 import os
 import time
 
 import pytest
 
+from outpost_temporal.store.setups import Setups
 from tests.rig.rig import DONE, shell
 from tests.rig.terminal import Terminal
 from tests.rig.waiting import status_when
@@ -106,3 +108,14 @@ async def test_what_belongs_to_no_dispatch_is_left_alone(rig, cli):
 
     assert "Removed 0 dispatches" in (await cli("prune", "--state-dir", rig.folder / "absent")).out
     await cli("prune", "--older-than", -1, code=2)
+
+
+async def test_a_kept_setup_is_removed_once_it_has_gone_unused(rig, cli):
+    setups = Setups(rig.state)
+    for key in ("old", "recent"):
+        setups.keep(key, "commit", io.BytesIO(b"files"), (), onward=True)
+    os.utime(setups.find("old")[0].folder / "used", (0, 0))
+
+    for flags in (["--dry-run"], []):
+        assert (await cli("prune", *flags, "--json")).json["setups"] == {"count": 1, "bytes": 5}
+    assert setups.find() == setups.find("recent") != []

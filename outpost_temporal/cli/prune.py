@@ -10,6 +10,7 @@ from outpost_temporal.cli.terminal import show, show_json
 from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.host.kept import kept_clones
 from outpost_temporal.store.prune import find_expired, note_discarded
+from outpost_temporal.store.setups import Setups
 from outpost_temporal.store.store import Store
 
 
@@ -27,7 +28,12 @@ async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool, unsa
         in_use = {folder.name for folder in state.glob("work/*/*")}  # On any task queue.
         in_use -= {clone.root.name for clone in discarded}
         expired = await find_expired(store, cutoff, in_use)
+        setups = Setups(state)
+        unused = [kept for kept in setups.find() if kept.used < cutoff.timestamp()]
         if not dry_run:
+            for kept in unused:
+                kept.remove()
+            setups.remove_leftovers()
             await store.delete(entry.name for entry in expired.entries)
             if store.shared:
                 copies = Store(store.folder)
@@ -43,13 +49,20 @@ async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool, unsa
             "Check the state folder, and run this as the worker's user.",
         ) from None
     size = sum(entry.size for entry in expired.entries)
+    setups_size = sum(kept.size for kept in unused)
     if json:
         listed = [
             {"id": clone.manifest.dispatch_id, "folder": str(clone.workspace), "removed": clone in discarded}
             for clone in clones
         ]
         show_json(
-            {"dispatches": list(expired.dispatches), "bytes": size, "unsaved": listed, "dry_run": dry_run}
+            {
+                "dispatches": list(expired.dispatches),
+                "bytes": size,
+                "unsaved": listed,
+                "setups": {"count": len(unused), "bytes": setups_size},
+                "dry_run": dry_run,
+            }
         )
         return
     for name in expired.dispatches:
@@ -57,6 +70,8 @@ async def prune(place: PlaceFlags, *, days: int, dry_run: bool, json: bool, unsa
     verb = "Would remove" if dry_run else "Removed"
     count = f"{len(expired.dispatches)} dispatch{'' if len(expired.dispatches) == 1 else 'es'}"
     show(f"{verb} {count} ({decimal(size)}) from {settings.store or store.folder}.")
+    if unused:
+        show(f"{verb} {len(unused)} kept setup{'' if len(unused) == 1 else 's'} ({decimal(setups_size)}).")
     for clone in clones:
         what = (
             f"the unsaved work of {clone.manifest.dispatch_id} ({clone.since:%Y-%m-%d}), in {clone.workspace}"

@@ -19,6 +19,7 @@ task_queue = "outpost"
 [repositories.{name}]
 path = {path}  # relative to this file
 {setup}  # runs in the agent's clone before it starts
+# setup_key = ["package-lock.json"]  # in Docker or a pod, reuse setup's files while these are unchanged
 # copy = [".env"]  # ignored files to bring along; never committed
 # variables = {{ NODE_ENV = "test" }}  # plain values, for all commands
 {check}  # runs on the saved work, when the agent is done

@@ -39,6 +39,7 @@ SUPPORTED: frozenset[str] = frozenset(
         "copy_from",
         "remote",
         "bootstrap",
+        "setup_key",
     }
 )
 """The guards that this release enforces: keys of repositories and requests, and going back to work after a save."""

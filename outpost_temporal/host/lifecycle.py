@@ -11,7 +11,6 @@ from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
 from outpost_temporal.files import write_atomically
 from outpost_temporal.host.answers import with_format
 from outpost_temporal.host.checkpoints import restore, undo_second_setup
-from outpost_temporal.host.commands import run_setup
 from outpost_temporal.host.continuation import ending_of
 from outpost_temporal.host.dispatch import SANDBOX_EPOCH, LocalDispatch
 from outpost_temporal.host.engine import Engine
@@ -21,6 +20,7 @@ from outpost_temporal.host.keeping import keep_files
 from outpost_temporal.host.kept import UNSAVED
 from outpost_temporal.host.manifest import MANIFEST
 from outpost_temporal.host.saving import landed, ready_mark
+from outpost_temporal.host.setup_reuse import reuse_or_run_setup
 from outpost_temporal.sandbox.capabilities import DiscardsWorkspace
 from outpost_temporal.store.store import Record, read_unflushed
 
@@ -109,7 +109,7 @@ async def _set_up(dispatch: LocalDispatch) -> list[str]:
     warnings = await prepare_environment(dispatch)
     if dispatch.manifest.repository.setup and not dispatch.networking.setup_is_over:
         await dispatch.networking.open_door(for_setup=True)
-        await run_setup(dispatch)
+        warnings += await reuse_or_run_setup(dispatch)
     await dispatch.networking.open_door(for_setup=False)
     return warnings
 

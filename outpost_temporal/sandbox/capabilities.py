@@ -49,6 +49,14 @@ class NeedsService(Protocol):
 
 
 @runtime_checkable
+class IdentifiesImage(Protocol):
+    """A sandbox in which a `setup` can be reused. Every site has the same `root`, and HOME is its `home` folder."""
+
+    async def image_id(self, site: Site) -> str:
+        """What the site's open sandbox was made from. Unlike a tag, it changes whenever the content does."""
+
+
+@runtime_checkable
 class SharesLoopback(Protocol):
     @property
     def shares_loopback(self) -> bool:

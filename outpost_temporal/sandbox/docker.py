@@ -115,6 +115,13 @@ class DockerSandbox(Input):
         except Retry as error:
             raise OutpostError("sandbox", str(error)) from None
 
+    async def image_id(self, site: Site) -> str:
+        def image_id(engine: "docker.APIClient") -> str:
+            self._open(engine, site)  # The container may have been removed since.
+            return str(engine.inspect_container(_container(site))["Image"])
+
+        return await call_engine(image_id)
+
     async def spawn(self, site: Site, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
         def spawn(engine: "docker.APIClient") -> None:
             import docker

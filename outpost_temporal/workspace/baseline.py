@@ -46,11 +46,11 @@ class Baseline:
         files, after_setup, folders = await asyncio.gather(
             asyncio.to_thread(read_snapshot, site.root / _AFTER_CHECKOUT),
             asyncio.to_thread(read_snapshot, site.root / _AFTER_SETUP),
-            _entries(source, base, "-d"),
+            tree_entries(source, base, "-d"),
         )
         if files is None:
             # 0.1.0 made this clone, and took no snapshot. With these stamps, each file's content is compared.
-            entries = await _entries(source, base)
+            entries = await tree_entries(source, base)
             files = {path: (int(mode, 8), 0, 0, 0) for path, (mode, _) in entries.items() if mode != GITLINK}
         links = {path: oid for path, (mode, oid) in folders.items() if mode == GITLINK}
         return cls(files, after_setup or files, links, processes.disk, source, base)
@@ -64,14 +64,14 @@ class Baseline:
         changed = {path for path, stamp in now.items() if self.files.get(path) != stamp}
         alike = [path for path in changed if _may_be_the_same(self.files.get(path), now[path])]
         if alike:
-            entries = await _entries(self._source, self._base)
+            entries = await tree_entries(self._source, self._base)
             algorithm = "sha256" if len(self._base) == 64 else "sha1"
             ids = await self._disk.read(entries.keys() & alike, partial(_blob_id, algorithm))
             changed -= {path for path, oid in ids.items() if oid == entries[path][1]}
         return changed
 
     async def blob_ids(self) -> set[str]:
-        return {oid for _mode, oid in (await _entries(self._source, self._base)).values()}
+        return {oid for _mode, oid in (await tree_entries(self._source, self._base)).values()}
 
     async def content(self, path: str) -> bytes:
         """A file as the base stores it. Empty if the base has none there."""
@@ -93,7 +93,7 @@ def _blob_id(algorithm: str, _path: str, file: IO[bytes], size: int) -> str:
     return digest.hexdigest()
 
 
-async def _entries(source: Source, commit: str, *options: str) -> dict[str, tuple[str, str]]:
+async def tree_entries(source: Source, commit: str, *options: str) -> dict[str, tuple[str, str]]:
     """The mode and the id of each entry of a commit's tree, by path."""
     listing = await source.git("ls-tree", "-r", "-z", "--full-tree", *options, commit)
     entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])

@@ -85,6 +85,8 @@ class Repository(Input):
     forge: Literal["github", "gitea"] | None = added(None)
     api_url: Url | None = added(None)
     issues: Issues | None = added(None)
+    setup_key: tuple[Annotated[Name, AfterValidator(check_glob)], ...] = added(())
+    """Globs of the tracked files whose content decides whether an earlier `setup` can be reused."""
 
     @property
     def guards(self) -> tuple[str, ...]:
@@ -113,6 +115,8 @@ class Repository(Input):
             raise ValueError("issues needs one repository, and not a pattern")
         if self.check_rounds and not self.check:
             raise ValueError("check_rounds needs a check")
+        if self.setup_key and not self.setup:
+            raise ValueError("setup_key needs a setup")
         return self
 
     def require_branch(self, name: str) -> None:

@@ -171,6 +171,14 @@ class KubernetesSandbox(Input):
     async def _pod(self, site: Site) -> Json:
         return await self._api.call("GET", f"{self._api.pods}/{pod_name(site.name)}", unless=404)
 
+    async def image_id(self, site: Site) -> str:
+        if ending := status.ending(pod := await self._pod(site)):
+            raise SandboxGone(f"Pod {pod_name(site.name)} {ending}.")
+        containers = pod["status"].get("containerStatuses", [])
+        if found := [each["imageID"] for each in containers if each["name"] == AGENT and each.get("imageID")]:
+            return str(found[0])
+        raise Retry(f"Pod {pod_name(site.name)} does not report its image yet.")
+
     async def allow_port(self, site: Site, port: int, *, allowed: bool) -> None:
         if ending := status.ending(pod := await self._pod(site)):
             raise SandboxGone(f"Pod {pod_name(site.name)} {ending}.")
