@@ -17,7 +17,7 @@ from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
 from temporalio.service import ConnectConfig, ServiceClient
-from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker import ReplayerConfig, Worker, WorkerConfig, WorkerDeploymentConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from outpost_temporal import wire
@@ -247,12 +247,18 @@ class OutpostPlugin(SimplePlugin):
         client = worker.client.config(active_config=True)
         client["plugins"] = []
         outer = worker.config(active_config=True)
+        if deployment := outer.get("deployment_config"):
+            # The SDK lets workers of one connection share a task queue only if their versions differ.
+            options["deployment_config"] = WorkerDeploymentConfig(
+                deployment.version, use_worker_versioning=False
+            )
+        else:
+            options["build_id"] = "host"  # Spares the SDK hashing every loaded module again.
         return Worker(
             Client(**client),
             task_queue=task_queue,
             interceptors=outer["interceptors"],
             identity=identity_on(self._handlers.host, outer["identity"] or worker.client.identity),
-            build_id="host",  # Spares the SDK hashing every loaded module again.
             max_heartbeat_throttle_interval=timedelta(seconds=self._settings.heartbeat_timeout_s / 5),
             **options,
         )
