@@ -70,9 +70,10 @@ async def _hourly(*, budget=None, watcher=None, asks=False):
         run = await rig.start(lambda seen: steps.append(seen.step) or _step(seen.step), budget=budget)
         await (status_when(run, phase="awaiting_approval") if asks else until(lambda: steps))
         if watcher:
+            (own := rig.folder / "watcher").mkdir()
             watch = _watch(
                 rig,
-                await stack.enter_async_context(Terminal(rig.folder, rig.folder, rig.state)),
+                await stack.enter_async_context(Terminal(own, own, rig.state)),
                 run,
                 watcher,
             )

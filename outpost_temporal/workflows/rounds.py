@@ -40,7 +40,7 @@ async def save(context: Context, call: Save) -> Saved:
 async def _save_and_check(context: Context) -> bool:
     """Deal with an answer. True if the agent has been sent back to work, and raises if the dispatch has failed."""
     state, rounds = context.state, context.state.rounds
-    may_ask = _can_go_on(context) and not rounds.told_to_finish
+    may_ask = state.can_take_another_turn and not rounds.told_to_finish
     call = Save(answer=cut(state.answer.text, 4000), may_ask=may_ask, round=rounds.reopenings)
     saved = await save(context, call)
     rounds.told_to_finish = bool(saved.prompt and _begin_reopening(context))
@@ -89,20 +89,11 @@ def _still_red(context: Context, check: Check) -> OutpostError:
     return OutpostError("limit", f"{cause} {where}, and the result's `check` has the output. {remedy}")
 
 
-def _can_go_on(context: Context) -> bool:
-    """Whether the agent could take another turn, as far as the state alone tells."""
-    state = context.state
-    affordable = state.ledger.budget.on_exhausted == "pause" or not state.ledger.refusal(
-        state.counters.turn + 1
-    )
-    return state.can_resume and affordable
-
-
 async def _reopen_after_loss(context: Context) -> bool:
     """An answer from before a workspace was lost says nothing of the restored one, so the agent must look again."""
     if not (context.state.relocation.agent_must_be_told and _begin_reopening(context)):
         return False
-    if not _can_go_on(context):
+    if not context.state.can_take_another_turn:
         raise OutpostError(
             "workspace",
             "The workspace was lost after the agent's answer, and the agent can take no further turn to check what "
@@ -115,7 +106,7 @@ async def _reopen_after_loss(context: Context) -> bool:
 async def _reopen_for_steer(context: Context) -> bool:
     """Send the agent back to work if a steer is waiting and it can act on that. True if it has been."""
     state = context.state
-    if not (state.inbox.pending and _can_go_on(context) and _begin_reopening(context)):
+    if not (state.inbox.pending and state.can_take_another_turn and _begin_reopening(context)):
         return False
     if not await context.should_go_on_for_steer(state.counters.turn + 1):
         return False
