@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from outpost_temporal.domain.egress import HostList
 from outpost_temporal.domain.errors import OutpostError, Retry
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.values import Input, Name, Seconds
 from outpost_temporal.domain.waits import on_stall
 from outpost_temporal.sandbox.capabilities import gateway_address
@@ -55,9 +56,9 @@ class KubernetesSandbox(Input):
         None
     )
     """`HOST:PORT`, at which pods reach `outpost-temporal gateway`."""
-    egress: HostList | None = None
+    egress: HostList | None = added(None)
     """With a list, the pod reaches only the model and these hosts, through the gateway."""
-    setup_egress: HostList | None = None
+    setup_egress: HostList | None = added(None)
     """Further hosts that it reaches while `setup` runs."""
     pod: Mapping[str, JsonValue] = Field(default_factory=dict)
     """Fields to merge into the pod's spec, and under `metadata` its labels and annotations."""
