@@ -22,7 +22,7 @@ from outpost_temporal.wire.changes import Changes
 
 STALE_S = 150
 """After this long, the status of a workflow that has not changed is asked for again."""
-_POLL_S = 0.5
+_POLL_S, _STARTING_POLL_S = 0.5, 0.1
 _LAST_EVENTS_S = 15
 """How long an ended dispatch's host may stay silent before the result is shown without its last events."""
 _SLOW_S = 3
@@ -152,7 +152,7 @@ class _Follower:
                         shown, asking = id, asyncio.create_task(self._ask(pending)) if pending else None
                     if asking and asking.done() and not asking.cancelled() and asking.exception():
                         shown, asking = None, None  # The decision did not reach the server: ask again.
-                await asyncio.sleep(_POLL_S)
+                await asyncio.sleep(_STARTING_POLL_S if self._phase == "starting" else _POLL_S)
         finally:
             if asking:
                 asking.cancel()

@@ -69,9 +69,7 @@ Brief = Annotated[
     WithJsonSchema({"type": "string", "pattern": r"\S", "maxLength": MAX_BRIEF_BYTES}),
 ]
 _Markers = Annotated[list[Name], Field(max_length=20)]
-_OneOrMoreMarkers = Annotated[
-    _Markers, BeforeValidator(_listed, json_schema_input_type=_Markers | Name | None)
-]
+_OR_JUST_ONE = BeforeValidator(_listed, json_schema_input_type=_Markers | Name | None)
 
 
 class Branch(Input):
@@ -110,7 +108,7 @@ class Options(Input):
     deadline_s: Seconds = 3600
     idle_s: Seconds = 600
     passes: Annotated[Positive, Field(le=10_000)] = 1
-    until: _OneOrMoreMarkers = Field(default_factory=list)
+    until: Annotated[list[Name], Field(max_length=20), _OR_JUST_ONE] = Field(default_factory=list)
     response: Response | None = None
     continuation: Continuation | None = None
     on_quota: Literal["wait", "fail"] = "wait"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from outpost_temporal.domain.calls import Reopen, Save, Saved
 from outpost_temporal.domain.errors import OutpostError
+from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.files import write_atomically
@@ -47,6 +48,10 @@ class Captured(Record):
     """What goes with a bundle that holds all the work."""
 
     warnings: list[str]
+    is_restored: bool = added(False)
+
+    def added_to(self, saved: Saved) -> Saved:
+        return _with_warnings(saved, self.warnings).model_copy(update={"is_restored": self.is_restored})
 
 
 def ready_mark(dispatch: LocalDispatch) -> Path:
@@ -96,16 +101,17 @@ async def _save(dispatch: LocalDispatch, call: Save) -> Saved:
         if capture.problems or capture.unfinished:
             return await _save_incomplete(dispatch, call, capture, earlier)
         warnings = [dispatch.mask(warning) for warning in capture.warnings]
-        await records.store.put(records.ref("captured"), Captured(warnings=warnings))
+        captured = Captured(warnings=warnings, is_restored=dispatch.sandbox_epoch > 0)
+        await records.store.put(records.ref("captured"), captured)
         if not await dispatch.workspace.bundle(
             bundle, capture, await _message(dispatch, call.answer), earlier.head
         ):
-            return _with_warnings(await _land(dispatch, None, earlier), warnings)
+            return captured.added_to(await _land(dispatch, None, earlier))
     if dispatch.can_be_lost:
         await store_large_files(dispatch)
         await records.store.write(records.ref("work"), await asyncio.to_thread(bundle.read_bytes))
     captured = await records.store.get(Captured, records.ref("captured")) or Captured(warnings=[])
-    return _with_warnings(await _land(dispatch, bundle, earlier), captured.warnings)
+    return captured.added_to(await _land(dispatch, bundle, earlier))
 
 
 def _with_warnings(saved: Saved, warnings: Iterable[str]) -> Saved:

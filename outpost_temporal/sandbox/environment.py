@@ -175,9 +175,12 @@ class _Builder:
         """A folder with the clone's version of each program that links into the checkout, as after `npm link`."""
         links = []
         with suppress(OSError), os.scandir(folder) as files:
-            links = [Path(file) for file in files if file.is_symlink()]
+            links = [file for file in files if file.is_symlink()]
+        checkouts = tuple(map(str, self._moves.folders))
         for link in links:
-            real = Path(os.path.realpath(link))
+            if not (resolved := os.path.realpath(link)).startswith(checkouts):
+                continue  # A system has hundreds of links, and this is the quick way to pass over them.
+            real = Path(resolved)
             if not is_environment(real.parent) and (moved := self._in_clone(real)):
                 target.mkdir(parents=True, exist_ok=True)
                 script = f'#!/bin/sh\nexec {shlex.quote(str(moved))} "$@"\n'

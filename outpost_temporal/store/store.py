@@ -14,6 +14,7 @@ from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
 from outpost_temporal.domain.recorded import read_recorded
 from outpost_temporal.domain.text import cut
 from outpost_temporal.domain.values import Value
+from outpost_temporal.domain.waits import on_stall
 from outpost_temporal.files import write_atomically
 from outpost_temporal.store.backends import Backend, Bucket, Entry, Folder
 
@@ -47,14 +48,19 @@ def read_unflushed(kind: type[Stored], path: Path) -> Stored | None:
 async def retry_until_stored(work: Callable[[], Awaitable[None]]) -> None:
     """Retry `work` here until the store takes it. A retry by Temporal would lose what the caller holds in memory."""
     pause_s = 0.25
-    while True:
-        try:
-            return await work()
-        except SandboxLost:
-            raise
-        except Retry as error:
-            _log.warning("waiting for the store", reason=str(error))
-        await asyncio.sleep(pause_s := min(5, 2 * pause_s))
+    try:
+        while True:
+            try:
+                return await work()
+            except SandboxLost:
+                raise
+            except Retry as error:
+                _log.warning("waiting for the store", reason=str(error))
+                on_stall.get()(str(error))
+            await asyncio.sleep(pause_s := min(5, 2 * pause_s))
+    finally:
+        if pause_s > 0.25:
+            on_stall.get()(None)
 
 
 class Store:

@@ -7,7 +7,10 @@ from typing import Any
 
 from temporalio.client import WorkflowHandle
 
-_LOOK_EVERY_S = 0.5
+
+def pause_after(quiet_s: float) -> float:
+    """How long to wait before the next look. One change is often followed by another."""
+    return min(1, 0.1 + quiet_s / 10)
 
 
 class Changes:
@@ -33,5 +36,6 @@ class Changes:
 
     async def next(self) -> None:
         """Wait for a change, or the end."""
+        began = time.monotonic()
         while not (await self.happened() or self.has_ended):
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(pause_after(time.monotonic() - began))

@@ -50,7 +50,7 @@ async def _save_and_check(context: Context) -> bool:
     if saved.failure:
         state.record_save(saved)
         raise saved.failure.error()
-    if await _reopen_after_loss(context) or await _reopen_for_steer(context):
+    if (saved.is_restored and await _reopen_after_loss(context)) or await _reopen_for_steer(context):
         return True
     return context.plan.checks and await _check(context)
 

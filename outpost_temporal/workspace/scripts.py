@@ -43,7 +43,9 @@ class Scripts:
         process.discard()
         if not done.exit_code:
             return output
-        if "No space left" in done.stderr or shutil.disk_usage(self.processes.site.root).free < 2**20:
+        # An operator can make room on a host. In a remote sandbox only the agent can, so it must not wait for that.
+        is_full = "No space left" in done.stderr and not self.processes.remote
+        if is_full or shutil.disk_usage(self.processes.site.root).free < 2**20:
             raise Retry("The disk has no room for the workspace.")
         if done.exit_code == 127:
             raise OutpostError(

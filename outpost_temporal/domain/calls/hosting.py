@@ -114,6 +114,8 @@ class Saved(Value):
     more_files: int = added(0)
     merged_in: str | None = added(None)
     """The latest commit of others that a save took in. `files` are counted from there, and else from the base."""
+    is_restored: bool = added(False)
+    """Whether the files were taken from a workspace that had been restored from a checkpoint."""
 
 
 class Save(Call[Saved]):
