@@ -57,7 +57,7 @@ async def test_a_dispatch_is_started_approved_and_read(rig, cli):
     assert (result.json["branch"], result.json["metadata"]) == ("fix", {"a": "b=c"})
     assert (rig.repo.show("fix", "calc.py"), rig.last.prompts) == (FIXED, ["Répare le test."])
     events = [json.loads(text) for text in watched.out.splitlines()]
-    assert (events[0]["kind"], events[-1]["kind"]) == ("decision", "closed")
+    assert (events[0]["kind"], events[-1]["kind"]) == ("phase", "closed")
     rest, late = await asyncio.gather(
         cli("watch", id, "--json", "--after", events[2]["cursor"]), cli("steer", id, "More.", code=1)
     )

@@ -89,7 +89,12 @@ async def test_a_wait_has_a_reason_that_lasts_through_continue_as_new_and_is_nul
     assert "Waiting" not in await ui_details(run)
     latch.open()
     paused = await waiting(run, "budget")
-    assert paused.since > asked.since and paused.remedy in await ui_details(run)
+    assert paused.since > asked.since
+
+    async def ui_has_the_remedy():
+        return paused.remedy in await ui_details(run)  # Not while it continues as new.
+
+    await until(ui_has_the_remedy)
     await run.set_budget(Budget())
     await run.result()
     assert (await run.status()).waiting_for is None

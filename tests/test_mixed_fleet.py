@@ -65,7 +65,7 @@ def guarded(monkeypatch):
 
 def identities(histories, event_type, attributes):
     found = [event for history in histories for event in history.events if event.event_type == event_type]
-    return {getattr(event, attributes).identity for event in found}
+    return {getattr(event, attributes).identity.split()[0] for event in found}
 
 
 OLDER_WORKERS = pytest.mark.parametrize(
@@ -140,8 +140,7 @@ async def test_0_1_fails_only_its_task_on_a_guarded_plan_or_state_and_does_not_s
     assert "work" in rig.repo.files(f"outpost/{run.id}")
 
 
-async def test_a_kind_of_event_that_0_1_lacks_goes_only_to_a_reader_that_asks(rig, monkeypatch):
-    monkeypatch.setattr(handlers.events, "KINDS_IN_0_1", handlers.events.KINDS_IN_0_1 - {"step"})
+async def test_a_kind_of_event_that_0_1_lacks_goes_only_to_a_reader_that_asks(rig):
     await rig.serve()
     run = await rig.start([DONE])
     await run.result()
@@ -157,7 +156,8 @@ async def test_a_kind_of_event_that_0_1_lacks_goes_only_to_a_reader_that_asks(ri
         schedule_to_close_timeout=timedelta(seconds=60),
     )
     everything = [event async for event in run.events()]
-    assert isinstance(everything[0], events.Step) and decode(Page, page).events == everything[1:]
+    assert isinstance(everything[0], events.PhaseChanged)
+    assert decode(Page, page).events == [event for event in everything if event.kind != "phase"]
 
 
 def told(seen):

@@ -76,7 +76,7 @@ async def test_its_move_between_hosts_replays(release, engine):
     opened_on = [each.task_queue.name for each in scheduled if each.activity_type.name == "OutpostOpen"]
     assert [queue.partition("@")[2] for queue in opened_on] == ["first", "second"]
     assert of_kind(events, "activity_task_timed_out")
-    assert of_kind(events, "activity_task_completed")[-1].identity == "second"
+    assert of_kind(events, "activity_task_completed")[-1].identity.split()[0] == "second"
 
 
 @each_engine

@@ -91,11 +91,25 @@ async def test_setup_runs_again_if_its_archive_is_damaged_or_would_cover_a_track
 
 
 @IN_DOCKER
+async def test_new_attributes_make_setup_run_and_a_check_on_an_outdated_one_is_a_warning(rig):
+    rig.repo.commit(FILES)
+    await rig.serve(repository=repository(rig, check="true"), sandbox=sandbox_of(rig, "docker"))
+    first, result = await run(rig, "echo 2 > lock")
+    (warning,) = result.warnings
+    assert "`setup` ran before the work changed" in warning and "lock" in warning
+
+    rig.repo.commit({".gitattributes": "lock text eol=crlf\n"})
+    second, result = await run(rig)
+    assert second != first and result.warnings == []
+
+
+@IN_DOCKER
 async def test_a_setup_that_files_cannot_stand_in_for_is_not_kept(rig, monkeypatch):
-    monkeypatch.setenv("REGISTRY_TOKEN", "a-dummy-registry-token")
+    monkeypatch.setenv("REGISTRY_TOKEN", "a-dummy/registry+token")
     rig.repo.commit(FILES)
     causes = {
         "value of REGISTRY_TOKEN": "printf me:$REGISTRY_TOKEN | base64 > ~/.auth",
+        "the value of REGISTRY_TOKEN": "echo $REGISTRY_TOKEN | sed s/+/%2B/ > ~/.auth",
         "left a process running": "sleep 100 &",
         "git tracks: calc.py": "touch calc.py",
         "does not ignore: generated": "date > generated",

@@ -10,6 +10,7 @@ from outpost_temporal.domain.recorded import added
 from outpost_temporal.domain.result import Failure
 from outpost_temporal.domain.text import cut, line
 from outpost_temporal.files import write_atomically
+from outpost_temporal.globs import covers
 from outpost_temporal.host.answers import for_publishing
 from outpost_temporal.host.checkpoints import checkpoint, undo_second_setup
 from outpost_temporal.host.dispatch import LocalDispatch
@@ -177,6 +178,7 @@ async def _land(
         tip_at_start=manifest.carried.tip,
     )
     saved = await land(source, delivery)
+    saved = _with_warnings(saved, _outdated_setup(dispatch, saved))
     mask = dispatch.mask  # Not for the branch, which the request named and the user has to find.
     return saved.model_copy(
         update={
@@ -196,6 +198,15 @@ async def _land(
             and saved.failure.model_copy(update={"message": mask(saved.failure.message)}),
         }
     )
+
+
+def _outdated_setup(dispatch: LocalDispatch, saved: Saved) -> list[str]:
+    """A warning if the check will run on what `setup` made of files that the work has changed since."""
+    repository = dispatch.manifest.repository
+    globs = repository.setup_key if repository.check else ()
+    paths = [file.path for file in saved.files if any(covers(glob, file.path) for glob in globs)]
+    what = "`setup` ran before the work changed these files, so the check may pass where a fresh install would not"
+    return [dispatch.mask(warning) for warning in naming(what, paths)]
 
 
 def _bundle_file(dispatch: LocalDispatch) -> Path:

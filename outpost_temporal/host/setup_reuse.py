@@ -34,13 +34,15 @@ from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.merging import descends
 from outpost_temporal.workspace.scripts import ScriptFailed, Scripts
 from outpost_temporal.workspace.setup_files import SetupFiles
-from outpost_temporal.workspace.setup_key import key_files, staged_digest
+from outpost_temporal.workspace.setup_key import attribute_files, key_files, staged_digest
 
 _PROGRESS = "setup-reuse.json"
 _NO_IMAGE = (
     "`setup_key` has no effect in this sandbox, so `setup` ran. An install records its paths, and only Docker and "
     "pods give each workspace the same path and a home of its own."
 )
+_LEFT_IN_URLS = ("", "/", "!*'()")
+"""What the usual encoders leave unescaped: strict ones, Python's and JavaScript's."""
 _log = structlog.get_logger()
 
 
@@ -88,7 +90,9 @@ class _Reuse:
         except NotKept:
             await run_setup(self._dispatch)
             raise
-        progress = read_unflushed(_Progress, self._note) or await self._begin(await self._key(named))
+        progress = read_unflushed(_Progress, self._note) or await self._begin(
+            await self._key(named | attribute_files(entries))
+        )
         if progress.stage == "reused":
             await note_setup(self._dispatch.processes)
             return
@@ -195,7 +199,7 @@ class _Reuse:
 def _encodings(value: str) -> set[bytes]:
     """The value as package managers write it: plain, in a URL, or within base64, where it has three alignments."""
     data = value.encode(errors="surrogateescape")
-    forms = spellings(value) | {quote(data, safe="").encode()}
+    forms = spellings(value) | {quote(data, safe=safe).encode() for safe in _LEFT_IN_URLS}
     for skipped in range(3):
         whole = data[skipped : skipped + (len(data) - skipped) // 3 * 3]
         forms.add(base64.b64encode(whole))

@@ -21,6 +21,11 @@ def key_files(entries: dict[str, tuple[str, str]], globs: Sequence[str]) -> dict
     return {path: entries[path] for paths in covered.values() for path in paths}
 
 
+def attribute_files(entries: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """Those that decide how the key's files are checked out, such as with which line endings."""
+    return {path: entry for path, entry in entries.items() if path.rpartition("/")[2] == ".gitattributes"}
+
+
 def staged_digest(site: Site) -> str:
     """A hash of what `copy` brings, and of the user's git settings, as the clone gets them."""
     digest = hashlib.sha256()
