@@ -5,7 +5,6 @@ import sys
 NAMES = [
     "history",
     "recovery",
-    "actions",
     "idle",
     "steering",
     "watching",
@@ -16,6 +15,7 @@ NAMES = [
     "peers",
     "crowd",
     "startup",
+    "actions",
 ]
 
 ALONE = ["pods"]  # The Makefile runs it beside a cluster, which would disturb the others.

@@ -4,7 +4,7 @@ import psutil
 
 from benchmarks.bench import blob_steps, blob_table, fresh_rig, report
 
-STEP_COUNTS = (100, 1000, 2000)
+STEP_COUNTS = (100, 2000)
 EARLY_STEP, LATE_STEP = 50, 400
 AROUND = 25
 """A step's CPU is the mean of this many on each side, since the system counts it in ticks of 10 ms."""

@@ -20,9 +20,8 @@ from tests.releases.record import SCRATCH, agents
 from tests.rig.rig import DONE
 from tests.rig.waiting import until
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).parent.glob("releases/[0-9]*")), ids=lambda path: path.name
-)
+RELEASES = sorted(Path(__file__).parent.glob("releases/[0-9]*"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 each_engine = pytest.mark.parametrize("engine", ["loop", "cli"])
 
 
@@ -37,10 +36,21 @@ async def replay(histories):
         await replayer.replay_workflow(history)
 
 
+@each_release
 async def test_its_histories_replay(release):
     histories = recorded(release, "histories.json.gz")
     await replay(histories)
     assert {"governed", "cli", "cancelled", "live"} < {history.workflow_id for history in histories}
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+async def test_its_histories_of_later_features_replay(release):
+    histories = recorded(release, "features.json.gz")
+    await replay(histories)
+    kinds = {
+        each.events[0].workflow_execution_started_event_attributes.workflow_type.name for each in histories
+    }
+    assert kinds == {"OutpostDispatch", "OutpostPullRequest", "OutpostNotice"}
 
 
 async def replayed_wait(release, id):
@@ -70,6 +80,7 @@ def asks_the_agent(events):
 
 
 @each_engine
+@each_release
 async def test_its_move_between_hosts_replays(release, engine):
     events = await replayed_wait(release, f"moved-{engine}")
     scheduled = of_kind(events, "activity_task_scheduled")
@@ -80,6 +91,7 @@ async def test_its_move_between_hosts_replays(release, engine):
 
 
 @each_engine
+@each_release
 async def test_its_wait_for_a_quota_replays(release, engine):
     before, after = split_at(await replayed_wait(release, f"quota-{engine}"), "timer_fired")
     (refusal,) = of_kind(before, "activity_task_completed")[-1].result.payloads
@@ -88,6 +100,7 @@ async def test_its_wait_for_a_quota_replays(release, engine):
 
 
 @each_engine
+@each_release
 async def test_its_pause_for_a_budget_replays(release, engine):
     events = await replayed_wait(release, f"budget-{engine}")
     (raised,) = (
@@ -119,6 +132,7 @@ async def adopt(rig, release):
         ending.rename(ending.with_name(digest(namespace, previous["transcript"].partition("-")[0])))
 
 
+@each_release
 async def test_its_state_folder_is_swept_read_and_continued(rig, release):
     await adopt(rig, release)
     url = (rig.state / "shared").as_uri()
