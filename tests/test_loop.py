@@ -237,7 +237,7 @@ async def test_events_tell_the_run_in_order_and_resume_from_a_cursor(rig):
 
     kinds = [kind for kind, _ in itertools.groupby(event.kind for event in events)]
     step = ["step", "text-delta", "reasoning", "text", "usage", "tool", "tool-result"]
-    assert kinds == [*step, "step", "text-delta", "text", "usage", "closed"]
-    assert events[-2].tokens.model_copy(update={"usd": None}) == Tokens(input=100, cached=40, output=10)
+    assert kinds == ["phase", *step, "step", "text-delta", "text", "usage", "phase", "closed"]
+    assert events[-3].tokens.model_copy(update={"usd": None}) == Tokens(input=100, cached=40, output=10)
     await run.result()
     assert [event async for event in run.events(after=events[3].cursor)] == events[4:]
