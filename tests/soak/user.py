@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import Branch, OutpostError
@@ -85,6 +86,9 @@ class User:
         while True:
             try:
                 return await request()
-            except RPCError:
+            except (
+                RPCError,
+                WorkflowQueryFailedError,
+            ):  # The SDK fails a query on a worker that is starved of CPU.
                 self._tally["RPCs repeated"] += 1
                 await asyncio.sleep(0.3)
