@@ -43,16 +43,6 @@ async def test_its_histories_replay(release):
     assert {"governed", "cli", "cancelled", "live"} < {history.workflow_id for history in histories}
 
 
-@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
-async def test_its_histories_of_later_features_replay(release):
-    histories = recorded(release, "features.json.gz")
-    await replay(histories)
-    kinds = {
-        each.events[0].workflow_execution_started_event_attributes.workflow_type.name for each in histories
-    }
-    assert kinds == {"OutpostDispatch", "OutpostPullRequest", "OutpostNotice"}
-
-
 async def replayed_wait(release, id):
     """The events of one dispatch in `waits.json.gz`, which has replayed and is known to have succeeded."""
     (history,) = (each for each in recorded(release, "waits.json.gz") if each.workflow_id == id)

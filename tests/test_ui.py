@@ -46,7 +46,9 @@ async def send_signal(page, name, argument):
     await dialog.get_by_role("button", name="Select a signal").click()
     await dialog.get_by_role("option", name=name, exact=True).click()
     await dialog.locator("[contenteditable=true]").fill(argument)
+    await dialog.locator("[contenteditable=true]").blur()  # It then indents the JSON, which moves the button.
     await dialog.get_by_role("button", name="Submit").click()
+    await expect(dialog).to_be_hidden()
 
 
 async def test_the_ui_shows_steps_and_spend_keeps_markup_as_text_and_steers(ui):
@@ -94,7 +96,7 @@ async def test_the_ui_shows_what_a_cli_did_and_the_very_signal_that_frees_it(ui)
         await page.goto(f"{ui.address_of(run)}/user-metadata")
         for text in texts:
             await expect(details).to_contain_text(text)
-        name, argument = re.search(r"send the signal (\w+) with ({.*})", await details.inner_text()).groups()
+        name, argument = re.search(r"send the signal (\w+) with ({.*?})", await details.inner_text()).groups()
         await page.goto(f"{ui.address_of(run)}/timeline")
         await send_signal(page, name, argument)
 
