@@ -51,6 +51,7 @@ async def test_a_new_worker_picks_up_a_real_cli_in_its_pod_and_its_command_runs_
     assert pods.all() == []
 
 
+@pytest.mark.slow
 async def test_a_new_worker_picks_up_the_loops_command_and_the_old_one_leaves_the_pod_alone(rig):
     pods, latch, later = Pods(rig), rig.latch(), rig.latch()
     agent = rig.table(sandbox=pods.table())
@@ -77,7 +78,7 @@ async def test_a_new_worker_picks_up_the_loops_command_and_the_old_one_leaves_th
     assert "made" in rig.repo.files(result.branch) and result.warnings == [] and pods.all() == []
 
 
-@pytest.mark.parametrize("has_store", [True, False])
+@pytest.mark.parametrize("has_store", [True, pytest.param(False, marks=pytest.mark.slow)])
 async def test_a_deleted_pod_is_replaced_from_the_last_checkpoint(rig, has_store):
     pods, latch = Pods(rig), rig.latch()
     await rig.serve(sandbox=pods.sandbox(), store=pods.store if has_store else None, capacity=1)
@@ -157,6 +158,7 @@ async def test_a_terminated_dispatch_has_its_work_saved_and_its_pod_removed(rig,
     assert pods.all() == [] and not list(rig.folder.glob("shared store/sandboxes/*/*"))
 
 
+@pytest.mark.slow
 @with_agents
 async def test_the_gateway_holds_a_cli_to_its_budget_with_no_worker_and_across_its_own_restart(rig):
     pods, gate = Pods(rig), Gate()
