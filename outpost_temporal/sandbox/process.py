@@ -38,6 +38,7 @@ _SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root k
 _PROBE_AFTER_S = 3
 _STOP_TIMEOUT_S = 60
 _BUSY_TICK_S, _QUIET_TICK_S = 0.05, 2.5
+_QUIET_AFTER_S = 5
 
 
 @dataclass(frozen=True)
@@ -420,7 +421,8 @@ async def _ticks(news: asyncio.Event, longest_s: float) -> AsyncIterator[float]:
     elapsed_s, news_s, ticked_at = 0.0, 0.0, time.monotonic()
     while True:
         yield elapsed_s
-        busy_s, quiet_s = min(_BUSY_TICK_S, max(0.002, elapsed_s / 10)), (elapsed_s - news_s) / 10
+        busy_s = min(_BUSY_TICK_S, max(0.002, elapsed_s / 10))
+        quiet_s = (elapsed_s - news_s - _QUIET_AFTER_S) / 10
         pause_s = min(longest_s, max(busy_s, quiet_s))
         has_news = await wait_for(news, pause_s)
         now = time.monotonic()
