@@ -72,9 +72,8 @@ class EventStream:
             elif await self._changes.happened() and not self._changes.has_ended and self._may_move(status):
                 host, status = status.host, await self._status()
                 if status.host != host and not shared_queue:
-                    after = (
-                        0  # A full host has passed the dispatch on, and the next has a journal of its own.
-                    )
+                    # A full host has passed the dispatch on, and the next has a journal of its own.
+                    after = 0
 
     def _may_move(self, status: Status) -> bool:
         return status.shared_store or not (status.turn or status.phase == "running")

@@ -78,7 +78,7 @@ class Handlers:
         catalog = self._catalog
         return [
             *self._for_either_queue(),
-            *self._with_phases(calls.Ping, self._ping),
+            *serve(catalog, calls.Ping, self._ping),
             *serve(catalog, calls.ReadPatch, lambda call, address: read_patch(self.host, address.name, call)),
             *serve(catalog, calls.Sweep, self._sweep),
             *self._with_phases(calls.Note, self._note),

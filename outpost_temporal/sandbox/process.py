@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Literal
 
 from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
-from outpost_temporal.file_watch import wait_for, watching
+from outpost_temporal.file_watch import watching
 from outpost_temporal.files import locked, read_untrusted, write_atomically
 from outpost_temporal.sandbox.disk import Disk, LocalDisk
 from outpost_temporal.sandbox.folders import Folders, SharedFolders
@@ -29,6 +29,7 @@ from outpost_temporal.sandbox.protocol import RemoteSandbox, Sandbox, SandboxGon
 from outpost_temporal.sandbox.remote.disk import RemoteDisk
 from outpost_temporal.sandbox.remote.folders import RemoteFolders
 from outpost_temporal.sandbox.remote.shell import RemoteShell, wait_out_outages
+from outpost_temporal.sandbox.ticks import BUSY_TICK_S, QUIET_TICK_S, ticks
 
 Stream = Literal["out", "err"]
 Shell = Literal["sh", "bash"]
@@ -37,8 +38,6 @@ STREAMS: tuple[Stream, ...] = ("out", "err")
 _SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root keeps others out.
 _PROBE_AFTER_S = 3
 _STOP_TIMEOUT_S = 60
-_BUSY_TICK_S, _QUIET_TICK_S = 0.05, 2.5
-_QUIET_AFTER_S = 5
 
 
 @dataclass(frozen=True)
@@ -189,7 +188,7 @@ class Processes:
         self.folders.follow(done.key)
         await self.control("stop", key, reason, receipt)
         closed = False
-        async for waited_s in _ticks(asyncio.Event(), _BUSY_TICK_S):
+        async for waited_s in ticks(asyncio.Event(), BUSY_TICK_S):
             await self.folders.poll()
             if done.exit:
                 await self.folders.sync()
@@ -311,15 +310,15 @@ class Process:
         """
         news, processes = news or asyncio.Event(), self._processes
         # A remote sandbox's files change here only when they are asked for.
-        longest_s = _BUSY_TICK_S if processes.remote else min(_QUIET_TICK_S, processes.orphan_s / 4)
+        longest_s = BUSY_TICK_S if processes.remote else min(QUIET_TICK_S, processes.orphan_s / 4)
         with watching([*self.files("out"), *also], news):
-            async for _ in self._supervise(_ticks(news, longest_s)):
+            async for _ in self._supervise(ticks(news, longest_s)):
                 yield
 
-    async def _supervise(self, ticks: AsyncIterator[float]) -> AsyncIterator[None]:
+    async def _supervise(self, moments: AsyncIterator[float]) -> AsyncIterator[None]:
         """Pass the ticks on until it has exited. Meanwhile, do what `process.sh` cannot do if it is gone."""
         looked_s, probed_s, aged_s, age_s = 0.0, 0.0, 0.0, 0
-        async for now_s in ticks:
+        async for now_s in moments:
             await self._processes.folders.poll()
             if self.exit:
                 return
@@ -411,21 +410,3 @@ def _number(name: str, digits: int) -> str:
     """A number of exactly that many digits, which stands for the name. `process.sh` says what it is for."""
     least = 10 ** (digits - 1)
     return str(least + int(hashlib.sha256(name.encode()).hexdigest(), 16) % (9 * least))
-
-
-async def _ticks(news: asyncio.Event, longest_s: float) -> AsyncIterator[float]:
-    """Yield the seconds since the first tick: quickly at first, since most commands are short, and at once on `news`.
-
-    A long gap between two ticks, as while a remote sandbox cannot be reached, counts as a short one.
-    """
-    elapsed_s, news_s, ticked_at = 0.0, 0.0, time.monotonic()
-    while True:
-        yield elapsed_s
-        busy_s = min(_BUSY_TICK_S, max(0.002, elapsed_s / 10))
-        quiet_s = (elapsed_s - news_s - _QUIET_AFTER_S) / 10
-        pause_s = min(longest_s, max(busy_s, quiet_s))
-        has_news = await wait_for(news, pause_s)
-        now = time.monotonic()
-        elapsed_s, ticked_at = elapsed_s + min(now - ticked_at, pause_s + 1), now
-        if has_news:
-            news_s = elapsed_s

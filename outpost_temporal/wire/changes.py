@@ -8,7 +8,7 @@ from typing import Any
 from temporalio.client import WorkflowHandle
 
 
-def pause_after(quiet_s: float) -> float:
+def _pause_after(quiet_s: float) -> float:
     """How long to wait before the next look. One change is often followed by another."""
     return min(1, 0.1 + quiet_s / 10)
 
@@ -38,4 +38,4 @@ class Changes:
         """Wait for a change, or the end."""
         began = time.monotonic()
         while not (await self.happened() or self.has_ended):
-            await asyncio.sleep(pause_after(time.monotonic() - began))
+            await asyncio.sleep(_pause_after(time.monotonic() - began))

@@ -43,8 +43,7 @@ class Signalling(ABC):
         confirm: bool = False,
     ) -> None:
         """Approve the pending approval `id`, or with none, the start of the dispatch."""
-        decision = parse(DecisionSignal, {"id": id, "by": by, "reason": reason}, "approve")
-        await self._send("approve", decision, confirm=confirm)
+        await self._decide("approve", confirm=confirm, id=id, by=by, reason=reason)
 
     async def deny(
         self,
@@ -54,8 +53,7 @@ class Signalling(ABC):
         reason: str | None = None,
         confirm: bool = False,
     ) -> None:
-        decision = parse(DecisionSignal, {"id": id, "by": by, "reason": reason}, "deny")
-        await self._send("deny", decision, confirm=confirm)
+        await self._decide("deny", confirm=confirm, id=id, by=by, reason=reason)
 
     async def answer(
         self, text: str, *, id: str | None = None, by: str | None = None, confirm: bool = False
@@ -66,6 +64,9 @@ class Signalling(ABC):
 
     async def set_budget(self, budget: Budget, *, confirm: bool = False) -> None:
         await self._send("set_budget", budget, confirm=confirm)
+
+    async def _decide(self, name: str, *, confirm: bool, **decision: str | None) -> None:
+        await self._send(name, parse(DecisionSignal, decision, name), confirm=confirm)
 
     async def _send(self, name: str, value: BaseModel, *, confirm: bool) -> None:
         if confirm:
