@@ -16,7 +16,7 @@ from tests.rig.terminal import Terminal
 
 SAMPLES, RUN_SAMPLES = 10, 3
 AGENTS = {"anthropic": (MODEL, ""), "openai": ("gpt-5.5", "/v1")}
-"""A model and the path of the API, by provider. Much of a start is the import of the vendor's SDK."""
+"""A model and the path of the API, by provider."""
 
 
 async def main():

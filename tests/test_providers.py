@@ -1,4 +1,4 @@
-"""The providers, through the real SDKs, against the scripted model."""
+"""The providers against the scripted model, both directly and through a client of the vendor's real SDK."""
 
 import asyncio
 import json
@@ -22,6 +22,7 @@ from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import Delta, ModelRequest, ProviderError, ToolSpec
 from outpost_temporal.harness.providers import Anthropic, OpenAI, OpenAIResponses
 from outpost_temporal.testing import Call, Fault, Reply, ScriptedModel
+from tests.rig.listeners import listener
 
 KEY = "dummy-key"
 HI = Message.user("hi")
@@ -53,6 +54,13 @@ def provider(kind, model):
     return at(kind, model.url)
 
 
+@pytest.fixture(params=["direct", "own client"])
+def either(request, kind, model):
+    if request.param == "direct":
+        return at(kind, model.url)
+    return kind(client=client_class(kind)(api_key=KEY, base_url=root(kind, model.url)))
+
+
 def root(kind, url):
     return url if kind is Anthropic else url + "/v1"
 
@@ -68,8 +76,11 @@ def client_class(kind):
 def mocked(kind, respond, client=None, **options):
     """A provider whose HTTP responses come from `respond`, for what the scripted model never sends."""
     http = httpx2.AsyncClient(transport=httpx2.MockTransport(respond))
-    options = options or {"api_key": KEY, "base_url": "http://127.0.0.1"}
-    return kind(client=(client or client_class(kind))(http_client=http, **options))
+    if client:
+        return kind(client=client(http_client=http, base_url="http://127.0.0.1", **options))
+    provider = kind(base_url="http://127.0.0.1")
+    provider._transport._client = lambda: http
+    return provider
 
 
 def sse(*events):
@@ -103,8 +114,8 @@ def results(message, content="out"):
     )
 
 
-async def test_a_reply_is_streamed_and_then_given_whole(provider, model):
-    *items, reply = [item async for item in start(provider)]
+async def test_a_reply_is_streamed_and_then_given_whole(either, model):
+    *items, reply = [item async for item in start(either)]
     texts = [item.text for item in items if isinstance(item, Delta) and item.text]
     assert len(texts) > 1 and "".join(texts) == reply.message.text == FULL.text
     assert reply.message.blocks[0].text == FULL.thinking
@@ -187,11 +198,11 @@ async def test_calls_come_from_the_message_whatever_the_finish_reason(
 
 
 @pytest.mark.parametrize("trouble", [{"cut": True}, {"error": "overloaded"}])
-async def test_a_broken_stream_is_transient_and_gives_the_usage_so_far(provider, model, trouble):
+async def test_a_broken_stream_is_transient_and_gives_the_usage_so_far(either, model, trouble):
     model.script = [Reply("text", thinking="thought", **trouble)]
     known = Tokens()
     with pytest.raises(ProviderError) as caught:
-        async for item in start(provider):
+        async for item in start(either):
             known = item if isinstance(item, Tokens) else known
     assert (caught.value.kind, caught.value.billed, known) == ("transient", True, model.served)
     assert len(model.requests) == 1
@@ -269,6 +280,50 @@ async def test_a_keyless_provider_sends_no_ambient_credentials(kind, model, monk
     assert provider.api_key_env is None and "authorization" not in headers and "ambient" not in str(headers)
 
 
+@pytest.mark.parametrize("custom", ["", "X-Team: a: b\nnonsense\n x-trace :1", "Authorization: Bearer proxy"])
+async def test_a_request_is_the_one_that_the_vendors_sdk_would_send(kind, model, monkeypatch, custom):
+    variables = {
+        "CUSTOM_HEADERS": custom,
+        "ORG_ID": "o",
+        "PROJECT_ID": "p",
+        "BASE_URL": root(kind, model.url),
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(f"{kind.vendor.upper()}_{name}", value)
+    ours, theirs = await ask(kind()), await ask(kind(client=client_class(kind)(api_key=KEY)))
+    assert ours.message.blocks[0].origin == theirs.message.blocks[0].origin
+
+    def essence(seen):
+        incidental = ("x-stainless-", "user-agent", "content-length")
+        return seen.body, {
+            name: text for name, text in seen.headers.items() if not name.startswith(incidental)
+        }
+
+    assert essence(model.requests[0]) == essence(model.requests[1])
+
+
+def test_the_default_address_is_that_of_the_vendors_sdk(kind):
+    assert str(kind()._transport.base_url) == str(client_class(kind)(api_key=KEY).base_url).rstrip("/")
+
+
+async def test_requests_go_through_the_proxy_that_the_environment_names(kind, model, monkeypatch):
+    with listener() as proxy:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.port}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        await failure(at(kind, model.url))
+    assert len(proxy.seen) == 1 and not model.requests
+
+
+async def test_a_stream_may_have_another_content_type_and_stay_open_after_its_end():
+    async def body():
+        yield b'data: {"choices": [{"delta": {"content": "x"}, "finish_reason": "stop"}]}\r\n\r\ndata: [DONE]\n\n'
+        await asyncio.Event().wait()
+
+    response = httpx2.Response(200, headers={"content-type": "text/plain"}, content=body())
+    assert (await ask(mocked(OpenAI, lambda _: response))).message.text == "x"
+
+
 async def test_your_own_client_is_used_without_retries_and_left_as_it_was(kind, model):
     model.api_key = "mine"
     async with client_class(kind)(api_key="mine", base_url=root(kind, model.url), max_retries=3) as client:
@@ -306,7 +361,7 @@ async def test_a_cloud_client_routes_the_request_its_own_way(kind, client, optio
     def echo(request):
         return httpx2.Response(404, json={"message": request.url.path})
 
-    assert path in str(await failure(mocked(kind, echo, client, base_url="http://127.0.0.1", **options)))
+    assert path in str(await failure(mocked(kind, echo, client, **options)))
 
 
 def test_unusable_settings_are_refused_at_once(kind):
@@ -324,12 +379,12 @@ def test_unusable_settings_are_refused_at_once(kind):
         assert caught.value.code == "configuration"
 
 
-async def test_cancelling_a_held_stream_leaves_the_provider_usable(provider, model):
+async def test_cancelling_a_held_stream_leaves_the_provider_usable(either, model):
     release, streaming = threading.Event(), asyncio.Event()
     model.script = [Reply("held open", pause=release.wait)]
 
     async def listen():
-        async for item in start(provider):
+        async for item in start(either):
             if isinstance(item, Delta) and item.text:
                 streaming.set()
 
@@ -339,10 +394,11 @@ async def test_cancelling_a_held_stream_leaves_the_provider_usable(provider, mod
     with pytest.raises(asyncio.CancelledError):
         await task
     release.set()
-    assert (await ask(provider)).message.text == "held open"
+    assert (await ask(either)).message.text == "held open"
 
 
-async def test_a_keep_alive_that_the_sdk_hides_is_a_sign_of_life(kind):
+@pytest.mark.parametrize("is_direct", [True, False])
+async def test_a_keep_alive_is_a_sign_of_life(kind, is_direct):
     closed = asyncio.Event()
 
     async def body():
@@ -356,7 +412,9 @@ async def test_a_keep_alive_that_the_sdk_hides_is_a_sign_of_life(kind):
         assert request.extensions["timeout"]["read"] is None
         return httpx2.Response(200, content=body())
 
-    stream = start(mocked(kind, respond))
+    stream = start(
+        mocked(kind, respond) if is_direct else mocked(kind, respond, client_class(kind), api_key=KEY)
+    )
     assert [await anext(stream), await anext(stream)] == [Delta(), Delta()]
     await stream.aclose()
     assert closed.is_set()
@@ -450,7 +508,7 @@ from outpost_temporal.harness import providers
 from outpost_temporal.harness.model import Model, ModelRequest
 
 provider = getattr(providers, sys.argv[1])(base_url=sys.argv[2])
-assert not {"anthropic", "openai"} & set(sys.modules)
+assert "httpx2" not in sys.modules
 request = ModelRequest(Model(name="m"), "", [Message.user("hi")])
 provider.prepare(request.model)
 
@@ -461,6 +519,7 @@ async def main():
     print(*sorted(set(sys.modules) - before))
 
 asyncio.run(main())
+assert not {"anthropic", "openai"} & set(sys.modules)
 """
 
 

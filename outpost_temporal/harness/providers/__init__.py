@@ -1,4 +1,4 @@
-"""The built-in providers. A vendor's SDK is imported only when its provider is prepared."""
+"""The built-in providers."""
 
 from outpost_temporal.harness.providers.anthropic_messages import Anthropic
 from outpost_temporal.harness.providers.openai_chat import OpenAI

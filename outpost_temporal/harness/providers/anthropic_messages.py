@@ -19,8 +19,9 @@ from outpost_temporal.harness.providers import blocks, extras
 from outpost_temporal.harness.providers.blocks import Json, Role, Stop
 from outpost_temporal.harness.providers.encoder import Encoder
 from outpost_temporal.harness.providers.failures import StreamFailed
-from outpost_temporal.harness.providers.sdk import Reader, SdkProvider
+from outpost_temporal.harness.providers.streaming import Reader, StreamingProvider
 
+_API_VERSION = "2026-10-21"
 # The API has no default. This is the most that every model since Claude 4 accepts.
 _MAX_TOKENS = 32_000
 _NOT_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")
@@ -29,7 +30,7 @@ _THINKING_SHARES = {"low": 0.1, "medium": 0.25, "high": 0.5, "xhigh": 0.65, "max
 """How much of the reply's limit a model that needs a fixed budget may think for."""
 
 
-class Anthropic(SdkProvider):
+class Anthropic(StreamingProvider):
     """Claude, with prompt caching.
 
     `client` is your own async client, such as `anthropic.AsyncAnthropicBedrock`, and brings its own
@@ -39,6 +40,7 @@ class Anthropic(SdkProvider):
     vendor = "anthropic"
     _client_class = "AsyncAnthropic"
     _path = "/v1/messages"
+    _vendors_url = "https://api.anthropic.com"
 
     def __init__(
         self,
@@ -53,6 +55,9 @@ class Anthropic(SdkProvider):
         if model.reasoning == "minimal":
             raise OutpostError("configuration", "Anthropic has no reasoning level 'minimal': use 'low'.")
         super().prepare(model)
+
+    def _vendors_headers(self) -> dict[str, str]:
+        return {"anthropic-version": _API_VERSION}
 
     def _exchange(self, request: ModelRequest, origin: str) -> tuple[Json, Reader]:
         model = request.model

@@ -34,7 +34,7 @@ _PERMANENT = {
 
 
 class StreamFailed(Exception):
-    """An error event that the SDK passed on as data. `body` is the vendor's account of it."""
+    """An error that a server sent inside a stream. `body` is the vendor's account of it."""
 
     def __init__(self, body: object) -> None:
         self.body = body

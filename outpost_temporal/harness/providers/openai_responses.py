@@ -11,8 +11,8 @@ from outpost_temporal.harness.providers import blocks, extras
 from outpost_temporal.harness.providers.blocks import Json, Role, Stop
 from outpost_temporal.harness.providers.encoder import Encoder
 from outpost_temporal.harness.providers.failures import StreamFailed
-from outpost_temporal.harness.providers.openai_sdk import OpenAIProvider, effort, function, tokens
-from outpost_temporal.harness.providers.sdk import Reader
+from outpost_temporal.harness.providers.openai_common import OpenAIProvider, effort, function, tokens
+from outpost_temporal.harness.providers.streaming import Reader
 
 
 class OpenAIResponses(OpenAIProvider):

@@ -1,21 +1,20 @@
 """What OpenAI's two APIs share."""
 
-from typing import ClassVar, Literal
+import os
+from typing import Literal
 
 from outpost_temporal.domain.model import Effort, Model
 from outpost_temporal.domain.usage import Tokens
 from outpost_temporal.harness.model import ToolSpec
 from outpost_temporal.harness.model_names import never_reasons
 from outpost_temporal.harness.providers.blocks import Json, parameters
-from outpost_temporal.harness.providers.sdk import SdkProvider
+from outpost_temporal.harness.providers.streaming import StreamingProvider
 
 
-class OpenAIProvider(SdkProvider):
+class OpenAIProvider(StreamingProvider):
     vendor = "openai"
     _client_class = "AsyncOpenAI"
-    # Otherwise the SDK may also offer an admin key that it found in the environment.
-    _options: ClassVar[Json] = {"security": {"bearer_auth": True}}
-    _lazy_imports = ("openai.lib._client_auth",)
+    _vendors_url = "https://api.openai.com/v1"
 
     def __init__(
         self,
@@ -25,6 +24,10 @@ class OpenAIProvider(SdkProvider):
         client: object = None,
     ) -> None:
         super().__init__(base_url, api_key_env, client)
+
+    def _vendors_headers(self) -> dict[str, str]:
+        billing = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+        return {header: os.environ[name] for header, name in billing.items() if os.environ.get(name)}
 
 
 def function(tool: ToolSpec) -> Json:
