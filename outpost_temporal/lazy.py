@@ -4,26 +4,17 @@ import ast
 import gc
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 
 
-@contextmanager
-def importing_quickly() -> Iterator[None]:
-    """Keep the garbage collector away from what the block imports. It would take a third of the time, and free nothing.
+def collect_garbage_rarely() -> None:
+    """At Python's default, the collector takes a third of the time of a start's imports, and frees nothing.
 
     It is only for this package's own programs, since the collector belongs to the whole process.
     """
-    loaded = len(sys.modules)
-    gc.disable()
-    try:
-        yield
-    finally:
-        if len(sys.modules) > loaded:
-            gc.freeze()
-        gc.enable()
+    gc.set_threshold(100_000)
 
 
 def import_on_use(module: str) -> Callable[[str], object]:

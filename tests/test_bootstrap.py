@@ -21,7 +21,7 @@ from outpost_temporal.domain.errors import Retry
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.engines.cli_agent.bootstrap import Bootstrap, release_to_bootstrap
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from tests.rig import needs
 from tests.rig.npm_registry import NpmRegistry

@@ -100,6 +100,12 @@ async def test_two_runs_share_one_server_and_a_third_terminal_steers_them(cli, r
     assert (await cli("result", "one", "--json")).json["branch"] == "outpost/one"
 
 
+async def test_a_run_that_is_refused_leaves_no_process_and_no_state(cli):
+    await cli("run", "Fix it.", "--fork", code=1)
+    await until(lambda: not cli.processes())
+    assert not cli.state.exists()
+
+
 async def test_an_attached_run_outlives_its_worker_and_its_server(cli, repo, model, tmp_path):
     latch = Latch(tmp_path / "latch")
     model.script = [shell(latch.command), *FIX]

@@ -13,7 +13,7 @@ from outpost_temporal.cli.protocol.rehearsal import replay
 from outpost_temporal.cli.protocol.tested import TESTED
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from tests.rig import docker
 from tests.rig.clis import CLAUDE, CODEX, KEY

@@ -10,7 +10,7 @@ import pytest
 from outpost_temporal import Repository
 from outpost_temporal.sandbox.environment import keep_away, redirected
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.sandbox.relocation import Moves
 from outpost_temporal.workspace.checkouts import checkouts_of

@@ -12,7 +12,8 @@ from outpost_temporal import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.sandbox.host import HostSandbox
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Exit, Launch, Processes
+from outpost_temporal.sandbox.process import Exit, Launch
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.testing import check_sandbox
 from tests.rig.rig import DONE, Rig, shell

@@ -9,7 +9,8 @@ from pathlib import Path
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.files import remove_tree
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.workspace.git import git
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from outpost_temporal.lazy import collect_garbage_rarely
+
 Action = Callable[..., Coroutine[Any, Any, None]]
 
 INTERRUPTED = 130
@@ -62,6 +64,7 @@ def command(action: Action) -> Action:
 
 
 def _run(action: Coroutine[Any, Any, None]) -> None:
+    collect_garbage_rarely()
     import asyncio
 
     from outpost_temporal.cli.terminal import labelled, say

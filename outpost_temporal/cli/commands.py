@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from outpost_temporal.cli.app import app, command
+from outpost_temporal.cli.embedded.standby import standing_by
 from outpost_temporal.cli.flags import (
     AgentFlags,
     BudgetFlags,
@@ -39,11 +40,12 @@ async def run(
 
     The agent works in a clone, and its work arrives as a branch. Ctrl-C detaches; the dispatch goes on.
     """
-    from outpost_temporal.cli import launch
+    with standing_by():
+        from outpost_temporal.cli import launch
 
-    await (launch.run_for_pull_request if pr else launch.run)(
-        request, budget, agent, place, yes=yes, json=json
-    )
+        await (launch.run_for_pull_request if pr else launch.run)(
+            request, budget, agent, place, yes=yes, json=json
+        )
 
 
 @command
@@ -64,9 +66,10 @@ async def start(
     json: Json = False,
 ) -> None:
     """Start a dispatch, print its id, and return."""
-    from outpost_temporal.cli import launch
+    with standing_by():
+        from outpost_temporal.cli import launch
 
-    await launch.start(request, budget, agent, place, yes=yes, json=json)
+        await launch.start(request, budget, agent, place, yes=yes, json=json)
 
 
 @command

@@ -40,7 +40,8 @@ from outpost_temporal.engines.cli_agent.bootstrap import Bootstrap, release_to_b
 from outpost_temporal.files import remove_tree
 from outpost_temporal.sandbox.capabilities import NeedsService
 from outpost_temporal.sandbox.output import Completed, complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.serve import configured_connection, connect
 from outpost_temporal.workspace.git import git

@@ -18,6 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
 from outpost_temporal.cli.choice import Choice
+from outpost_temporal.cli.embedded import standby
 from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.cli.embedded.link import Link, attach
 from outpost_temporal.cli.embedded.registration import Registration
@@ -107,6 +108,7 @@ class Session:
             connection = {"target_host": self.link.welcome.address}
             for name in self.link.lacking:
                 say(f"The worker restarted, and lacks {name}. Run any command where it is set as before.")
+        standby.dismiss()
         self.client = await connect(connection, data_converter=self._converter)
 
     @property

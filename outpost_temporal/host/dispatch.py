@@ -20,7 +20,7 @@ from outpost_temporal.host.position import PositionFile
 from outpost_temporal.host.records import Records
 from outpost_temporal.host.remote_networking import RemoteNetworking
 from outpost_temporal.host.settings import Settings
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.store.store import Store
 from outpost_temporal.workspace.clone import Workspace

@@ -15,7 +15,8 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.domain.waits import on_stall
 from outpost_temporal.sandbox.capabilities import GatewayAddress
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 
 ANSWER_S = 60
 """How long a gateway may be away as a sandbox is opened."""

@@ -17,7 +17,8 @@ from outpost_temporal.network import Proxies, certificates
 from outpost_temporal.sandbox.capabilities import RelaysToGateway
 from outpost_temporal.sandbox.docker_sibling import own_container
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 
 
 class LocalNetworking(Networking):

@@ -13,7 +13,7 @@ from outpost_temporal.host.records import Records
 from outpost_temporal.host.settings import Settings
 from outpost_temporal.network import CERTIFICATE_VARIABLES, LOOPBACK, Proxies, certificates
 from outpost_temporal.sandbox.capabilities import EnforcesEgress, HasNetworkMode, egress_of, reachable_hosts
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 
 _CERTIFICATES = "certificates.pem"
 

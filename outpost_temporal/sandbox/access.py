@@ -17,7 +17,8 @@ from outpost_temporal.domain.text import digest
 from outpost_temporal.domain.write_back import keep_values
 from outpost_temporal.files import write_atomically
 from outpost_temporal.sandbox.output import Completed, complete, tail
-from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Processes, Shell, Stream
+from outpost_temporal.sandbox.process import STREAMS, Launch, Process, Shell, Stream
+from outpost_temporal.sandbox.processes import Processes
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_OUTPUT_BYTES = 16 * 2**20

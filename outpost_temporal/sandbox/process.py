@@ -5,7 +5,6 @@ worker on the host can follow it. `process.sh` is the half that runs in the sand
 """
 
 import asyncio
-import hashlib
 import math
 import os
 import shlex
@@ -15,29 +14,25 @@ import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from importlib import resources
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from outpost_temporal.domain.errors import OutpostError, Retry, SandboxLost
+from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.file_watch import watching
-from outpost_temporal.files import locked, read_untrusted, write_atomically
-from outpost_temporal.sandbox.disk import Disk, LocalDisk
-from outpost_temporal.sandbox.folders import Folders, SharedFolders
-from outpost_temporal.sandbox.protocol import RemoteSandbox, Sandbox, SandboxGone, Site
-from outpost_temporal.sandbox.remote.disk import RemoteDisk
-from outpost_temporal.sandbox.remote.folders import RemoteFolders
-from outpost_temporal.sandbox.remote.shell import RemoteShell, wait_out_outages
+from outpost_temporal.files import read_untrusted
 from outpost_temporal.sandbox.ticks import BUSY_TICK_S, QUIET_TICK_S, ticks
+
+if TYPE_CHECKING:
+    from outpost_temporal.sandbox.processes import Processes
 
 Stream = Literal["out", "err"]
 Shell = Literal["sh", "bash"]
 STREAMS: tuple[Stream, ...] = ("out", "err")
 
-_SHARED = 0o644  # The sandbox's user may not be the worker's. The site's root keeps others out.
 _PROBE_AFTER_S = 3
-_STOP_TIMEOUT_S = 60
+_TELL_FIRST_AFTER_S, _TELL_EVERY_S = 0.4, 15
+"""When to say that a worker is attached. The limit may be near when one attaches, or be an earlier config's."""
+STOP_TIMEOUT_S = 60
 
 
 @dataclass(frozen=True)
@@ -71,143 +66,10 @@ class Exit:
     reason: str | None = None
 
 
-class Processes:
-    """The processes of one dispatch, in its sandbox."""
-
-    def __init__(self, sandbox: Sandbox, site: Site, orphan_s: float) -> None:
-        self.sandbox = sandbox
-        self.site = site
-        self.root = sandbox.root(site)
-        self.orphan_s = orphan_s
-        self.remote = remote = RemoteShell(sandbox, site) if isinstance(sandbox, RemoteSandbox) else None
-        """The way into a sandbox that shares no folder with the worker. None for any other."""
-        self.folders: Folders = RemoteFolders(remote, site) if remote else SharedFolders()
-        self.disk: Disk = RemoteDisk(remote, self.root) if remote else LocalDisk(site, self.root)
-
-    def __getitem__(self, key: str) -> "Process":
-        return Process(self, key)
-
-    @property
-    def installed(self) -> bool:
-        """Whether the sandbox has been opened and not yet closed."""
-        return (self.site.root / "installed").exists()
-
-    async def install(self, epoch: int = 0) -> None:
-        """Make the site's folders, and open its sandbox. A remote one may be taken over from an earlier epoch."""
-        site = self.site
-        if self.remote and self.installed:
-            return  # If it has gone since, a new one would lack all that the worker has noted of it.
-
-        def lay_out() -> None:
-            for folder in (site.workspace, site.home, site.output, site.control):
-                folder.mkdir(exist_ok=True)
-            site.control.chmod(0o755)
-            if site.borrowed and not self.remote and not site.objects.is_symlink():
-                site.objects.symlink_to(site.borrowed[0])
-
-        await asyncio.to_thread(lay_out)
-        try:
-            await self.sandbox.open(site)
-        except SandboxGone as error:
-            raise (SandboxLost(str(error)) if self.remote else error) from None
-        await self.folders.attach(epoch)
-        self.publish("process.sh", resources.files(__package__).joinpath("process.sh").read_bytes())
-        await self.folders.sync()
-        (site.root / "installed").touch()
-
-    async def uninstall(self) -> bool:
-        """Close the sandbox. False if it was never opened, and its service cannot say whether any part of it exists."""
-        try:
-            await self.sandbox.close(self.site)
-        except Retry:
-            if self.installed:
-                raise
-            return False
-        (self.site.root / "installed").unlink(missing_ok=True)
-        return True
-
-    async def sync(self) -> None:
-        """Bring the worker's and a remote sandbox's folders in step. Call it before a `Process` is looked at."""
-        if self.remote and self.installed:
-            await self.folders.sync()
-
-    def was_rebuilt(self) -> bool:
-        """Whether the sandbox has been replaced since this was last asked."""
-        with suppress(FileNotFoundError):
-            (self.site.root / "rebuilt").unlink()
-            return True
-        return False
-
-    def running_jobs(self) -> list[str]:
-        """The scripts of the background processes that have not ended. They may hold secrets."""
-        files = sorted(self.site.control.glob("*.background"))
-        return [file.read_text("utf-8") for file in files if self[file.stem].exit is None]
-
-    def keep_watched(self) -> None:
-        """Tell `process.sh` that the host has a worker. Otherwise it stops background jobs after `orphan_s`."""
-        with suppress(OSError):
-            self.publish("watched", uuid.uuid4().hex.encode())
-
-    def publish(self, name: str, data: bytes) -> None:
-        """Put a file where the sandbox can read it."""
-        write_atomically(self.site.control / name, data, mode=_SHARED)
-        self.share(name)
-
-    def share(self, name: str) -> None:
-        """See that the sandbox has this file or folder of `control` as it is now, before the next command starts."""
-        self.folders.changed(self.site.control / name)
-
-    async def control(
-        self, action: str, key: str, *details: str, environment: Mapping[str, str] = {}
-    ) -> None:
-        """Run one action of `process.sh`. If a sandbox around shared folders has died, it is opened again first."""
-        script = str(self.root / "control/process.sh")
-        arguments = ["sh", script, action, str(self.root), self.site.name, key, *details]
-        number = _number(self.site.name, 11) + (_number(key, 7) if key else "")
-        spawn = partial(self.sandbox.spawn, self.site, arguments, {**environment, "OUTPOST_NUMBER": number})
-        if self.remote:
-            await self.folders.sync()
-            await wait_out_outages(spawn)
-            return
-        for attempt in range(3):
-            try:
-                await spawn()
-                return
-            except SandboxGone as error:
-                if attempt == 2 or not self.installed:
-                    message = f"The sandbox cannot run commands: {error}. Check its image and its limits."
-                    raise OutpostError("sandbox", message) from None
-            async with locked(self.site.root / "rebuild.lock"):
-                (self.site.root / "rebuilt").touch()
-                await self.sandbox.open(self.site)
-
-    async def stop(self, key: str = "", reason: str = "stopped") -> None:
-        """End the tree of one process, or of all, and return when it is gone."""
-        done = self[f"stopped-{uuid.uuid4().hex}"]
-        receipt = f"{done.key}.status"
-        self.folders.follow(done.key)
-        await self.control("stop", key, reason, receipt)
-        closed = False
-        async for waited_s in ticks(asyncio.Event(), BUSY_TICK_S):
-            await self.folders.poll()
-            if done.exit:
-                await self.folders.sync()
-                return
-            if waited_s > _STOP_TIMEOUT_S / 4 and self.sandbox.isolated and not (closed or self.remote):
-                # At its limit of processes, a sandbox has no room for the one that would stop the others.
-                await self.sandbox.close(self.site)
-                await self.control("stop", key, reason, receipt)
-                closed = True
-            if waited_s > _STOP_TIMEOUT_S:
-                raise OutpostError(
-                    "sandbox", "The sandbox did not stop its processes. Check the host's load."
-                )
-
-
 class Process:
     """A handle on one process. It holds no state, so any worker on the host can make one from the key."""
 
-    def __init__(self, processes: Processes, key: str) -> None:
+    def __init__(self, processes: "Processes", key: str) -> None:
         self._processes = processes
         self.key = key
         self.attached = False
@@ -217,7 +79,8 @@ class Process:
         self._control = processes.site.control
         self._output = processes.site.output
         self._held = self._control / f"{key}.held"
-        self._watched_at = time.monotonic()
+        self._orphan_s = processes.orphan_s
+        self._tell_at = time.monotonic() + _TELL_FIRST_AFTER_S
 
     @property
     def started(self) -> bool:
@@ -258,6 +121,7 @@ class Process:
     async def start(self, launch: Launch) -> None:
         """Start the process, unless its key has been used. The first script given for a key is the one that runs."""
         self.deadline_s = launch.deadline_s
+        self._orphan_s = min(self._processes.orphan_s, launch.orphan_s or math.inf)
         if self.started:
             self.attached = True
             return
@@ -287,8 +151,7 @@ class Process:
         processes.folders.follow(self.key)
         if not (self._control / f"{self.key}.sh").exists():  # An earlier start may be about to read it.
             await asyncio.to_thread(lay_out)
-        orphan_s = min(processes.orphan_s, launch.orphan_s or math.inf)
-        limits = (launch.deadline_s or 0, launch.idle_s or 0, orphan_s + 1, launch.max_output_bytes)
+        limits = (launch.deadline_s or 0, launch.idle_s or 0, self._orphan_s + 1, launch.max_output_bytes)
         mark = {"OUTPOST_PROCESS": f"{processes.site.name}/{self.key}/"}
         await processes.control(
             "run",
@@ -338,7 +201,7 @@ class Process:
                 probed_s, aged_s, age_s = now_s, now_s, noted_s
             elif now_s - aged_s > _PROBE_AFTER_S and age_s + now_s - aged_s > (self.deadline_s or math.inf):
                 await self.stop("deadline")  # Its watchdog has been killed.
-            elif now_s - probed_s > _PROBE_AFTER_S and (self.started or now_s > _STOP_TIMEOUT_S):
+            elif now_s - probed_s > _PROBE_AFTER_S and (self.started or now_s > STOP_TIMEOUT_S):
                 probed_s = now_s
                 await self.probe()
 
@@ -348,8 +211,8 @@ class Process:
 
     def keep_watched(self) -> None:
         """Tell `process.sh` that a worker is attached. Otherwise it stops the process after `orphan_s`."""
-        if time.monotonic() - self._watched_at > 0.4:
-            self._watched_at = time.monotonic()
+        if (now := time.monotonic()) > self._tell_at:
+            self._tell_at = now + min(self._orphan_s / 8, _TELL_EVERY_S)
             with suppress(OSError):  # A full disk must not end the following.
                 self._processes.publish(f"{self.key}.watched", uuid.uuid4().hex.encode())
 
@@ -404,9 +267,3 @@ class Process:
 
     def _note(self, name: str) -> str:
         return read_untrusted(self._output / f"{self.key}.{name}", 32).decode("ascii", "replace").strip()
-
-
-def _number(name: str, digits: int) -> str:
-    """A number of exactly that many digits, which stands for the name. `process.sh` says what it is for."""
-    least = 10 ** (digits - 1)
-    return str(least + int(hashlib.sha256(name.encode()).hexdigest(), 16) % (9 * least))

@@ -13,7 +13,8 @@ from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.files import remove_tree
 from outpost_temporal.sandbox.listing import Listing
 from outpost_temporal.sandbox.output import Completed, complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Sandbox, Site
 from outpost_temporal.testing.rules import require
 

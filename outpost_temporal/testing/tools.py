@@ -12,7 +12,7 @@ from outpost_temporal.harness.tool import Tool, ToolContext
 from outpost_temporal.harness.tool_schemas import with_nested_json_decoded
 from outpost_temporal.sandbox.access import SandboxAccess
 from outpost_temporal.sandbox.host import HostSandbox
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 
 

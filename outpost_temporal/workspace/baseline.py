@@ -11,7 +11,7 @@ from typing import IO, Self
 
 from outpost_temporal.sandbox.disk import Disk
 from outpost_temporal.sandbox.listing import Stamp
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.workspace.disk import git_mode, read_snapshot, write_snapshot
 from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.inspection import GITLINK

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.sandbox.listing import Stamp
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.workspace.baseline import Baseline
 from outpost_temporal.workspace.disk import folders_of, git_mode, is_within
 from outpost_temporal.workspace.ignores import hidden_by_own_rules, list_unignored, unreadable_ignore_files

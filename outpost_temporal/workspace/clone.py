@@ -15,7 +15,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
 from outpost_temporal.files import open_untrusted, write_atomically
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.workspace.baseline import note_checkout
 from outpost_temporal.workspace.capture import Capture, Capturer
 from outpost_temporal.workspace.content import content_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
 from outpost_temporal.sandbox.relocation import MAX_TEXT_BYTES, Moves, read_text
 from outpost_temporal.sandbox.stand_in import stale_installs

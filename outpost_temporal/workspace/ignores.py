@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from outpost_temporal.sandbox.disk import Disk
 from outpost_temporal.sandbox.listing import Listing, Stamp
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.workspace.disk import folders_of
 from outpost_temporal.workspace.git import ask_git
 from outpost_temporal.workspace.scripts import SaveScript, nul_list

@@ -11,7 +11,7 @@ from importlib import resources
 from pathlib import Path
 
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.workspace.gitconfig import config_entry
 from outpost_temporal.workspace.history import accepted_refs
 from outpost_temporal.workspace.lfs_pointers import Pointer, has_lfs_rules, new_pointers, pointers_in

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.workspace.git_input import git_with_input
 from outpost_temporal.workspace.source import Source
 

@@ -12,7 +12,8 @@ from outpost_temporal.domain.errors import OutpostError, Retry
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import cut
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 
 _DEADLINE_S = 3600
 _MAX_OUTPUT_BYTES = 2**30

@@ -15,7 +15,7 @@ from typing import IO, NamedTuple, Self
 
 from outpost_temporal.files import open_untrusted, write_atomically
 from outpost_temporal.sandbox.listing import Listing
-from outpost_temporal.sandbox.process import Processes
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.store.setups import KeptSetup, NotKept, require_small
 from outpost_temporal.workspace.baseline import Baseline
 from outpost_temporal.workspace.disk import folders_of, is_within

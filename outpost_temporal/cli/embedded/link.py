@@ -1,10 +1,7 @@
 """A command's side of the pair: finding it, and starting it when it is not there."""
 
 import asyncio
-import os
 import subprocess
-import sys
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +11,12 @@ from outpost_temporal.cli.embedded.folder import Folder
 from outpost_temporal.cli.embedded.protocol import Answer, Offer, Welcome, receive, send
 from outpost_temporal.cli.embedded.registration import Registration
 from outpost_temporal.cli.embedded.server import Server
+from outpost_temporal.cli.embedded.standby import start_pair
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.sandbox.host import basics
 
 _START_TIMEOUT_S = 300
 """The first start may have to download the server."""
-# One terminal's choice of server must not become the default for another's key.
-_NOT_INHERITED = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL")
 
 
 @dataclass(frozen=True)
@@ -84,18 +80,6 @@ async def _stop_server(folder: Folder) -> None:
 
 
 def _start(folder: Folder, lock: BinaryIO) -> subprocess.Popen[bytes]:
-    """The new process inherits the lock, so there is no moment at which a second could start."""
     Server(folder, None).begin()  # It starts while the new process imports its code.
     with folder.worker_log.open("ab") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", __package__, str(folder.state), str(lock.fileno())],
-            cwd=folder.path,
-            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-        )
-    threading.Thread(target=process.wait, daemon=True).start()
-    return process
+        return start_pair(folder.state, lock, log)

@@ -12,7 +12,6 @@ from outpost_temporal.cli.embedded.registration import plain_name
 from outpost_temporal.client import Outpost
 from outpost_temporal.config import Config
 from outpost_temporal.domain.receiver import Receiver
-from outpost_temporal.lazy import importing_quickly
 from outpost_temporal.plugin import OutpostPlugin
 from outpost_temporal.serve import connect, work_until
 from outpost_temporal.workspace.repository import Repository
@@ -56,9 +55,8 @@ class Queue(OutpostPlugin):
 
     async def add(self, config: Config, environ: Mapping[str, str]) -> None:
         agents = await asyncio.to_thread(config.build_agents)
-        with importing_quickly():
-            for agent in agents.values():
-                await asyncio.to_thread(agent.prepare)
+        for agent in agents.values():
+            await asyncio.to_thread(agent.prepare)
         self.catalog.add(agents, config.repositories, config.sandbox, environ, config.settings.notify)
 
     async def start(self, address: str, stopping: asyncio.Event) -> None:

@@ -26,8 +26,14 @@ from outpost_temporal.serve import connect
 USUAL_PORT = 7233
 
 _LOOPBACK = "127.0.0.1"
-# The stock dev server holds each task back for about 50 ms, and each retry for up to a second.
-_UNTHROTTLED = ("history.transferProcessorMaxPollRPS=1000", 'history.timerProcessorMaxTimeShift="50ms"')
+_UNTHROTTLED = (
+    "history.transferProcessorMaxPollRPS=1000",
+    'history.timerProcessorMaxTimeShift="50ms"',
+    "history.MaxBufferedQueryCount=10",
+)
+"""The stock dev server holds each task back for about 50 ms, and each retry for up to a second. It also refuses the
+second of two queries to a busy workflow, which the SDK sends again a second later.
+"""
 _START_TIMEOUT_S = 30
 _START_ATTEMPTS = 3
 """Any connection on the machine may be given a port between our finding it free and the server's binding it."""

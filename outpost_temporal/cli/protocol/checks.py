@@ -11,7 +11,8 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.domain.text import line
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 
 
 def binary_of(adapter: Adapter) -> str:

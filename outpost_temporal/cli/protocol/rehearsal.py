@@ -20,7 +20,8 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.lines import Lines
 from outpost_temporal.network import Proxies
 from outpost_temporal.sandbox.output import tail
-from outpost_temporal.sandbox.process import Launch, Process, Processes
+from outpost_temporal.sandbox.process import Launch, Process
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.testing.server import ScriptedModel
 
 _KEY = "dummy-key-for-a-rehearsal"

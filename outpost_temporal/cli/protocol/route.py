@@ -13,7 +13,8 @@ from outpost_temporal.domain.secrets import Masker
 from outpost_temporal.gateway.sockets import short_path
 from outpost_temporal.sandbox.capabilities import RelaysToGateway, SharesLoopback
 from outpost_temporal.sandbox.output import complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 
 
 async def install_relay(processes: Processes, cache: Path) -> None:

@@ -25,7 +25,8 @@ from outpost_temporal.domain.text import line
 from outpost_temporal.engines.cli_agent.npm import fetch_package
 from outpost_temporal.files import locked, remove_tree
 from outpost_temporal.sandbox.output import Completed, complete
-from outpost_temporal.sandbox.process import Launch, Processes
+from outpost_temporal.sandbox.process import Launch
+from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Sandbox
 
 _DEADLINE_S = 120
