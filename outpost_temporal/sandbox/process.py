@@ -14,16 +14,16 @@ import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path, PurePosixPath
+from typing import Literal, Protocol
 
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.file_watch import watching
 from outpost_temporal.files import read_untrusted
+from outpost_temporal.sandbox.folders import Folders
+from outpost_temporal.sandbox.protocol import Site
+from outpost_temporal.sandbox.remote.shell import RemoteShell
 from outpost_temporal.sandbox.ticks import BUSY_TICK_S, QUIET_TICK_S, ticks
-
-if TYPE_CHECKING:
-    from outpost_temporal.sandbox.processes import Processes
 
 Stream = Literal["out", "err"]
 Shell = Literal["sh", "bash"]
@@ -66,10 +66,30 @@ class Exit:
     reason: str | None = None
 
 
+class _Processes(Protocol):
+    """What a process needs of the `Processes` that it belongs to."""
+
+    site: Site
+    root: PurePosixPath
+    orphan_s: float
+    remote: RemoteShell | None
+    folders: Folders
+
+    def publish(self, name: str, data: bytes) -> None: ...
+
+    def share(self, name: str) -> None: ...
+
+    async def control(
+        self, action: str, key: str, *details: str, environment: Mapping[str, str] = {}
+    ) -> None: ...
+
+    async def stop(self, key: str, reason: str) -> None: ...
+
+
 class Process:
     """A handle on one process. It holds no state, so any worker on the host can make one from the key."""
 
-    def __init__(self, processes: "Processes", key: str) -> None:
+    def __init__(self, processes: _Processes, key: str) -> None:
         self._processes = processes
         self.key = key
         self.attached = False
