@@ -43,6 +43,16 @@ async def test_its_histories_replay(release):
     assert {"governed", "cli", "cancelled", "live"} < {history.workflow_id for history in histories}
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+async def test_its_histories_of_later_features_replay(release):
+    histories = recorded(release, "features.json.gz")
+    await replay(histories)
+    kinds = {
+        each.events[0].workflow_execution_started_event_attributes.workflow_type.name for each in histories
+    }
+    assert kinds == {"OutpostDispatch", "OutpostPullRequest", "OutpostNotice"}
+
+
 async def replayed_wait(release, id):
     """The events of one dispatch in `waits.json.gz`, which has replayed and is known to have succeeded."""
     (history,) = (each for each in recorded(release, "waits.json.gz") if each.workflow_id == id)
@@ -84,8 +94,10 @@ async def test_its_move_between_hosts_replays(release, engine):
 @each_release
 async def test_its_wait_for_a_quota_replays(release, engine):
     before, after = split_at(await replayed_wait(release, f"quota-{engine}"), "timer_fired")
-    (refusal,) = of_kind(before, "activity_task_completed")[-1].result.payloads
-    assert json.loads(refusal.data)["failure"]["code"] == "quota"
+    results = [
+        json.loads(each.result.payloads[0].data) for each in of_kind(before, "activity_task_completed")
+    ]
+    assert [each for each in results if "usage" in each][-1]["failure"]["code"] == "quota"
     assert asks_the_agent(after)
 
 

@@ -3,9 +3,11 @@
 import asyncio
 import gzip
 import json
+import os
 import shutil
 import sys
 import tarfile
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -116,56 +118,63 @@ def unrecorded(name):
     return path
 
 
-async def histories_of(client):
+@asynccontextmanager
+async def recording():
+    """A rig whose identities, folders and PATH say nothing of the machine."""
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+    (SCRATCH / "state").mkdir(parents=True)
+    (SCRATCH / "state/host-id").write_text("recorder")
+    async with await start_server() as server:
+        os.environ["PATH"] = "/usr/bin:/bin"
+        address = server.client.service_client.config.target_host
+        async with Rig(await Client.connect(address, identity="client"), SCRATCH) as rig:
+            yield rig
+    shutil.rmtree(SCRATCH)
+
+
+async def write_histories(client, target):
     """Every run on the server, as a pair of its workflow's id and its history in JSON."""
     histories = []
     async for each in client.list_workflows():
         history = await client.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
         histories.append([each.id, json.loads(history.to_json(), object_hook=_without_traces)])
-    return histories
+    target.write_bytes(gzip.compress(json.dumps(histories).encode()))
 
 
 def _anonymous(member):
+    """`host-place` names the machine, and is what a user deletes from a folder that has moved."""
+    if "/hooks" in member.name or member.name == "state/host-place":
+        return None
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member
 
 
 async def main():
     histories_file, state_file = unrecorded("histories.json.gz"), unrecorded("state.tar.gz")
-    shutil.rmtree(SCRATCH, ignore_errors=True)
-    (SCRATCH / "state").mkdir(parents=True)
-    (SCRATCH / "state/host-id").write_text("recorder")
-    async with await start_server() as server:
-        address = server.client.service_client.config.target_host
-        async with Rig(await Client.connect(address, identity="client"), SCRATCH) as rig:
-            add_cli(rig)
-            repository = Repository(path=rig.repo.path, check="true")
-            plugin = rig.plugin(
-                agents=agents(rig),
-                repository=repository,
-                max_history_events=80,
-                store=(SCRATCH / "state/shared").as_uri(),
-            )
-            await rig.enter_async_context(
-                Worker(rig.client, task_queue=rig.queue, plugins=[plugin], identity="worker")
-            )
-            await scenarios(rig)
-            latch = rig.latch()
-            live = await rig.start(
-                [shell("touch checkpointed"), shell(f"touch live; {latch.command}")], id="live", agent="loop"
-            )
-            await latch.reached()
+    async with recording() as rig:
+        add_cli(rig)
+        repository = Repository(path=rig.repo.path, check="true")
+        plugin = rig.plugin(
+            agents=agents(rig),
+            repository=repository,
+            max_history_events=80,
+            store=(SCRATCH / "state/shared").as_uri(),
+        )
+        await rig.enter_async_context(
+            Worker(rig.client, task_queue=rig.queue, plugins=[plugin], identity="worker")
+        )
+        await scenarios(rig)
+        latch = rig.latch()
+        live = await rig.start(
+            [shell("touch checkpointed"), shell(f"touch live; {latch.command}")], id="live", agent="loop"
+        )
+        await latch.reached()
 
-            histories_file.write_bytes(gzip.compress(json.dumps(await histories_of(rig.client)).encode()))
-            with tarfile.open(state_file, "w:gz") as archive:
-                for name in ("state", "shop"):
-                    archive.add(
-                        SCRATCH / name,
-                        name,
-                        filter=lambda member: None if "/hooks" in member.name else _anonymous(member),
-                    )
-            await live.handle.terminate()
-    shutil.rmtree(SCRATCH)
+        await write_histories(rig.client, histories_file)
+        with tarfile.open(state_file, "w:gz") as archive:
+            for name in ("state", "shop"):
+                archive.add(SCRATCH / name, name, filter=_anonymous)
+        await live.handle.terminate()
 
 
 if __name__ == "__main__":

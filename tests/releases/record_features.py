@@ -4,23 +4,17 @@ They are of the backlog, a question and an update, a fallback, a check's round, 
 """
 
 import asyncio
-import gzip
-import json
 import os
-import tempfile
-from pathlib import Path
 
-from temporalio.client import Client
 from temporalio.worker import Worker
 
 from outpost_temporal import Repository, tools
 from outpost_temporal.testing import Fault
-from tests.releases.record import histories_of, unrecorded
+from tests.releases.record import recording, unrecorded, write_histories
 from tests.rig.forge import USERS, Project
 from tests.rig.gitea import gitea_server
 from tests.rig.listeners import listener
-from tests.rig.rig import DONE, Rig, calls, shell
-from tests.rig.server import start_server
+from tests.rig.rig import DONE, calls, shell
 from tests.rig.waiting import status_when
 from tests.test_pull_requests import agent, ended, opened, rested
 
@@ -46,33 +40,28 @@ async def pull_request(rig, project):
     assert (await ended(run)).state == "closed"
 
 
-async def main(folder):
+async def main():
     target = unrecorded(FILE)
-    (folder / "state").mkdir()
-    (folder / "state/host-id").write_text("recorder")
-    (folder / "forge").mkdir()
-    async with await start_server() as server:
-        address = server.client.service_client.config.target_host
-        async with Rig(await Client.connect(address, identity="client"), folder) as rig:
-            gitea = rig.enter_context(gitea_server(folder / "forge"))
-            project = Project(gitea, {name: gitea.add_user(name) for name in USERS}, rig.repo)
-            hook = f"http://127.0.0.1:{rig.enter_context(listener()).port}"
-            os.environ.update(project.environment, NOTIFY_URL=hook)
-            plugin = rig.plugin(
-                agents={"coder": rig.agent(), "asking": rig.agent(tools=[tools.ask], fallback=["coder"])},
-                repositories={
-                    "checked": Repository(path=rig.repo.path, check="test -e fixed", check_rounds=1),
-                    "forged": Repository(**project.table()),
-                },
-                capacity=2,
-                notify={"url_env": "NOTIFY_URL"},
-            )
-            async with Worker(rig.client, task_queue=rig.queue, plugins=[plugin], identity="worker"):
-                await rounds(rig)
-                await pull_request(rig, project)
-            target.write_bytes(gzip.compress(json.dumps(await histories_of(rig.client)).encode()))
+    async with recording() as rig:
+        (rig.folder / "forge").mkdir()
+        gitea = rig.enter_context(gitea_server(rig.folder / "forge"))
+        project = Project(gitea, {name: gitea.add_user(name) for name in USERS}, rig.repo)
+        hook = f"http://127.0.0.1:{rig.enter_context(listener()).port}"
+        os.environ.update(project.environment, NOTIFY_URL=hook)
+        plugin = rig.plugin(
+            agents={"coder": rig.agent(), "asking": rig.agent(tools=[tools.ask], fallback=["coder"])},
+            repositories={
+                "checked": Repository(path=rig.repo.path, check="test -e fixed", check_rounds=1),
+                "forged": Repository(**project.table()),
+            },
+            capacity=2,
+            notify={"url_env": "NOTIFY_URL"},
+        )
+        async with Worker(rig.client, task_queue=rig.queue, plugins=[plugin], identity="worker"):
+            await rounds(rig)
+            await pull_request(rig, project)
+        await write_histories(rig.client, target)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(scratch)))
+    asyncio.run(main())

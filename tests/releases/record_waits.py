@@ -4,23 +4,18 @@ Each is recorded for the built-in loop and for a CLI. Run `python -m tests.relea
 """
 
 import asyncio
-import gzip
-import json
 import multiprocessing
 import shutil
-import tempfile
 from datetime import UTC, datetime
-from pathlib import Path
 
 from temporalio.client import Client
 from temporalio.worker import Worker
 
 from outpost_temporal import Budget, OutpostPlugin, events
 from outpost_temporal.testing import Fault
-from tests.releases.record import histories_of, unrecorded
+from tests.releases.record import recording, unrecorded, write_histories
 from tests.rig.adapters import MYCLI, Transcribed
-from tests.rig.rig import DONE, Rig, shell
-from tests.rig.server import start_server
+from tests.rig.rig import DONE, shell
 from tests.rig.waiting import status_when, until
 from tests.rig.worker import write_config
 
@@ -79,7 +74,8 @@ async def quota_waits(rig):
 
 async def budget_pauses(rig):
     rig.model.script = [shell("touch kept"), DONE]
-    for agent, brief in {"loop": "Fix it.", "cli": f"{BEGIN}; spend 100; tool; sleep 600"}.items():
+    spend = "seq 99 >> ~/.mycli/log; spend 100"  # This CLI's transcript has a line for each token.
+    for agent, brief in {"loop": "Fix it.", "cli": f"{BEGIN}; {spend}; tool; sleep 600"}.items():
         budget = Budget(input=50, on_exhausted="pause")
         run = await rig.start(brief=brief, id=f"budget-{agent}", agent=agent, budget=budget)
         await status_when(run, phase="awaiting_budget")
@@ -109,18 +105,15 @@ async def moves(rig, first):
         assert "kept" in rig.repo.files((await run.result()).branch)
 
 
-async def main(folder):
+async def main():
     target = unrecorded("waits.json.gz")
-    async with await start_server() as server:
-        address = server.client.service_client.config.target_host
-        async with Rig(await Client.connect(address, identity="client"), folder) as rig:
-            first = host(rig, "first")
-            await quota_waits(rig)
-            await budget_pauses(rig)
-            await moves(rig, first)
-            target.write_bytes(gzip.compress(json.dumps(await histories_of(rig.client)).encode()))
+    async with recording() as rig:
+        first = host(rig, "first")
+        await quota_waits(rig)
+        await budget_pauses(rig)
+        await moves(rig, first)
+        await write_histories(rig.client, target)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(scratch)))
+    asyncio.run(main())
