@@ -249,6 +249,7 @@ def _is_withdrawn(path, defined_at, package):
     module, _, name = path.rpartition(".")
     return (
         path != defined_at
+        and path.removeprefix(f"{PACKAGE}.") not in UNDECLARED
         and module in PUBLIC_MODULES
         and name not in package.modules_collection[module].exports
     )
