@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from temporalio.client import ActivityFailureError, Client, WorkflowHandle
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from outpost_temporal import wire
@@ -21,6 +21,7 @@ from outpost_temporal.domain.events import Closed, Event
 from outpost_temporal.domain.result import Status
 from outpost_temporal.journal_file import read_page
 from outpost_temporal.wire.changes import Changes
+from outpost_temporal.wire.standalone import run_standalone
 
 UNANSWERED = (
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -154,22 +155,16 @@ async def ask_host(
 ) -> Output | None:
     """Run a standalone activity, which adds nothing to the dispatch's history. None if no worker answers."""
     try:
-        output = await client.execute_activity(
-            call.activity(),
-            args=[wire.terse(call), wire.terse(Address(name=journal))],
+        return await run_standalone(
+            client,
+            call,
+            Address(name=journal),
             id=f"outpost-journal-{uuid.uuid4()}",
             task_queue=host,
-            result_type=RawValue,
             schedule_to_start_timeout=timedelta(seconds=_PICKUP_S),
             schedule_to_close_timeout=timedelta(seconds=_PICKUP_S + wait_s),
             retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
         )
-        return wire.decode(call.returns(), output)
-    except RPCError as refusal:
-        if refusal.status != RPCStatusCode.UNIMPLEMENTED:
-            raise
-        remedy = "Use server 1.31 or later, with activity.enableStandalone."
-        raise OutpostError("configuration", f"Events need standalone activities. {remedy}") from None
     except ActivityFailureError as failure:
         if error := wire.from_failure(failure.cause):
             raise error from None

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import ActivityFailureError, Client, WorkflowExecution, WorkflowQueryFailedError
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RetryPolicy
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -35,6 +35,7 @@ from outpost_temporal.domain.result import Status
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import write_atomically
 from outpost_temporal.serve import configured_connection, connect
+from outpost_temporal.wire.standalone import run_standalone
 
 T = TypeVar("T")
 
@@ -182,29 +183,23 @@ class Session:
         """Run a standalone activity on `host`, or on any worker. It adds nothing to a dispatch's history."""
         queue = host or self.task_queue
         try:
-            answer = await self.client.execute_activity(
-                call.activity(),
-                args=[wire.terse(call), wire.terse(address)],
+            return await run_standalone(
+                self.client,
+                call,
+                address,
                 id=f"outpost-command-{uuid.uuid4()}",
                 task_queue=queue,
-                result_type=RawValue,
                 schedule_to_start_timeout=timedelta(seconds=patience_s),
                 start_to_close_timeout=timedelta(minutes=5),
                 heartbeat_timeout=timedelta(seconds=20),
                 retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1), maximum_attempts=4),
             )
-        except RPCError as refusal:
-            if refusal.status != RPCStatusCode.UNIMPLEMENTED:
-                raise
-            remedy = "Use server 1.31 or later, with activity.enableStandalone."
-            raise OutpostError("configuration", f"This needs standalone activities. {remedy}") from None
         except ActivityFailureError as failure:
             raise wire.from_failure(failure.cause) or OutpostError(
                 "timeout",
                 f"The worker on {queue} did not answer ({line(str(failure.cause), 300)}). "
                 "Start it, or upgrade it if it is older than this command.",
             ) from None
-        return wire.decode(call.returns(), answer)
 
     async def require_worker(self) -> None:
         """Give a worker that is just starting a moment to poll."""
