@@ -7,7 +7,7 @@ from outpost_temporal.cli.fast_forward import fast_forward, require_at_rest
 from outpost_temporal.cli.merge_commit import make_merge
 from outpost_temporal.domain.calls import Location
 from outpost_temporal.domain.errors import OutpostError
-from outpost_temporal.workspace.merging import left_behind
+from outpost_temporal.workspace.squashes import left_behind
 from tests.rig.repo import FIXED, Repo
 
 

@@ -23,7 +23,9 @@ from outpost_temporal.forge.once import ensure_comment, ensure_description, ensu
 from outpost_temporal.host.host import Host
 from outpost_temporal.store.prune import hold_conversation
 from outpost_temporal.wire.runs import earlier_work
-from outpost_temporal.workspace.merging import conflicts, descends, holds
+from outpost_temporal.workspace.merged_trees import descends
+from outpost_temporal.workspace.merging import conflicts
+from outpost_temporal.workspace.squashes import holds
 
 _LONGEST_RETRY_S = 120
 _FIRST_CONTACT_TRIES = 5

@@ -15,9 +15,10 @@ from outpost_temporal.domain.calls import Location
 from outpost_temporal.domain.text import cut
 from outpost_temporal.workspace.branches import LocalBranches
 from outpost_temporal.workspace.git import GitError, ask_git, git
-from outpost_temporal.workspace.merging import descends, holds
+from outpost_temporal.workspace.merged_trees import descends
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
+from outpost_temporal.workspace.squashes import holds
 from outpost_temporal.workspace.staging import identity
 
 SQUASHED = "Outpost-Squashed"

@@ -19,9 +19,10 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Result
 from outpost_temporal.domain.text import line
 from outpost_temporal.workspace.git import GitError
-from outpost_temporal.workspace.merging import descends, holds, left_behind
+from outpost_temporal.workspace.merged_trees import descends
 from outpost_temporal.workspace.message import TRAILER
 from outpost_temporal.workspace.naming import naming
+from outpost_temporal.workspace.squashes import holds, left_behind
 
 
 async def merge(given: str | None, place: PlaceFlags, *, squash: bool, force: bool) -> None:

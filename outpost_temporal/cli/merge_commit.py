@@ -9,8 +9,8 @@ from outpost_temporal.cli.checkout import Checkout
 from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.text import cut
 from outpost_temporal.workspace.git import GitError, ask_git, git
-from outpost_temporal.workspace.merging import with_shared_history
 from outpost_temporal.workspace.naming import naming
+from outpost_temporal.workspace.squashes import with_shared_history
 
 
 async def make_merge(checkout: Checkout, head: str, tip: str, message: str, *, squash: bool) -> str:

@@ -16,10 +16,11 @@ from outpost_temporal.domain.secrets import is_placeholder, spellings
 from outpost_temporal.forge.location import Location
 from outpost_temporal.workspace.history import History
 from outpost_temporal.workspace.leaks import leaks
-from outpost_temporal.workspace.merging import descends, holds, left_behind
+from outpost_temporal.workspace.merged_trees import descends
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.remote import access_to
 from outpost_temporal.workspace.repository import Repository
+from outpost_temporal.workspace.squashes import holds, left_behind
 
 _USUAL_TOKENS = {"github": ("GITHUB_TOKEN", "GH_TOKEN"), "gitea": ("GITEA_TOKEN",)}
 

@@ -21,7 +21,8 @@ from outpost_temporal.store.store import Record
 from outpost_temporal.workspace.capture import Capture
 from outpost_temporal.workspace.changes import changed_by
 from outpost_temporal.workspace.landing import Delivery, land
-from outpost_temporal.workspace.merging import NotMerged, merge
+from outpost_temporal.workspace.merged_trees import NotMerged
+from outpost_temporal.workspace.merging import merge
 from outpost_temporal.workspace.message import TRAILER, commit_message
 from outpost_temporal.workspace.naming import naming
 from outpost_temporal.workspace.patience import while_saving

@@ -31,7 +31,7 @@ from outpost_temporal.store.setups import KeptSetup, NotKept, Setups
 from outpost_temporal.store.store import Record, read_unflushed
 from outpost_temporal.workspace.baseline import note_setup, tree_entries
 from outpost_temporal.workspace.git import ask_git
-from outpost_temporal.workspace.merging import descends
+from outpost_temporal.workspace.merged_trees import descends
 from outpost_temporal.workspace.scripts import ScriptFailed, Scripts
 from outpost_temporal.workspace.setup_files import SetupFiles
 from outpost_temporal.workspace.setup_key import attribute_files, key_files, staged_digest

@@ -17,7 +17,7 @@ from outpost_temporal.domain.text import line, well_formed
 from outpost_temporal.workspace.branches import InUse, LocalBranches, Refused, RemoteBranches, RemoteDown
 from outpost_temporal.workspace.changes import changed_files
 from outpost_temporal.workspace.git import GitError, git
-from outpost_temporal.workspace.merging import NotMerged, descends
+from outpost_temporal.workspace.merged_trees import NotMerged, descends
 from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.source import Base, Source
 

@@ -6,8 +6,10 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.plan import RESCUE, Carried, Previous
 from outpost_temporal.domain.request import Branch
 from outpost_temporal.workspace.branches import LocalBranches
-from outpost_temporal.workspace.merging import NotMerged, descends, holds, merge
+from outpost_temporal.workspace.merged_trees import NotMerged, descends
+from outpost_temporal.workspace.merging import merge
 from outpost_temporal.workspace.source import Base, Source
+from outpost_temporal.workspace.squashes import holds
 
 
 @dataclass(frozen=True)
