@@ -315,13 +315,85 @@ async def test_requests_go_through_the_proxy_that_the_environment_names(kind, mo
     assert len(proxy.seen) == 1 and not model.requests
 
 
-async def test_a_stream_may_have_another_content_type_and_stay_open_after_its_end():
+def streaming(kind, *chunks, status=200):
+    """A provider whose server sends these bytes, under the wrong type, and then neither more nor an end."""
+
     async def body():
-        yield b'data: {"choices": [{"delta": {"content": "x"}, "finish_reason": "stop"}]}\r\n\r\ndata: [DONE]\n\n'
+        for chunk in chunks:
+            if isinstance(chunk, Exception):
+                raise chunk
+            yield chunk
         await asyncio.Event().wait()
 
-    response = httpx2.Response(200, headers={"content-type": "text/plain"}, content=body())
-    assert (await ask(mocked(OpenAI, lambda _: response))).message.text == "x"
+    headers = {"content-type": "text/plain; charset=latin-1"}
+    return mocked(kind, lambda _: httpx2.Response(status, headers=headers, content=body()))
+
+
+def writing(*pieces):
+    """The bytes of a chat completion that calls a tool, whose arguments come in these pieces."""
+    calls = [b'{"tool_calls": [{"function": {"name": "read", "arguments": "%b"}}]}' % each for each in pieces]
+    choices = [*(b'{"delta": %b}' % call for call in calls), b'{"finish_reason": "stop"}']
+    return b"".join(b'data: {"choices": [%b]}\n\n' % choice for choice in choices) + b"data: [DONE]\n\n"
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        b"\xef\xbb\xbf" + writing("é😀".encode()),
+        writing("é😀".encode()).replace(b"\n", b"\r\n"),
+        writing("é😀".encode()).replace(b"\n", b"\r") + b":",
+        writing(rb"\u00e9\ud83d", rb"\ude00"),
+        b"event: ping\ndata: ping\n\n: still here\n\ndata:  \n\ndata: null\n\n" + writing("é😀".encode()),
+    ],
+    ids=["BOM", "CRLF", "CR", "halves of an emoji", "keep-alives"],
+)
+@pytest.mark.parametrize("size", [1, 1000])
+async def test_a_stream_is_read_exactly_however_it_is_written_and_divided(stream, size):
+    chunks = [stream[at : at + size] for at in range(0, len(stream), size)]
+    assert [call.arguments for call in (await ask(streaming(OpenAI, *chunks))).message.calls] == ["é😀"]
+
+
+@pytest.mark.parametrize("pieces", [[b"caf\xe9"], [b"caf\xc3", b"\xa9"]])
+async def test_a_reply_that_is_not_utf_8_is_not_used(pieces):
+    error = await failure(streaming(OpenAI, writing(*pieces)))
+    assert error.kind == "transient" and "UnicodeDecodeError" in str(error)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        'data: {"object": "error", "message": "No.", "code": 400}',
+        'data: {"type": "error", "message": "No.", "code": 400}',
+        'error: {"message": "No.", "code": 400}',
+        'data: [{"error": {"message": "No.", "code": 400}}]',
+    ],
+)
+async def test_an_error_in_a_stream_counts_though_a_normal_end_follows(event):
+    error = await failure(streaming(OpenAI, f"{event}\n\n".encode(), writing(b"{}")))
+    assert error.kind == "fatal" and "No." in str(error)
+
+
+@pytest.mark.parametrize("then", [[], [httpx2.ReadError("cut")]], ids=["held open", "cut"])
+@pytest.mark.parametrize(
+    ("kind", "last"),
+    [
+        (Anthropic, {"type": "message_stop"}),
+        (OpenAIResponses, {"type": "response.completed", "response": {}}),
+    ],
+)
+async def test_a_reply_is_whole_with_its_last_event(kind, last, then):
+    assert (await ask(streaming(kind, sse(last).content, *then))).stop == "end"
+
+
+async def test_a_refusal_counts_though_its_body_breaks_off(kind):
+    error = await failure(streaming(kind, b'{"error":', httpx2.ReadError("cut"), status=401))
+    assert error.kind == "fatal" and "_API_KEY" in str(error)
+
+
+async def test_the_path_and_the_query_of_an_address_are_sent_as_written():
+    with listener() as server:
+        await failure(OpenAI(base_url=f"http://127.0.0.1:{server.port}/a%2Fb%3F%25/v1/?version=1"))
+    assert [path for path, _ in server.seen] == ["/a%2Fb%3F%25/v1/chat/completions?version=1"]
 
 
 async def test_your_own_client_is_used_without_retries_and_left_as_it_was(kind, model):

@@ -27,13 +27,20 @@ class _Standby:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", str(__package__)],
                 cwd="/",
-                env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
+                env=_environment(),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
         threading.Thread(target=self.process.wait, daemon=True).start()
+
+
+def _environment() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    if folders := environment.get("PYTHONPATH"):  # The process does not run in the command's folder.
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders.split(os.pathsep)))
+    return environment
 
 
 @contextmanager

@@ -76,16 +76,21 @@ def input_text(call: ToolCall) -> str:
     return call.arguments if input_object(call) else "{}"
 
 
+def _whole_characters(text: str) -> str:
+    """A server that counts in UTF-16 may send the halves of an emoji in two events."""
+    return well_formed(text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass"))
+
+
 def received_text(text: str) -> list[Block]:
-    return [Text(text=well_formed(text))] if text else []
+    return [Text(text=_whole_characters(text))] if text else []
 
 
 def received_reasoning(text: str, origin: str, raw: Json | None) -> Reasoning:
-    return Reasoning(text=well_formed(text), origin=origin, raw=raw)
+    return Reasoning(text=_whole_characters(text), origin=origin, raw=raw)
 
 
 def received_call(call_id: str | None, name: str, arguments: str | None) -> ToolCall:
-    written = well_formed(arguments or "")
+    written = _whole_characters(arguments or "")
     return ToolCall(id=call_id or "", name=name, arguments=written if written.strip() else "{}")
 
 

@@ -102,8 +102,9 @@ class StreamingProvider(ABC):
             raise target.interrupted(error.body) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise target.interrupted(f"an event could not be read ({error!r})") from None
-        if not heard and "eventstream" not in stream.content_type.replace("-", ""):
-            raise target.not_a_stream(stream.content_type)
+        content_type = stream.response.headers.get("content-type", "")
+        if not heard and "eventstream" not in content_type.replace("-", ""):
+            raise target.not_a_stream(content_type)
         if reply is None:
             raise target.interrupted("the stream ended early")
         yield reply

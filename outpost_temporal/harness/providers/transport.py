@@ -12,11 +12,11 @@ from contextlib import aclosing, suppress
 from typing import Any, NamedTuple, Protocol
 
 import httpx2
-from pydantic_core import from_json
 
 from outpost_temporal.harness.providers.blocks import Json
 from outpost_temporal.harness.providers.encoder import serialized
 from outpost_temporal.harness.providers.failures import StreamFailed, Target
+from outpost_temporal.harness.providers.server_events import json_or_text, server_events
 
 # No read timeout: the caller has the idle limit and the deadline, and enforces them by cancelling.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
@@ -26,17 +26,17 @@ _LAZY_IMPORTS = (
     "anyio._backends._asyncio",
     "concurrent.futures.thread",
     "encodings.idna",
+    "encodings.utf_16_le",
     "h11",
     "httpcore2",
 )
-"""What the HTTP stack would otherwise import during the first request."""
+"""What would otherwise be imported during the first request."""
 
 
 class Stream(NamedTuple):
     """A response that has begun well. Its `events` raise `StreamFailed` for an error that the server sends."""
 
     response: httpx2.Response
-    content_type: str
     events: AsyncGenerator[Json]
 
 
@@ -66,23 +66,21 @@ class Direct:
         self._pool: tuple[asyncio.AbstractEventLoop, httpx2.AsyncClient] | None = None
 
     async def post(self, path: str, body: Json, headers: Mapping[str, str], target: Target) -> Stream:
-        url = self.base_url.copy_with(path=self.base_url.path.rstrip("/") + path)
+        root, mark, query = self.base_url.raw_path.partition(b"?")
+        url = self.base_url.copy_with(raw_path=root.rstrip(b"/") + path.encode() + mark + query)
         try:
             client = self._client()
             request = client.build_request(
                 "POST", url, content=serialized(body), headers=headers, timeout=_TIMEOUT
             )
             response = await client.send(request, stream=True)
-            if not response.is_success:
-                async with aclosing(response):
-                    await response.aread()
         except httpx2.RequestError as error:
             raise _disconnected(target, error) from None
         except (ValueError, ImportError) as error:  # Of a header or a proxy from the environment.
             raise target.unsent(error) from None
         if not response.is_success:
-            raise target.refused(response.status_code, _json_or_text(response.text), response.headers)
-        return Stream(response, response.headers.get("content-type", ""), _events(response, target))
+            raise await _refusal(response, target)
+        return Stream(response, _events(response, target))
 
     def _client(self) -> httpx2.AsyncClient:
         """Pooled connections belong to the event loop that opened them."""
@@ -93,33 +91,27 @@ class Direct:
 
 
 async def _events(response: httpx2.Response, target: Target) -> AsyncGenerator[Json]:
-    response.headers["content-type"] = "text/event-stream"  # Some servers stream under another type.
-    source = aiter(httpx2.EventSource(response, max_event_size=None))
+    chunks = response.aiter_bytes()
     try:
-        async for event in source:
-            if event.data.startswith("[DONE]"):
-                break
-            if event.event == "error":
-                raise StreamFailed(_json_or_text(event.data))
-            if event.data:
-                data = from_json(event.data)
-                if data and data.get("error"):
-                    raise StreamFailed(data)
-                yield data
+        async for event in server_events(chunks):
+            yield event
     except httpx2.RequestError as error:
         raise target.disconnected(error, sent=True) from None
     # A connection is used again only if its response was read to the end. Not every server ends it.
     with suppress(TimeoutError, httpx2.RequestError):
         async with asyncio.timeout(_DRAIN_S):
-            async for _ in source:
+            async for _ in chunks:
                 pass
 
 
-def _json_or_text(text: str) -> object:
-    try:
-        return from_json(text)
-    except ValueError:
-        return text.strip()
+async def _refusal(response: httpx2.Response, target: Target) -> Exception:
+    """The status counts, even if the body breaks off."""
+    body = None
+    async with aclosing(response):
+        with suppress(httpx2.RequestError):
+            await response.aread()
+            body = json_or_text(response.text)
+    return target.refused(response.status_code, body, response.headers)
 
 
 class OwnClient:
@@ -160,8 +152,7 @@ class OwnClient:
             raise _disconnected(target, error) from None
         except Exception as error:  # A cloud client raises whatever its own credential library does.
             raise target.unsent(error) from None
-        content_type = stream.response.headers.get("content-type", "")
-        return Stream(stream.response, content_type, self._events(stream, target))
+        return Stream(stream.response, self._events(stream, target))
 
     async def _events(self, stream: Any, target: Target) -> AsyncGenerator[Json]:
         try:
