@@ -1,6 +1,7 @@
 """Running a worker as a program: its logs, its connection, and how it stops."""
 
 import asyncio
+import functools
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.exceptions import ApplicationError
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from outpost_temporal.domain.errors import OutpostError
@@ -114,6 +116,12 @@ async def connect(connection: ClientConnectConfig, **options: Any) -> Client:
         cause = "connection refused" if "ConnectionRefused" in str(error) else line(str(error), 300)
         problem = f"cannot be reached ({cause or 'no answer'}). Start it, or correct TEMPORAL_ADDRESS."
     raise OutpostError("configuration", f"The Temporal server at {options['target_host']} {problem}")
+
+
+@functools.cache
+def silent_runtime() -> Runtime:
+    """For a command's client. The SDK's own runtime logs its retries to stdout, which is for the result."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
 def set_up_logs(level: int = logging.INFO) -> None:

@@ -43,7 +43,7 @@ from outpost_temporal.sandbox.output import Completed, complete
 from outpost_temporal.sandbox.process import Launch
 from outpost_temporal.sandbox.processes import Processes
 from outpost_temporal.sandbox.protocol import Site
-from outpost_temporal.serve import configured_connection, connect
+from outpost_temporal.serve import configured_connection, connect, silent_runtime
 from outpost_temporal.workspace.git import git
 
 _SERVER = (1, 31)  # Standalone activities.
@@ -148,7 +148,7 @@ class _Examination:
         connection = configured_connection()
         if "target_host" not in connection:
             return f"no address is set, so commands start their own: {await asyncio.to_thread(_embedded)}"
-        client = self._client = await connect(connection)
+        client = self._client = await connect(connection, runtime=silent_runtime())
         service = client.workflow_service
         system = await service.get_system_info(GetSystemInfoRequest(), timeout=_PATIENCE)
         version = _at_least(_SERVER, system.server_version, "The server")

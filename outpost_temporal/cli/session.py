@@ -34,7 +34,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.result import Status
 from outpost_temporal.domain.text import line
 from outpost_temporal.files import write_atomically
-from outpost_temporal.serve import configured_connection, connect
+from outpost_temporal.serve import configured_connection, connect, silent_runtime
 from outpost_temporal.wire.standalone import run_standalone
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class Session:
             for name in self.link.lacking:
                 say(f"The worker restarted, and lacks {name}. Run any command where it is set as before.")
         standby.dismiss()
-        self.client = await connect(connection, data_converter=self._converter)
+        self.client = await connect(connection, data_converter=self._converter, runtime=silent_runtime())
 
     @property
     def outpost(self) -> Outpost:
