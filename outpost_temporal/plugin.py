@@ -44,6 +44,7 @@ from outpost_temporal.sandbox.protocol import Sandbox
 from outpost_temporal.workflows.coordinator import OutpostCoordinator, UnpinnedCoordinator
 from outpost_temporal.workflows.delivery import OutpostNotice
 from outpost_temporal.workflows.dispatch import OutpostDispatch
+from outpost_temporal.workflows.late_cancel import NoteMessages
 from outpost_temporal.workflows.notifying import Receivers
 from outpost_temporal.workflows.parents import Parents
 from outpost_temporal.workflows.pull_request.workflow import OutpostPullRequest
@@ -157,7 +158,7 @@ class OutpostPlugin(SimplePlugin):
         """For the user's workflows, on any queue. The interceptor sees no error of a signal's handler."""
         parents = Parents(self.task_queue, has_codec=converter.payload_codec is not None)
         receivers = Receivers(lambda agent: self._catalog.receiver(agent) is not None)
-        config["interceptors"] = [*config.get("interceptors", ()), parents, receivers]
+        config["interceptors"] = [*config.get("interceptors", ()), parents, receivers, NoteMessages()]
         failures = config.get("workflow_failure_exception_types", ())
         config["workflow_failure_exception_types"] = [*failures, OutpostError]
 

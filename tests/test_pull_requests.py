@@ -346,6 +346,20 @@ async def test_a_merge_during_a_round_stops_the_agent_and_names_the_late_work(ri
     assert "not part of what was merged" in said and project.show(status.branch, "late") == "late\n"
 
 
+async def test_a_cancel_is_not_lost_behind_signals_that_make_the_history_long(rig, project):
+    worker = await serve(rig, project, agent(), max_history_events=300)
+    run, status = await opened(rig)
+    await worker.shutdown()
+    for _ in range(300):
+        await run.wake()
+    await run.cancel()
+
+    await serve(rig, project, agent(), max_history_events=300)
+    with pytest.raises(OutpostError):
+        await run.result()
+    assert "no longer follows" in project.said(status.number)[-1]
+
+
 async def test_it_outlasts_retention_prune_and_many_runs(rig, project):
     await serve(rig, project, agent(("Add a note", "echo a >> note", "Added.")), max_history_events=40)
     run, status = await opened(rig)

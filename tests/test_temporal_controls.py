@@ -1,5 +1,6 @@
 """Temporal's own reset, retry and signal-with-start give no false success, and lose no steer."""
 
+import signal
 import uuid
 from datetime import timedelta
 
@@ -129,6 +130,20 @@ async def test_a_reset_of_a_dispatch_that_never_had_a_workspace_runs_it(rig):
     result = await again.result()
     assert (result.outcome, rig.last.prompts[1:]) == ("succeeded", ["Kept."])
     assert "new" in rig.repo.files(result.branch)
+
+
+async def test_a_cancel_is_not_lost_behind_signals_that_make_the_history_long(rig):
+    settings = {"table": rig.table(requires_approval=True), "max_history_events": 40}
+    worker = rig.spawn(**settings)
+    run = await rig.start([shell("touch new"), DONE])
+    await anext(event async for event in run.events() if event.kind == "phase" and "approval" in event.phase)
+    await worker.stop(signal.SIGTERM)
+    for number in range(40):
+        await run.steer(f"Note {number}.")
+    await run.cancel()
+
+    rig.spawn(**settings)
+    assert ((await run.result()).outcome, rig.model.requests) == ("cancelled", [])
 
 
 async def start_with(rig, request={"brief": "Fix it."}, **options):  # noqa: B006

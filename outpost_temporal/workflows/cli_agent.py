@@ -128,7 +128,7 @@ async def follow(context: Context, running: RunningTurn, title: str) -> TurnEnde
 
     try:
         while not turn.done():
-            context.maybe_continue_as_new()
+            await context.maybe_continue_as_new()
             if has_update():
                 await _send_update(context, running, unsent_steers(), asks.take_unsent())
             elif pool_is_behind():

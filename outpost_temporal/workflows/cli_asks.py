@@ -48,7 +48,7 @@ class CliAsks:
     async def wait_for_all(self) -> None:
         """Wait until all that a stopped CLI had asked is decided. This may continue as new."""
         while self._undecided:
-            self._context.maybe_continue_as_new()
+            await self._context.maybe_continue_as_new()
             await self.wait(lambda: self._context.history_is_long)
         if self.take_unsent():
             await self._context.record_audit()

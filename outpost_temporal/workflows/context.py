@@ -23,6 +23,7 @@ from outpost_temporal.domain.waits import Waiting, Why, why_in
 from outpost_temporal.workflows.calling import TimedOut, execute
 from outpost_temporal.workflows.carrying import continue_as_new
 from outpost_temporal.workflows.cutoff import Cutoff, GaveUp
+from outpost_temporal.workflows.late_cancel import wait_for_late_cancel
 from outpost_temporal.workflows.placement import Placement
 from outpost_temporal.workflows.publishing import publish
 from outpost_temporal.workflows.rewinding import Rewinding
@@ -86,10 +87,13 @@ class Context:
             self.rewinding.notice(has_workspace=self.placement.used)
         work.cancel()
 
-    def maybe_continue_as_new(self) -> None:
+    async def maybe_continue_as_new(self) -> None:
         """Continue as new if history is long. Call it only where the state alone says how to go on."""
         self.check_cancelled()
         if self.history_is_long:
+            await wait_for_late_cancel()
+            self.check_cancelled()
+        if self.history_is_long:  # It may have something to tell first by now.
             continue_as_new(self.state)
 
     async def wait(
@@ -97,7 +101,7 @@ class Context:
     ) -> None:
         """Show `phase` until a signal makes `ready` true or the timeout passes. This may continue as new."""
         while not ready():
-            self.maybe_continue_as_new()
+            await self.maybe_continue_as_new()
             with self.during(phase, why):
                 try:
                     await workflow.wait_condition(lambda: ready() or self.history_is_long, timeout=timeout_s)

@@ -39,7 +39,7 @@ class Loop:
                 )
             ]
         while state.turn.frames:
-            self._context.maybe_continue_as_new()
+            await self._context.maybe_continue_as_new()
             frame = state.turn.frames[-1]
             try:
                 await (self._run_tools(frame) if frame.batch() else self._step(frame))

@@ -8,6 +8,7 @@ from outpost_temporal.domain.errors import OutpostError
 from outpost_temporal.domain.feedback import Feedback
 from outpost_temporal.domain.text import code_span
 from outpost_temporal.domain.waits import Waiting
+from outpost_temporal.workflows.late_cancel import wait_for_late_cancel
 from outpost_temporal.workflows.pull_request.context import Context
 from outpost_temporal.workflows.pull_request.opening import prepare
 from outpost_temporal.workflows.pull_request.rounds import run_round
@@ -35,6 +36,9 @@ async def tend(context: Context) -> Seen:
             context.enter("following")
             await context.pause()
         await context.finish_updates()
+        if context.history_is_long:
+            await wait_for_late_cancel()
+            await context.finish_updates()
         context.check_cancelled()
         if context.history_is_long:
             workflow.continue_as_new(wire.plain({"carried": state.model_dump(mode="json", by_alias=True)}))
