@@ -200,12 +200,13 @@ async def test_a_command_that_outgrows_the_memory_limit_dies_alone(rig):
 
 
 @pytest.mark.timeout(600)
-async def test_fifteen_hundred_commands_some_cancelled_leak_no_descriptors(rig):
+@pytest.mark.parametrize("rounds", [50, pytest.param(150, marks=pytest.mark.slow)])
+async def test_hundreds_of_commands_some_cancelled_leak_no_descriptors(rig, rounds):
     counts, cancelled = [], []
 
     @tool(timeout_s=570)
     async def churn(context: ToolContext) -> str:
-        for number in range(150):
+        for number in range(rounds):
             # It cannot end before it is cancelled, since only the next round lets it go.
             waiting = f"touch began-{number}; until [ -e free-{number} ]; do sleep 0.1; done"
             doomed = asyncio.create_task(context.sandbox.run(waiting))
@@ -219,7 +220,7 @@ async def test_fifteen_hundred_commands_some_cancelled_leak_no_descriptors(rig):
 
     await rig.serve(rig.agent(tools=[churn]), sandbox=sandbox())
     await rig.run([calls(("churn", {})), DONE])
-    assert (rig.last.results, cancelled) == (["ok"], [True] * 150)
+    assert (rig.last.results, cancelled) == (["ok"], [True] * rounds)
     assert min(counts[-10:]) <= max(counts[:20]) + 5
 
 

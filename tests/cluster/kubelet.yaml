@@ -10,6 +10,7 @@ authorization: { mode: AlwaysAllow }
 # The machine is not the kubelet's to manage. Each container still gets its own limits.
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
+featureGates: { InPlacePodVerticalScaling: false } # Without `cgroupsPerQOS`, it can crash the kubelet.
 failSwapOn: false
 makeIPTablesUtilChains: false
 oomScoreAdj: 0
