@@ -178,7 +178,7 @@ class OutpostPlugin(SimplePlugin):
         config["nexus_service_handlers"] = joined_with(config.get("nexus_service_handlers", ()))
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
             # For this long, a dead worker's workflows go to no other.
-            config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=3)
+            config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=2)
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
