@@ -14,7 +14,7 @@ from outpost_temporal.cli.terminal import say
 from outpost_temporal.domain.calls import Location
 from outpost_temporal.domain.text import cut
 from outpost_temporal.workspace.branches import LocalBranches
-from outpost_temporal.workspace.git import GitError, ask_git, git
+from outpost_temporal.workspace.git import GitError, ask_git, committing_as, git
 from outpost_temporal.workspace.merged_trees import descends
 from outpost_temporal.workspace.repository import Repository
 from outpost_temporal.workspace.source import Source
@@ -72,11 +72,7 @@ class Checkout(Source):
         """The variables with which git can commit for a user who has given it no name."""
         if await ask_git(self.path, "var", "GIT_COMMITTER_IDENT"):
             return {}
-        name, address = await identity(self, Repository(path=self.path))
-        values = {"NAME": name, "EMAIL": address}
-        return {
-            f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in values.items()
-        }
+        return committing_as(*await identity(self, Repository(path=self.path)))
 
     async def run_hook(self, folder: Path, name: str, *arguments: str) -> str | None:
         """Run one of the user's hooks in a worktree, and return what it said if it failed."""

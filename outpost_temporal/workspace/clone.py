@@ -20,6 +20,7 @@ from outpost_temporal.workspace.baseline import note_checkout
 from outpost_temporal.workspace.capture import Capture, Capturer
 from outpost_temporal.workspace.content import content_of
 from outpost_temporal.workspace.copies import relocate_copies
+from outpost_temporal.workspace.git import committing_as
 from outpost_temporal.workspace.lfs import LargeFiles
 from outpost_temporal.workspace.mirror import Mirror
 from outpost_temporal.workspace.objects import send_objects
@@ -221,12 +222,7 @@ class Workspace:
         ).capture()
 
     async def _committer(self) -> dict[str, str]:
-        name, address = await identity(self._source, self._repository)
-        return {
-            f"GIT_{role}_{key}": value
-            for role in ("AUTHOR", "COMMITTER")
-            for key, value in (("NAME", name), ("EMAIL", address))
-        }
+        return committing_as(*await identity(self._source, self._repository))
 
     @staticmethod
     def _output_file() -> str:

@@ -139,3 +139,9 @@ async def ask_git(folder: Path, *arguments: str) -> str | None:
         return await git(folder, *arguments)
     except GitError:
         return None
+
+
+def committing_as(name: str, address: str) -> dict[str, str]:
+    """The variables that make this person a commit's author and its committer."""
+    values = {"NAME": name, "EMAIL": address}
+    return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in values.items()}

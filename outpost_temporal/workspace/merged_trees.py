@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from outpost_temporal.domain.text import line
-from outpost_temporal.workspace.git import GitError, ask_git, git
+from outpost_temporal.workspace.git import GitError, ask_git, committing_as, git
 from outpost_temporal.workspace.naming import naming
+from outpost_temporal.workspace.scripts import nul_list
 from outpost_temporal.workspace.source import Source
 
 _PLAIN = {"filter": ("unspecified", "unset"), "merge": ("unspecified", "set", "text", "union")}
@@ -44,16 +45,11 @@ async def descends(source: Source, commit: str, ancestor: str) -> bool:
 async def commit_tree(
     source: Source, tree: str, parents: list[str], message: str, author: tuple[str, str]
 ) -> str:
-    environment = {
-        f"GIT_{role}_{key}": value
-        for role in ("AUTHOR", "COMMITTER")
-        for key, value in zip(("NAME", "EMAIL"), author, strict=True)
-    }
     options = [word for parent in parents for word in ("-p", parent)]
     return await git(
         source.path,
         *("commit-tree", "--no-gpg-sign", *options, "-m", message, tree),
-        environment=environment,
+        environment=committing_as(*author),
         settings={"i18n.commitEncoding": "UTF-8"},
     )
 
@@ -63,10 +59,8 @@ async def merged_tree(source: Source, ours: str, theirs: str) -> str:
         raise NotMerged("The two share no history.")
     with tempfile.TemporaryDirectory(prefix="outpost-merge-") as folder:
         try:
-            for side in (
-                ours,
-                theirs,
-            ):  # This makes a partial clone fetch the files that the merge will read.
+            # This makes a partial clone fetch the files that the merge will read.
+            for side in (ours, theirs):
                 await source.git("diff-tree", "-r", "--shortstat", fork, side)
             return await (await _Scratch.make(Path(folder), source, len(ours))).merge(ours, theirs)
         except GitError as error:
@@ -117,7 +111,7 @@ class _Scratch:
         if not (blended := differing[0] & differing[1]):
             return set()
         await self._git("read-tree", tree)
-        (self.folder / "paths").write_bytes(b"".join(os.fsencode(path) + b"\0" for path in blended))
+        (self.folder / "paths").write_bytes(nul_list(blended))
         report = await self._git(
             "check-attr", "--cached", "-z", "--stdin", *_PLAIN, stdin=self.folder / "paths"
         )

@@ -1,6 +1,6 @@
 """The pair's process before it has a state folder.
 
-It imports its code while the command imports its own, which saves a third of a first start. Until it is given a
+It imports its code while the command imports its own, on a core that would be idle. Until it is given a
 folder it touches nothing, and it ends if the command does. This module loads nothing heavy, so that it can go first.
 """
 
