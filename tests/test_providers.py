@@ -209,9 +209,11 @@ async def test_a_broken_stream_is_transient_and_gives_the_usage_so_far(either, m
 
 
 @pytest.mark.parametrize("text", ["", 'event: x\ndata: {"type": "x"}\n\n', "event: x\ndata: {oops\n\n"])
-async def test_a_stream_that_ends_cleanly_but_early_or_garbled_is_transient(kind, text):
+@pytest.mark.parametrize("is_direct", [True, False])
+async def test_a_stream_that_ends_cleanly_but_early_or_garbled_is_transient(kind, text, is_direct):
     response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=text)
-    error = await failure(mocked(kind, lambda _: response))
+    client = None if is_direct else client_class(kind)
+    error = await failure(mocked(kind, lambda _: response, client, api_key=KEY))
     assert (error.kind, error.billed) == ("transient", True)
 
 
@@ -240,10 +242,10 @@ async def test_a_refusal_is_classified_and_never_retried(provider, model, fault,
     assert names in str(error) and KEY not in str(error)
 
 
-async def test_retry_after_is_read_in_every_form(provider, model):
+async def test_retry_after_is_read_in_every_form(either, model):
     async def wait(headers):
         model.script = [Fault(429, headers=headers)]
-        return (await failure(provider)).retry_after_s
+        return (await failure(either)).retry_after_s
 
     assert await wait({"retry-after": "5"}) == 5
     assert await wait({"retry-after": "5", "retry-after-ms": "1500"}) == 1.5
